@@ -1,0 +1,64 @@
+// The fields of a work completion, and when each may be read.
+#include "viewer/glossary/topics.hpp"
+
+namespace rdmatrace::glossary {
+namespace {
+
+constexpr Term table[] = {
+    {Topic::Field, "wr_id", no_number, "",
+     "Always valid. It is the value that the program put in the request, and need not be unique.",
+     "After an error it is the only way to tell a send from a receive, so encode that in it."},
+    {Topic::Field, "status", no_number, "",
+     "Always valid. It is an ibv_wc_status and no errno. Unless it is IBV_WC_SUCCESS, only wr_id, qp_num and "
+     "vendor_err may be read beside it.",
+     "Print it with ibv_wc_status_str, never with strerror or perror."},
+    {Topic::Field, "opcode", no_number, "",
+     "Valid only on success. After an error it may hold anything, so a failed receive can look like a send.",
+     "Check status first, and use wr_id to identify a failed request."},
+    {Topic::Field, "vendor_err", no_number, "",
+     "Always valid, and of interest only after an error. Its values are the vendor's own.",
+     "Act on status, and quote vendor_err to the vendor."},
+    {Topic::Field, "byte_len", no_number, "",
+     "Valid on success for a receive, an RDMA read or an atomic. On UD it includes 40 bytes for the GRH. Some devices "
+     "do not write it for a send or an RDMA write.",
+     "On UD subtract 40. For a send or a write, keep the length with the request."},
+    {Topic::Field, "imm_data", no_number, "",
+     "Valid on a successful receive whose wc_flags has IBV_WC_WITH_IMM. It is in network byte order. Some devices set "
+     "the flag on send completions without writing the value.",
+     "Test both the opcode and the flag, and convert with ntohl."},
+    {Topic::Field, "invalidated_rkey", no_number, "",
+     "Valid on a successful receive whose wc_flags has IBV_WC_WITH_INV. It shares its storage with imm_data, and is in "
+     "host byte order.",
+     "Test the flag to know which of the two is there."},
+    {Topic::Field, "qp_num", no_number, "",
+     "Always valid. It is the number of the local QP that the request belongs to, also for a receive from an SRQ. An "
+     "extended CQ has it only if it was made with IBV_WC_EX_WITH_QP_NUM.",
+     "For the remote QP, use src_qp on UD and dest_qp_num on a connected QP."},
+    {Topic::Field, "src_qp", no_number, "",
+     "Valid only on a successful receive on a UD QP, where it is the sender's QP number. On RC and UC it is undefined, "
+     "since their packets do not carry it: Soft-RoCE gives 0, and siw leaves whatever the array held.",
+     "On a connected QP, use qp_num to find the connection. Its peer is the dest_qp_num that ibv_query_qp returns."},
+    {Topic::Field, "wc_flags", no_number, "",
+     "Valid only on success. It says whether there is immediate data, an invalidated key or a GRH. IBV_WC_GRH has a "
+     "meaning only on UD receives, though Soft-RoCE sets it on RC too.",
+     "Test single bits, never the whole value."},
+    {Topic::Field, "pkey_index", no_number, "",
+     "Valid only for receives on the management QP, QP 1. Other QPs may get an unrelated value.",
+     "Use the pkey_index that ibv_query_qp returns."},
+    {Topic::Field, "slid", no_number, "",
+     "Valid on a successful UD receive on InfiniBand, where it is the sender's LID. RoCE has no LIDs.",
+     "To answer a datagram use ibv_create_ah_from_wc. On a connected QP, use the ah_attr that ibv_query_qp returns."},
+    {Topic::Field, "sl", no_number, "",
+     "Valid on a successful UD receive on InfiniBand, where it is the service level of the packet.",
+     "On a connected QP, use the ah_attr that ibv_query_qp returns."},
+    {Topic::Field, "dlid_path_bits", no_number, "",
+     "Valid on a successful UD receive on InfiniBand that was not multicast. It tells which of the port's LIDs the "
+     "packet was sent to.",
+     "To answer a datagram use ibv_create_ah_from_wc, which reads it for you."},
+};
+
+}  // namespace
+
+std::span<const Term> fields() { return table; }
+
+}  // namespace rdmatrace::glossary
