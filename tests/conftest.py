@@ -1,0 +1,47 @@
+"""The fixtures of every suite. Run them with `./dev test`, or `/usr/bin/python3 -m pytest tests` after a build."""
+
+import resource
+
+import pytest
+
+from harness.lab import Lab
+from harness.standin import Standin
+from harness.viewer import Viewer
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slow tests, which are marked `full`")
+
+
+def pytest_configure():
+    # Many tests crash a program on purpose.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture
+def home(tmp_path):
+    """This test's RDMATRACE_HOME, which does not exist yet."""
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def rdmatrace(home):
+    return Viewer(home)
+
+
+@pytest.fixture
+def standin(tmp_path, home):
+    return Standin(tmp_path, home)
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    guest = Lab(tmp_path_factory.mktemp("lab"))
+    yield guest
+    guest.stop()
