@@ -1,0 +1,40 @@
+# Hosts link the installed rdma-core, as users' programs do. LD_LIBRARY_PATH moves them onto the stand-in.
+find_package(spdlog REQUIRED)
+
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+# Call sites are checked by file and line. Scenarios and callbacks have fixed signatures.
+add_compile_options(-g -Wno-unused-parameter)
+# Lazy binding saves the vector registers on the caller's stack, which the smallest stack has no room for.
+add_link_options(LINKER:-z,now)
+
+add_library(host_loop STATIC loop.c)
+set_target_properties(host_loop PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(host_loop PUBLIC ibverbs Threads::Threads)
+
+foreach(source lifecycle.c long_run.c own_allocator.c own_spdlog.cpp quirks.c ring.c signals.c threads.c traffic.c)
+  cmake_path(GET source STEM name)
+  add_executable(host_${name} ${source})
+  target_link_libraries(host_${name} PRIVATE host_loop)
+endforeach()
+target_link_libraries(host_own_spdlog PRIVATE spdlog::spdlog)
+target_link_libraries(host_quirks PRIVATE rdmacm mlx5 efa)
+
+add_executable(host_loader loader.c)
+target_link_libraries(host_loader PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(host_plugin MODULE plugin.c)
+target_link_libraries(host_plugin PRIVATE host_loop ${CMAKE_DL_LIBS})
+
+add_library(host_unwinding_plugin MODULE unwinding_plugin.cpp)
+target_link_libraries(host_unwinding_plugin PRIVATE host_loop rdmacm)
+
+add_library(host_other_preload MODULE other_preload.c)
+target_link_libraries(host_other_preload PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(host_early_plugin SHARED early_plugin.c)
+target_link_libraries(host_early_plugin PRIVATE host_loop)
+add_executable(host_early early_host.c)
+target_link_libraries(host_early PRIVATE host_early_plugin)
+
+add_executable(host_static static_host.c)
+target_link_options(host_static PRIVATE -static)

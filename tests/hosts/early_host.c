@@ -1,0 +1,6 @@
+void during_main(void);
+
+int main(void) {
+  during_main();
+  return 0;
+}

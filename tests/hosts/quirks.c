@@ -1,0 +1,170 @@
+/* What a program sees of providers other than rxe. The STANDIN_* variables choose the provider. */
+#include <infiniband/efadv.h>
+#include <infiniband/mlx5dv.h>
+#include <netinet/in.h>
+#include <rdma/rdma_cma.h>
+
+#include "loop.h"
+
+static struct loop loop_with_cq(void) {
+  struct loop loop = loop_on(ibv_open_device(first_device()));
+  NEED(loop.cq = ibv_create_cq(loop.context, 8, NULL, NULL, 0));
+  return loop;
+}
+
+static void write_batch(const struct loop* loop, struct ibv_qp_ex* qp, uint64_t wr_id) {
+  ibv_wr_start(qp);
+  qp->wr_id = wr_id;
+  qp->wr_flags = IBV_SEND_SIGNALED;
+  ibv_wr_rdma_write(qp, loop->mr->rkey, (uintptr_t)loop->buffer + 64);
+  ibv_wr_set_sge(qp, loop->mr->lkey, (uintptr_t)loop->buffer, 8);
+  int error = ibv_wr_complete(qp);
+  printf("batch %lu: %s\n", wr_id, errno_name(error));
+  if (!error) NEED(await_completion(loop->cq).wr_id == wr_id);
+}
+
+static void devx_transition(struct ibv_qp* qp, unsigned command) {
+  uint8_t in[16] = {command >> 8, command & 0xff};
+  uint8_t out[16];
+  NEED(!mlx5dv_devx_qp_modify(qp, in, sizeof in, out, sizeof out));
+}
+
+/* The ibv_qp_ex is fetched once, so only the state changes can tell the tracer that a slot was overwritten. */
+static void state_changes(char** args) {
+  struct loop loop = loop_with_cq();
+  struct ibv_qp_init_attr_ex attr = loop_qp_attr_ex(&loop, IBV_QPT_RC);
+  NEED(loop.qp = ibv_create_qp_ex(loop.context, &attr));
+  struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(loop.qp);
+  write_batch(&loop, qp, 1);
+  connect_to_itself(loop.qp);
+  write_batch(&loop, qp, 2);
+  NEED(!ibv_modify_qp(loop.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
+  write_batch(&loop, qp, 3);
+  for (unsigned command = 0x502; command <= 0x504; command++) devx_transition(loop.qp, command);
+  write_batch(&loop, qp, 4);
+}
+
+/* Posts a chain of three with room for one, then a request with room for none. */
+static void overfill(char** args) {
+  struct loop loop = loop_open();
+  for (int id = 1; id < LOOP_DEPTH; id++) NEED(!loop_post(&loop, IBV_WR_SEND, id));
+  struct ibv_send_wr wrs[] = {{.wr_id = 101, .next = &wrs[1], .opcode = IBV_WR_SEND},
+                              {.wr_id = 102, .next = &wrs[2], .opcode = IBV_WR_SEND},
+                              {.wr_id = 103, .opcode = IBV_WR_SEND}};
+  struct ibv_send_wr* bad_wr = NULL;
+  int result = ibv_post_send(loop.qp, wrs, &bad_wr);
+  printf("chain: %d, bad_wr %lu\n", result, bad_wr ? bad_wr->wr_id : 0);
+  printf("single: %d\n", loop_post(&loop, IBV_WR_SEND, 104));
+}
+
+/* On success bad_wr keeps what the caller left there, which must not be taken for a rejected request. */
+static void stale_bad_wr(char** args) {
+  struct loop loop = loop_open();
+  struct ibv_send_wr wr = {.wr_id = 1, .opcode = IBV_WR_SEND};
+  struct ibv_send_wr* bad_wr = &wr;
+  int result = ibv_post_send(loop.qp, &wr, &bad_wr);
+  printf("%d, bad_wr %s\n", result, bad_wr == &wr ? "kept" : "changed");
+}
+
+static const char* presence(int is_set) { return is_set ? "set" : "NULL"; }
+
+/* Programs test slots for NULL to learn what the device can do, and the header's inline verbs fall back on them. */
+static void slots(char** args) {
+  struct loop loop = loop_open();
+  struct ibv_context* context = loop.context;
+  struct ibv_port_attr port;
+  struct ibv_device_attr_ex device;
+  printf("alloc_mw %s, post_srq_recv %s, ", presence(!!context->ops.alloc_mw), presence(!!context->ops.post_srq_recv));
+  printf("query_port %s, ", presence(!!verbs_get_ctx_op(context, query_port)));
+  printf("create_qp_ex %s\n", presence(!!verbs_get_ctx_op(context, create_qp_ex)));
+  NEED(!ibv_query_port(context, 1, &port) && !ibv_query_device_ex(context, NULL, &device));
+  printf("port state %d, max_sge %d\n", port.state, device.orig_attr.max_sge);
+  NEED(!ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){.length = 64}));
+  printf("ibv_alloc_dm: %s\n", errno_name(errno));
+  loop_writes(&loop, 1, 3);
+  loop_close(&loop);
+}
+
+static void bad_port(char** args) {
+  struct loop loop = loop_on(ibv_open_device(first_device()));
+  errno = EDOM;
+  NEED(!ibv_create_ah(loop.pd, &(struct ibv_ah_attr){.port_num = 9}));
+  printf("ibv_create_ah: %s\n", errno_name(errno));
+}
+
+static void cm_qp(char** args) {
+  struct rdma_cm_id* id;
+  struct sockaddr_in peer = {.sin_family = AF_INET, .sin_port = htons(7471), .sin_addr = {htonl(0xc0000201)}};
+  struct ibv_qp_init_attr attr = {.cap = {.max_send_wr = 4, .max_recv_wr = 4}, .qp_type = IBV_QPT_RC};
+  NEED(!rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
+  if (rdma_resolve_addr(id, NULL, (struct sockaddr*)&peer, 100))
+    printf("rdma_resolve_addr: %s\n", errno_name(errno));
+  else
+    printf("rdma_create_qp: %s\n", errno_name(rdma_create_qp(id, NULL, &attr) ? errno : 0));
+}
+
+static struct loop mlx5_loop(void) {
+  struct loop loop = loop_on(mlx5dv_open_device(first_device(), &(struct mlx5dv_context_attr){0}));
+  NEED(loop.cq = ibv_cq_ex_to_cq(mlx5dv_create_cq(loop.context, &(struct ibv_cq_init_attr_ex){.cqe = 8}, NULL)));
+  struct ibv_qp_init_attr_ex attr = loop_qp_attr_ex(&loop, IBV_QPT_RC);
+  NEED(loop.qp = mlx5dv_create_qp(loop.context, &attr, NULL));
+  connect_to_itself(loop.qp);
+  return loop;
+}
+
+static void poll_extended(struct ibv_cq* base) {
+  struct ibv_cq_ex* cq = (struct ibv_cq_ex*)base;
+  NEED(!ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}));
+  printf("polled %lu\n", cq->wr_id);
+  ibv_end_poll(cq);
+}
+
+static void mlx5_objects(char** args) {
+  struct loop loop = mlx5_loop();
+  write_batch(&loop, ibv_qp_to_qp_ex(loop.qp), 1);
+  NEED(!loop_post(&loop, IBV_WR_RDMA_WRITE, 2));
+  poll_extended(loop.cq);
+  loop_close(&loop);
+}
+
+/* As UCX does, takes the queues for itself. */
+static void mlx5_own_queues(char** args) {
+  struct loop loop = mlx5_loop();
+  struct mlx5dv_qp queues;
+  uint8_t create_qp[16] = {0x05, 0x00};
+  uint8_t out[16];
+  NEED(!mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {loop.qp, &queues}}, MLX5DV_OBJ_QP));
+  NEED(mlx5dv_devx_obj_create(loop.context, create_qp, sizeof create_qp, out, sizeof out));
+  printf("stride %u\n", queues.sq.stride);
+}
+
+static void efa_objects(char** args) {
+  struct loop loop = loop_on(ibv_open_device(first_device()));
+  struct efadv_cq_init_attr efa_cq = {0};
+  struct efadv_qp_init_attr efa_qp = {.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
+  struct ibv_cq_init_attr_ex cq_attr = {.cqe = 8};
+  NEED(loop.cq = ibv_cq_ex_to_cq(efadv_create_cq(loop.context, &cq_attr, &efa_cq, sizeof efa_cq)));
+  struct ibv_qp_init_attr plain = loop_qp_attr(&loop, IBV_QPT_DRIVER);
+  struct ibv_qp_init_attr_ex extended = loop_qp_attr_ex(&loop, IBV_QPT_DRIVER);
+  NEED(loop.qp = efadv_create_driver_qp(loop.pd, &plain, EFADV_QP_DRIVER_TYPE_SRD));
+  struct ibv_qp_ex* sender = ibv_qp_to_qp_ex(efadv_create_qp_ex(loop.context, &extended, &efa_qp, sizeof efa_qp));
+  connect_to_itself(loop.qp);
+  connect_to_itself(&sender->qp_base);
+
+  struct ibv_ah_attr path = own_path(loop.context);
+  struct ibv_ah* ah = ibv_create_ah(loop.pd, &path);
+  NEED(!loop_post_recv(&loop, 9));
+  ibv_wr_start(sender);
+  ibv_wr_send(sender);
+  ibv_wr_set_ud_addr(sender, ah, loop.qp->qp_num, 0x1111);
+  ibv_wr_set_sge(sender, loop.mr->lkey, (uintptr_t)loop.buffer, 8);
+  NEED(!ibv_wr_complete(sender));
+  poll_extended(loop.cq);
+}
+
+int main(int argc, char** argv) {
+  static const struct scenario table[] = {SCENARIO(state_changes), SCENARIO(overfill),        SCENARIO(stale_bad_wr),
+                                          SCENARIO(slots),         SCENARIO(bad_port),        SCENARIO(cm_qp),
+                                          SCENARIO(mlx5_objects),  SCENARIO(mlx5_own_queues), SCENARIO(efa_objects)};
+  return RUN_SCENARIO(table, argc, argv);
+}
