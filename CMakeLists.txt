@@ -18,6 +18,12 @@ add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${RDMATRACE_WERROR}>:-Werror
 
 include(GNUInstallDirs)
 
+# Only the headers: neither the preload nor the viewer links to rdma-core.
+find_path(VERBS_INCLUDE_DIR NAMES infiniband/verbs.h REQUIRED)
+
+add_subdirectory(tracer)
+add_subdirectory(viewer)
+
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,168 @@
+// The words that calls.def is written in, and the table that its rows make.
+#include "tracer/api/calls.hpp"
+
+#include <rdma/rdma_user_ioctl_cmds.h>
+
+#include "tracer/api/cm_structs.hpp"
+#include "tracer/api/fact_structs.hpp"
+
+namespace rdmatrace::api {
+namespace {
+
+using enum format::ObjectKind;
+using enum format::Effect;
+using format::Convention;
+
+// How a call is caught.
+
+constexpr Hook caught_by(Catch how) { return {.how = how}; }
+constexpr Hook exported(const char* version) { return {.how = Catch::Export, .version = version}; }
+constexpr Hook fact(const Struct& table) { return {.how = Catch::Never, .fact = &table}; }
+template <class Table>
+constexpr Hook in_slot(size_t offset) {
+  if (std::is_same_v<Table, ibv_context>) return {.how = Catch::ContextSlot, .offset = offset};
+  return {.how = std::is_same_v<Table, ibv_dm> ? Catch::DmSlot : Catch::ExtendedSlot, .offset = offset};
+}
+
+// What it returns.
+
+constexpr Result nothing() { return {Convention::Void, Kind::Int}; }
+constexpr Result value(Kind kind) { return {Convention::Value, kind}; }
+constexpr Result pointer() { return {Convention::Null, Kind::Address}; }
+constexpr Result makes(ObjectKind kind) { return {Convention::Null, Kind::Handle, kind}; }
+constexpr Result error_code() { return {Convention::Errno, Kind::Int}; }
+constexpr Result minus_one() { return {Convention::MinusOne, Kind::Int}; }
+constexpr Result negative() { return {Convention::Negative, Kind::Int}; }
+constexpr Result own_code() { return {Convention::Code, Kind::Int}; }
+constexpr Result addrinfo_code() { return {Convention::AddrInfo, Kind::Int}; }
+
+// Its parameters.
+
+constexpr Field u8(const char* name) { return field<uint8_t>(name); }
+constexpr Field u16(const char* name) { return field<uint16_t>(name); }
+constexpr Field u32(const char* name) { return field<uint32_t>(name); }
+constexpr Field u64(const char* name) { return field<uint64_t>(name); }
+constexpr Field i32(const char* name) { return field<int32_t>(name); }
+constexpr Field address(const char* name) { return field<void*>(name); }
+constexpr Field text(const char* name) { return field<const char*>(name); }
+constexpr Field socket_address(const char* name) { return field<sockaddr*>(name); }
+constexpr Field flags(const char* name, const Constants& names) { return u32(name).any_of(names); }
+constexpr Field access() { return flags("access", kAccess); }
+constexpr Field in(const char* name, const Struct& table) { return address(name).of(table); }
+constexpr Field out(Field target) { return target.pointer().output(); }
+constexpr Field device() { return text("device").plus(offsetof(ibv_device, name)); }
+constexpr Field addrinfo_list(const char* name) {
+  return in(name, kAddrInfo).chained(offsetof(rdma_addrinfo, ai_next));
+}
+
+constexpr Field handle(ObjectKind kind) {
+  const char* name = format::kObjectNames[static_cast<size_t>(kind)].data();
+  return address(name).as(Kind::Handle).with([&](Field& f) { f.object = kind; });
+}
+constexpr Field cm_channel() { return handle(CmChannel).named("channel"); }
+
+constexpr Field bytes(const char* name, Query count) {
+  return address(name).as(Kind::Bytes).pointer().with([&](Field& f) { f.count = count; });
+}
+constexpr Field private_data() {
+  return address("private_data").private_bytes([](const Scope& scope) { return scope.words[2] & 0xff; });
+}
+
+RDMATRACE_STRUCT(kIoctlHeader, ib_uverbs_ioctl_hdr, MEMBER(object_id), MEMBER(method_id));
+uint64_t is_verbs_ioctl(const Scope& scope) { return static_cast<uint32_t>(scope.words[1]) == RDMA_VERBS_IOCTL; }
+
+// What else can be read through them.
+
+constexpr const Struct* description(ObjectKind kind) {
+  // clang-format off
+  switch (kind) {
+    case Context: return &kContextObject;
+    case Mr: return &kMrObject;
+    case Mw: return &kMwObject;
+    case Cq: return &kCqObject;
+    case Qp: return &kQpObject;
+    case Srq: return &kSrqObject;
+    case Wq: return &kWqObject;
+    case Channel: return &kChannelObject;
+    case CmChannel: return &kCmChannelObject;
+    case CmId: return &kCmIdObject;
+    default: return nullptr;
+  }
+  // clang-format on
+}
+
+constexpr Field described(ObjectKind kind, size_t word) {
+  return in("object", *description(kind)).output().detail_of(word);
+}
+constexpr Field id_after() { return described(CmId, 0).always(); }
+constexpr Field granted_cap(size_t word) {
+  return in("granted", kQpCap).plus(offsetof(ibv_qp_init_attr, cap)).output().detail_of(word);
+}
+constexpr Field granted_attr(size_t word) {
+  return in("granted", kSrqAttr).plus(offsetof(ibv_srq_init_attr, attr)).output().detail_of(word);
+}
+
+/// struct mlx5dv_obj is pairs of pointers, in the order of the bits of obj_type.
+constexpr Field mlx5_object(ObjectKind kind, unsigned bit) {
+  return handle(kind).pointer().plus(2 * sizeof(void*) * bit).masked(1U << bit).detail_of(0);
+}
+
+template <size_t Index>
+constexpr Field unacked(const char* name) {
+  return u64(name).when(argument<Index>).detail_of(Index);
+}
+
+/// A row's fields: its parameters in the order of their registers, then the details that all rows like it have.
+struct Fields {
+  std::array<Field, 8> all{};
+  size_t count = 0;
+};
+
+constexpr Fields fields_of(Result result, unsigned effects, std::initializer_list<Field> given) {
+  Fields fields;
+  for (Field f : given) {
+    if ((f.flags & format::kDetail) == 0) f.offset = fields.count * sizeof(uint64_t);
+    fields.all[fields.count++] = f;
+  }
+  if (description(result.object) != nullptr) fields.all[fields.count++] = described(result.object, kResultWord);
+  if ((effects & kDestroys) != 0) {
+    fields.all[fields.count++] = unacked<kUnackedEventsWord>("unacked_events");
+    if (fields.all[0].object == Cq) fields.all[fields.count++] = unacked<kUnackedCqEventsWord>("unacked_cq_events");
+  }
+  return fields;
+}
+
+/// Keeps only the fields in use, since every pointer in them costs the loader a relocation.
+template <const Fields& Row>
+constexpr auto trimmed() {
+  std::array<Field, Row.count> fields{};
+  for (size_t i = 0; i < Row.count; ++i) fields[i] = Row.all[i];
+  return fields;
+}
+
+#define ROW(id, name, hook, call_class, result, effects, ...)            \
+  constexpr Fields kAll##id = fields_of(result, effects, {__VA_ARGS__}); \
+  constexpr auto kFields##id = trimmed<kAll##id>();
+#include "tracer/api/calls.def"
+
+constexpr Call row(const char* name, Hook hook, format::CallClass call_class, Result result, unsigned effects,
+                   std::span<const Field> fields) {
+  return {name,
+          hook,
+          call_class,
+          result,
+          static_cast<uint8_t>(effects),
+          hook.how == Catch::Never ? hook.fact->fields : fields};
+}
+
+}  // namespace
+
+constexpr std::array<Call, kCallCount> kCalls = {
+#define ROW(id, name, hook, call_class, result, effects, ...) \
+  row(name, hook, format::CallClass::call_class, result, effects, kFields##id),
+#include "tracer/api/calls.def"
+};
+
+const Struct& evidence_struct() { return kEvidence; }
+
+}  // namespace rdmatrace::api

@@ -1,0 +1,139 @@
+// What the recorder finds out for itself: about the process, its devices, and the circumstances of a failure.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+namespace rdmatrace::api {
+
+template <class T>
+struct List {
+  const T* items = nullptr;
+  uint64_t count = 0;
+};
+
+// A null pointer or an empty list in any of these means "not looked at".
+
+struct ProcessFact {
+  const char* exe;
+  List<const char*> argv;
+  List<const char*> environment;  // Only the variables that choose an RDMA transport or device.
+  const char* kernel;
+  const char* job;
+  const char* run;  // RDMATRACE_RUN.
+  const char* inject;
+  int32_t rank;  // -1 outside a launcher, as is world_size.
+  int32_t world_size;
+  uint32_t ppid;
+  uint32_t uid;
+  uint8_t forked;
+  uint8_t signals;  // Whether fatal signals are recorded.
+};
+
+struct ModuleFact {
+  const char* path;
+  uint64_t bias;  // Subtract it from an address to get the one in the file.
+  uint64_t start;
+  uint64_t end;
+  List<uint8_t> build_id;
+};
+
+struct DeviceFact {
+  ibv_context* context;
+  const char* name;
+  const ibv_device_attr* attr;
+};
+
+struct Counter {
+  char name[48];
+  uint64_t value;
+};
+
+struct Gid {
+  uint32_t index;
+  int32_t type;  // -1 if unknown.
+  ibv_gid gid;
+  char netdev[16];
+};
+
+struct PortFact {
+  ibv_context* context;
+  uint32_t port_num;
+  ibv_port_attr attr;
+  uint8_t all_gids;  // Whether `gids` has every entry that is in use.
+  List<Gid> gids;
+  List<Counter> counters;  // Those that are not zero.
+};
+
+/// Stands in for the creation of an object that was inherited, or made by a call that we do not trace.
+struct AdoptedFact {
+  ibv_context* context;
+  ibv_pd* pd;
+  ibv_mr* mr;
+  ibv_cq* cq;
+  ibv_qp* qp;
+  ibv_srq* srq;
+  ibv_wq* wq;
+};
+
+/// Carries the evidence of a data-path failure, whose own record is traffic.
+struct IncidentFact {
+  const char* call;
+  int32_t error;
+  int32_t status;
+};
+
+struct Limits {
+  uint64_t nofile;
+  uint64_t memlock;
+  uint64_t pinned_bytes;
+  uint32_t euid;
+  uint32_t egid;
+  uint8_t cap_ipc_lock;
+};
+
+/// A part of the address space. `permissions` is empty where nothing is mapped.
+struct Region {
+  uint64_t start;
+  uint64_t end;
+  char permissions[8];
+  char path[128];
+};
+
+struct Memory {
+  List<Region> regions;  // The first of the range, then those that are not readable and writable.
+  const char* gpu_node;  // A GPU's device node that the process has mapped.
+  uint8_t peer_memory;   // Whether a peer-memory module is loaded.
+};
+
+struct Node {
+  uint8_t exists;
+  uint32_t mode;
+  uint32_t uid;
+  uint32_t gid;
+};
+
+/// A device as the kernel lists it, whether or not libibverbs does.
+struct KernelDevice {
+  char name[64];
+  char node[32];
+  char driver[32];
+  uint8_t node_exists;
+};
+
+struct Totals {
+  List<uint64_t> counters;  // A QueueSlot's lanes, four counters each.
+  uint64_t last_empty_ticks;
+};
+
+struct Evidence {
+  List<uint64_t> stack;  // Return addresses, innermost first.
+  const Limits* limits = nullptr;
+  const Memory* memory = nullptr;
+  const Node* node = nullptr;
+  List<KernelDevice> kernel_devices;
+  const Totals* totals = nullptr;  // Of a queue that was destroyed.
+};
+
+}  // namespace rdmatrace::api

@@ -1,0 +1,105 @@
+// The vocabulary of the tables: where a value lies in the traced process, and what it is.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "tracer/format/schema.hpp"
+
+namespace rdmatrace::api {
+
+using format::Kind;
+using format::ObjectKind;
+
+/// A call as registers hold it: its arguments, then its result and what the recorder knows of its object.
+enum Word : uint8_t { kMaxArguments = 7, kResultWord = 7, kUnackedEventsWord, kUnackedCqEventsWord, kWordCount };
+using Words = std::array<uint64_t, kWordCount>;
+
+/// What a field's condition or count may look at. `self` is the struct that holds the field, known to be readable.
+struct Scope {
+  const void* self;
+  const Words& words;
+};
+using Query = uint64_t (*)(const Scope&);
+
+struct Constants {
+  std::string_view names;  // Separated by commas.
+  std::span<const int64_t> values;
+};
+
+struct Struct;
+
+struct Field {
+  const char* name = nullptr;
+  Kind kind = Kind::Uint;
+  uint8_t flags = 0;  // format::FieldFlag
+  uint8_t hops = 0;   // Pointers to follow from `offset` to the value, or to the array of values.
+  ObjectKind object = ObjectKind::None;
+  bool big_endian = false;
+  bool even_on_failure = false;
+  bool array_of_pointers = false;
+  bool is_selector = false;  // Its value is the mask for the `bits` of later fields.
+  bool is_private = false;   // Recorded only on request.
+  uint16_t offset = 0;
+  uint16_t skip = 0;  // Added after the last hop.
+  uint16_t size = 0;  // Of one value; a string's longest.
+  int16_t next = -1;  // The offset of the pointer that chains these structs.
+  uint32_t bits = 0;  // If not 0, the field is present only when the mask has one of them.
+  const Constants* constants = nullptr;
+  const Struct* members = nullptr;
+  Query condition = nullptr;
+  Query count = nullptr;  // Of an array's values, or of Bytes.
+  Query mask = nullptr;   // For the `bits` of `members`.
+
+  template <class Change>
+  [[nodiscard]] constexpr Field with(const Change& change) const {
+    Field copy = *this;
+    change(copy);
+    return copy;
+  }
+  // clang-format off
+  [[nodiscard]] constexpr Field as(Kind k) const { return with([&](Field& f) { f.kind = k; }); }
+  [[nodiscard]] constexpr Field hex() const { return as(Kind::Hex); }
+  [[nodiscard]] constexpr Field key() const { return as(Kind::Key); }
+  [[nodiscard]] constexpr Field address() const { return as(Kind::Address); }
+  [[nodiscard]] constexpr Field named(const char* n) const { return with([&](Field& f) { f.name = n; }); }
+  [[nodiscard]] constexpr Field one_of(const Constants& c) const { return with([&](Field& f) { f.kind = Kind::Enum, f.constants = &c; }); }
+  [[nodiscard]] constexpr Field any_of(const Constants& c) const { return with([&](Field& f) { f.kind = Kind::Flags, f.constants = &c; }); }
+  [[nodiscard]] constexpr Field swapped() const { return with([](Field& f) { f.big_endian = true; }); }
+  [[nodiscard]] constexpr Field pointer() const { return with([](Field& f) { ++f.hops; }); }
+  [[nodiscard]] constexpr Field plus(size_t bytes) const { return with([&](Field& f) { f.skip = bytes; }); }
+  [[nodiscard]] constexpr Field selector() const { return with([](Field& f) { f.is_selector = true; }); }
+  [[nodiscard]] constexpr Field masked(uint32_t b) const { return with([&](Field& f) { f.bits = b; }); }
+  [[nodiscard]] constexpr Field selected_by(Query q) const { return with([&](Field& f) { f.mask = q; }); }
+  [[nodiscard]] constexpr Field when(Query q) const { return with([&](Field& f) { f.condition = q; }); }
+  [[nodiscard]] constexpr Field times(Query q) const { return with([&](Field& f) { f.count = q, f.flags |= format::kRepeated; }); }
+  [[nodiscard]] constexpr Field pointers(Query q) const { return times(q).with([](Field& f) { f.array_of_pointers = true; }); }
+  [[nodiscard]] constexpr Field chained(size_t at) const { return with([&](Field& f) { f.next = static_cast<int16_t>(at), f.flags |= format::kRepeated; }); }
+  [[nodiscard]] constexpr Field private_bytes(Query q) const { return with([&](Field& f) { f.kind = Kind::Bytes, f.hops = 1, f.count = q, f.is_private = true; }); }
+  [[nodiscard]] constexpr Field output() const { return with([](Field& f) { f.flags |= format::kOutput; }); }
+  [[nodiscard]] constexpr Field always() const { return with([](Field& f) { f.even_on_failure = true; }); }
+  /// Not a parameter, but more that can be read through one of the call's words.
+  [[nodiscard]] constexpr Field detail_of(size_t word) const { return with([&](Field& f) { f.flags |= format::kDetail, f.offset = word * 8; }); }
+  // clang-format on
+  [[nodiscard]] constexpr Field of(const Struct& table) const;
+};
+
+struct Struct {
+  const char* name;
+  size_t size;
+  std::span<const Field> fields;
+};
+
+constexpr Field Field::of(const Struct& table) const {
+  return with([&](Field& f) {
+    f.hops += f.kind == Kind::Address ? 1 : 0;
+    f.kind = Kind::Struct;
+    f.size = table.size;
+    f.members = &table;
+  });
+}
+
+}  // namespace rdmatrace::api

@@ -1,0 +1,49 @@
+// The recording options. Each is a variable RDMATRACE_NAME, and a flag --name of `run` and `env`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace rdmatrace::api {
+
+inline constexpr std::string_view kVariablePrefix = "RDMATRACE_";
+inline constexpr uint64_t kUnlimited = UINT64_MAX;
+inline constexpr uint64_t kSmallestTrace = 256 << 10;
+
+struct Settings {
+  std::string dir;
+  std::string home;  // Empty for the default folder.
+  std::string run;
+  std::string log;
+  std::string inject;
+  uint64_t size = 64 << 20;
+  uint64_t budget = uint64_t{2} << 30;
+  uint64_t min_free = 256 << 20;
+  unsigned mode = 0600;
+  bool control_only = false;
+  bool signals = true;
+  bool stacks = true;
+  bool private_data = false;
+};
+
+struct Setting {
+  std::string_view name;  // Without the prefix.
+  std::string_view value_name;
+  std::string_view help;
+  std::string_view expected;  // Completes "expected ...".
+  bool (*parse)(std::string_view value, Settings& into);
+};
+
+std::span<const Setting> all_settings();
+
+/// Applies one "NAME=value" of the environment. Returns what is wrong with it, or nothing if it is good or not ours.
+/// An empty value leaves the default.
+std::string apply_variable(std::string_view assignment, Settings& into);
+
+/// "4096", "256K", "64MiB", "1.5G" or "unlimited". Units are powers of 1024.
+std::optional<uint64_t> parse_size(std::string_view text);
+
+}  // namespace rdmatrace::api

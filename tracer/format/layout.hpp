@@ -1,0 +1,171 @@
+// The fixed parts of a trace file: its header, its chunks and the tables inside them.
+// rdmatrace-format(5) describes the same bytes in prose. Integers are little-endian.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace rdmatrace::format {
+
+static_assert(std::endian::native == std::endian::little && sizeof(void*) == 8);
+
+inline constexpr std::array<char, 8> kMagic = {'R', 'D', 'M', 'A', 'T', 'R', 'C', '\n'};
+inline constexpr uint32_t kVersion = 1;
+inline constexpr std::string_view kSuffix = ".rdmatrace";
+
+inline constexpr uint32_t kSmallestChunk = 4096;
+inline constexpr uint32_t kLargestChunk = 32768;
+inline constexpr size_t kMaxFrames = 32;
+
+/// One instant, read from the cycle counter and from both system clocks.
+struct Anchor {
+  uint64_t ticks;
+  int64_t monotonic_ns;
+  int64_t realtime_ns;
+};
+
+enum class EndKind : uint32_t { None, Exit, Signal, Exec };
+
+/// What the process itself recorded of its end. `kind` is stored last.
+struct Ending {
+  EndKind kind;
+  int32_t status;  // The exit status, or the signal's number.
+  int32_t signal_code;
+  uint32_t tid;
+  uint64_t ticks;
+  uint64_t address;  // The fault address if signal_code > 0, else the sender's pid.
+  uint32_t frame_count;
+  uint32_t reserved;
+  std::array<uint64_t, kMaxFrames> frames;  // The first is the interrupted instruction, the rest return addresses.
+};
+
+/// What `rdmatrace run` saw of the process from outside.
+struct WaitResult {
+  uint32_t present;
+  int32_t status;  // As waitpid gives it.
+  int64_t realtime_ns;
+};
+
+/// What the file no longer holds.
+struct Loss {
+  uint64_t traffic_chunks;    // Overwritten.
+  uint64_t traffic_until;     // Ticks. All traffic after this is still there.
+  uint64_t control_records;   // Overwritten, and not needed to describe an object or a failure.
+  uint64_t control_until;     // Ticks. All control calls after this are still there.
+  uint64_t object_records;    // Dropped for lack of room, though they described an object or a failure.
+  uint64_t unrecorded_calls;  // Counted, but there was no chunk to write them to.
+  uint64_t untabled;          // Threads and queues whose counters found no room in the file.
+};
+
+enum HeaderFlag : uint32_t {
+  kControlOnly = 1U << 0,   // The data path was left alone on request.
+  kStopped = 1U << 1,       // Tracing stopped before the process did.
+  kHadFailure = 1U << 2,    // A call, a completion or an event reported a failure that is not a known probe.
+  kCouldNotGrow = 1U << 3,  // The file wrapped below its cap.
+  kPacked = 1U << 4,        // A copy: it says nothing about any running process.
+  kWasRunning = 1U << 5,    // With kPacked: the process was running when it was copied.
+};
+
+struct CallCount {
+  uint64_t calls;
+  uint64_t failed;
+};
+
+struct FileHeader {
+  std::array<char, 8> magic;
+  uint32_t version;
+  uint32_t flags;
+  uint32_t counts_offset;  // One CallCount per call of the schema.
+  uint32_t call_count;
+  uint32_t schema_offset;
+  uint32_t schema_size;
+  uint32_t chunks_offset;
+  uint32_t chunk_size;
+  uint32_t chunk_count;  // Chunks that have been used. The file may hold more, all zero.
+  uint32_t pid;
+  uint64_t pid_namespace;  // The inode of /proc/self/ns/pid.
+  uint64_t start_time;     // Field 22 of /proc/self/stat.
+  std::array<char, 40> boot_id;
+  std::array<char, 72> host;
+  Anchor first;                  // Taken when the library was loaded.
+  std::array<Anchor, 2> latest;  // Written in turn, so that one of them is always whole.
+  uint32_t latest_index;
+  uint32_t reserved;
+  Loss loss;
+  WaitResult wait;
+  Ending ending;
+};
+static_assert(sizeof(FileHeader) == 624);
+
+enum class ChunkKind : uint32_t {
+  Free,
+  Control,  // Call records of every thread, in order of return.
+  Archive,  // Call records saved from overwritten control chunks, in any order.
+  Traffic,  // The records of one stream.
+  Threads,  // ThreadSlots.
+  Queues,   // QueueSlots.
+  Facts,    // Call records that are never overwritten: @process and @module.
+};
+
+inline constexpr uint32_t kChunkMagic = 0x4b4e4843;
+
+struct ChunkHeader {
+  uint32_t magic;
+  ChunkKind kind;
+  uint32_t used;          // Bytes after this header that are complete. Stored with release order.
+  uint32_t stream;        // Traffic only. A stream belongs to one thread at a time.
+  uint64_t sequence;      // Unique to this use of the chunk; 0 while it is being reused.
+  uint64_t stream_index;  // Traffic only: 0 for the stream's first chunk, so a gap shows what was overwritten.
+  uint64_t first_ticks;   // No record in the chunk began before this.
+  std::array<uint64_t, 3> reserved;
+};
+static_assert(sizeof(ChunkHeader) == 64);
+
+inline constexpr size_t kVerbSlots = 32;
+
+/// Per stream: exact counts of data-path calls, and the calls that have begun and not returned.
+struct ThreadSlot {
+  uint32_t open_size;  // Bytes of `open_calls` in use. Stored with release order.
+  uint32_t tid;
+  std::array<uint64_t, 7> reserved;
+  std::array<uint64_t, kVerbSlots> calls;  // By Verb. Add these to the header's counts.
+  std::array<std::byte, 1024> open_calls;  // Call records, outermost first.
+};
+static_assert(sizeof(ThreadSlot) == 1344);
+
+/// Four counters. The thread that came first adds to `own`, every other atomically to `shared`.
+struct Lane {
+  std::array<uint64_t, 4> own;
+  std::array<uint64_t, 4> shared;
+};
+
+/// Lanes of a QP; an SRQ or WQ uses the two receive lanes, and a CQ only kPolls.
+enum LaneIndex : uint8_t { kSends = 0, kReceives = 1, kSendsDone = 2, kReceivesDone = 3, kPolls = 0 };
+
+/// Counters within a lane.
+enum CounterIndex : uint8_t {
+  kCount = 0,         // Requests accepted, or successful completions polled; in kPolls, empty polls.
+  kSignalled = 1,     // kSends: requests that will complete visibly.
+  kMessages = 2,      // kSends: requests that consume a receive at the peer.
+  kBytes = 3,         // kSends and kReceivesDone.
+  kErrors = 1,        // kSendsDone: failed completions of either queue, since they do not say which.
+  kUnattributed = 1,  // kPolls: completions whose QP is unknown.
+};
+
+/// The running totals of a live QP, SRQ, WQ or CQ.
+struct QueueSlot {
+  uint32_t object;  // 0 if the slot is free.
+  uint32_t reserved;
+  uint64_t last_empty_ticks;  // A CQ's latest empty poll, give or take a few hundred polls.
+  uint32_t last_empty_tid;
+  uint32_t reserved2;
+  uint64_t last_empty_site;
+  std::array<uint64_t, 4> reserved3;
+  std::array<Lane, 4> lanes;
+};
+static_assert(sizeof(QueueSlot) == 320);
+
+}  // namespace rdmatrace::format

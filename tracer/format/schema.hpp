@@ -1,0 +1,129 @@
+// The vocabulary in which a trace describes its own calls, structs and constants. Values are only ever added.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace rdmatrace::format {
+
+enum class ObjectKind : uint8_t {
+  None,
+  Context,
+  Pd,
+  Mr,
+  Mw,
+  Cq,
+  Qp,
+  Srq,
+  Ah,
+  Channel,
+  CmChannel,
+  CmId,
+  Wq,
+  Dm,
+  Td,
+  Xrcd,
+  Flow,
+  FlowAction,
+  IndTable,
+  Counters,
+  Dmah,
+  Buf,
+  CompCntr,
+  Count,
+};
+
+inline constexpr std::array<std::string_view, static_cast<size_t>(ObjectKind::Count)> kObjectNames = {
+    "object", "context",     "pd",         "mr",       "mw",   "cq",  "qp",       "srq",
+    "ah",     "channel",     "cm_channel", "id",       "wq",   "dm",  "td",       "xrcd",
+    "flow",   "flow_action", "ind_table",  "counters", "dmah", "buf", "comp_cntr"};
+
+/// An object's id is its kind and its number within that kind, so qp#3 is one value. 0 is NULL.
+using ObjectId = uint32_t;
+inline constexpr unsigned kKindBits = 5;
+constexpr ObjectId object_id(ObjectKind kind, uint32_t number) {
+  return number << kKindBits | static_cast<uint32_t>(kind);
+}
+constexpr ObjectKind kind_of(ObjectId id) { return static_cast<ObjectKind>(id & ((1U << kKindBits) - 1)); }
+constexpr uint32_t number_of(ObjectId id) { return id >> kKindBits; }
+
+/// How a field is stored and shown. Those before String are varints, the rest have a length.
+enum class Kind : uint8_t {
+  Uint,
+  Int,  // Zigzag-encoded.
+  Hex,
+  Address,  // In the traced process, or in its peer.
+  Key,      // Grants access: an lkey, rkey, qkey or PSN. Also a GUID, which identifies a machine.
+  Enum,     // Zigzag-encoded.
+  Flags,
+  Handle,  // An ObjectId.
+  String,
+  Bytes,
+  Gid,
+  SockAddr,  // A struct sockaddr of any family.
+  Struct,
+};
+
+enum FieldFlag : uint8_t {
+  kRepeated = 1U << 0,
+  kOutput = 1U << 1,  // Read after the call.
+  kDetail = 1U << 2,  // Not a parameter: it describes the result, or the object acted on.
+};
+
+enum class CallClass : uint8_t { Device, Memory, Queue, Post, Poll, Event, Cm, Vendor, Syscall, Fact, Count };
+
+inline constexpr std::array<std::string_view, static_cast<size_t>(CallClass::Count)> kClassNames = {
+    "device", "memory", "queue", "post", "poll", "event", "cm", "vendor", "syscall", "fact"};
+
+/// How a call says that it failed.
+enum class Convention : uint8_t {
+  Void,
+  Value,     // It cannot fail.
+  Null,      // NULL, with errno.
+  Errno,     // The error is the result.
+  MinusOne,  // -1, with errno.
+  Negative,  // A negative result: minus the error, or a code of the provider's.
+  Code,      // A nonzero code of its own, usually with errno.
+  AddrInfo,  // -1 with errno, or an EAI_* code.
+};
+
+enum Effect : uint8_t {
+  kNoEffect = 0,
+  kCreates = 1U << 0,
+  kDestroys = 1U << 1,
+  kModifies = 1U << 2,
+  kBlocks = 1U << 3,    // It waits for an event or a peer.
+  kFrequent = 1U << 4,  // It recurs with the traffic, and is kept as traffic.
+};
+
+/// Field numbers of the schema, which is itself in the encoding of wire.hpp.
+enum SchemaField : uint8_t { kSchemaEnum, kSchemaStruct, kSchemaCall };
+enum EnumField : uint8_t { kEnumName, kEnumValue };  // In pairs.
+enum StructField : uint8_t { kStructName, kStructMember };
+enum MemberField : uint8_t { kMemberName, kMemberKind, kMemberFlags, kMemberTable };
+enum CallField : uint8_t { kCallName, kCallClass, kCallConvention, kCallEffects, kCallResultKind, kCallStruct };
+
+constexpr bool has_failed(Convention convention, int64_t result) {
+  switch (convention) {
+    case Convention::Null: return result == 0;
+    case Convention::Errno:
+    case Convention::Code:
+    case Convention::AddrInfo: return result != 0;
+    case Convention::MinusOne:
+    case Convention::Negative: return result < 0;
+    default: return false;
+  }
+}
+
+/// The errno value that a failed call meant, or 0 if it gave none. Providers that return -errno, or -1 with errno,
+/// where they should return errno, are read as they intend.
+constexpr int error_of(Convention convention, int64_t result, int errno_after) {
+  const bool in_result = convention == Convention::Errno || convention == Convention::Negative;
+  if (convention == Convention::AddrInfo && result != -1) return 0;
+  const int64_t error = in_result && result != -1 ? result : errno_after;
+  if (error < -4095 || error > 4095) return 0;
+  return static_cast<int>(error < 0 ? -error : error);
+}
+
+}  // namespace rdmatrace::format
