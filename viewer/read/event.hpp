@@ -1,0 +1,95 @@
+// One call, or one fact, as every later stage sees it.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "tracer/format/records.hpp"
+#include "viewer/read/clock.hpp"
+#include "viewer/read/value.hpp"
+
+namespace rdmatrace::read {
+
+class Trace;
+using format::Sge;
+
+/// A work request of either queue. Only the fields that its opcode uses mean anything.
+struct Request {
+  uint64_t wr_id = 0;
+  uint64_t length = 0;  // Of the recorded SGEs, or the inline data.
+  uint64_t remote_addr = 0;
+  uint32_t rkey = 0;
+  uint32_t imm_data = 0;  // As given, so big-endian; or invalidate_rkey.
+  ObjectId ah = 0;
+  uint32_t remote_qpn = 0;
+  uint32_t remote_qkey = 0;
+  int32_t num_sge = 0;     // As the program gave it.
+  uint32_t first_sge = 0;  // With sge_count, its part of Event::sges.
+  uint16_t sge_count = 0;
+  uint8_t opcode = 0;
+  uint8_t send_flags = 0;        // IBV_SEND_INLINE is also set by ibv_wr_set_inline_data.
+  bool has_destination = false;  // ah, remote_qpn and remote_qkey.
+  format::SendExtra extra{};
+};
+
+struct Completion : format::Completion {
+  format::CompletionExtra extra{};
+};
+
+/// Valid until the stream that gave it moves on.
+struct Event {
+  const Trace* trace = nullptr;
+  const CallType* call = nullptr;
+  uint32_t tid = 0;
+  unsigned depth = 0;
+  ObjectId object = 0;  // What the call made, or else what it acted on.
+  Time start = 0;
+  Time end = 0;  // The same as `start` for a data-path call, which is stamped once, and for an unfinished one.
+  uint64_t site = 0;
+
+  int64_t result = 0;  // Of the call's result_kind, so an ObjectId if it makes an object.
+  bool failed = false;
+  int error = 0;           // By the call's own convention. 0 if it succeeded, or failed without giving one.
+  bool has_errno = false;  // The next two are not recorded for a data-path call that succeeds.
+  int errno_before = 0;
+  int errno_after = 0;
+
+  bool unfinished = false;  // It had not returned when the trace was read.
+  bool abandoned = false;   // Its thread left it by cancellation, an exception or longjmp.
+  bool injected = false;
+  bool truncated = false;
+  bool continued = false;  // It holds more of the previous event's chain or batch.
+  bool after_gap = false;  // The traffic of this thread just before it is lost.
+
+  // Calls that are not Verbs, and facts.
+  Value args;
+  Value evidence;
+
+  // Verbs.
+  std::optional<format::Verb> verb;
+  /// The chain of a post. For ibv_wr_send and its like, the one request begun; for ibv_wr_set_*, that request with
+  /// only what the call sets; for ibv_wr_complete, the whole batch, unless its start is lost.
+  std::vector<Request> requests;
+  std::vector<Sge> sges;
+  bool is_receive = false;
+  uint32_t position = 0;  // This and the next two: as format::Post has them.
+  uint32_t signalled = 0;
+  uint32_t messages = 0;
+  uint32_t count = 0;     // Requests in the post, even if `requests` lacks them.
+  uint32_t accepted = 0;  // How many of them were posted.
+  std::optional<uint32_t> bad_wr;
+  uint32_t done = 0;  // If it failed: the queue's successful completions, modulo 2^32.
+
+  std::vector<Completion> completions;
+  int32_t num_entries = 0;
+  /// The IBV_WC_EX_WITH_* fields that `completions` have. All the standard ones, for ibv_poll_cq.
+  uint32_t wc_fields = 0;
+
+  [[nodiscard]] bool is(CallId id) const { return call->id == id; }
+  [[nodiscard]] std::span<const Sge> sges_of(const Request& request) const {
+    return std::span(sges).subspan(request.first_sge, request.sge_count);
+  }
+};
+
+}  // namespace rdmatrace::read

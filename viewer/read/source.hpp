@@ -1,0 +1,32 @@
+// Where a trace's bytes come from.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "tracer/format/layout.hpp"
+
+namespace rdmatrace::read {
+
+class Source {
+ public:
+  Source() = default;
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  [[nodiscard]] virtual uint64_t size() = 0;
+  /// Returns the bytes read, which are fewer than `size` only at the end of the file or on an error.
+  virtual size_t read(uint64_t offset, void* into, size_t size) = 0;
+  /// Whether the process that wrote `header` is still writing here.
+  [[nodiscard]] virtual bool is_live(const format::FileHeader& /*header*/) { return false; }
+};
+
+/// Throws InputError unless `path` is a regular file that can be read. Any number may exist at once: only the
+/// latest used keep a descriptor.
+std::unique_ptr<Source> file_source(const std::string& path);
+
+std::unique_ptr<Source> memory_source(std::string bytes);
+
+}  // namespace rdmatrace::read

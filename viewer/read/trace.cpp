@@ -1,0 +1,275 @@
+#include "viewer/read/trace.hpp"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "viewer/read/bytes.hpp"
+#include "viewer/read/error.hpp"
+
+namespace rdmatrace::read {
+namespace {
+
+using format::ChunkKind;
+
+constexpr size_t kMaxModules = 8192;
+constexpr size_t kMaxOpenCallBytes = 16 << 20;
+
+template <size_t Size>
+std::string up_to_nul(const std::array<char, Size>& text) {
+  return {text.begin(), std::find(text.begin(), text.end(), '\0')};
+}
+
+std::optional<int> unless_negative(const Value& value) {
+  return value && value.integer() >= 0 && value.integer() < INT32_MAX ? std::optional<int>(value.integer())
+                                                                      : std::nullopt;
+}
+
+}  // namespace
+
+Trace::Trace(std::string name, std::unique_ptr<Source> source) : name_(std::move(name)), source_(std::move(source)) {
+  refresh();
+}
+
+void Trace::refresh() {
+  read_header();
+  // Asked first: a process that ends in between has still left its ending for the second read.
+  live_ = source_->is_live(header_);
+  if (!live_) read_header();
+  if (!schema_) {
+    std::string bytes(header_.schema_size, '\0');
+    if (source_->read(header_.schema_offset, bytes.data(), bytes.size()) != bytes.size()) {
+      throw InputError("cut short before its first call");
+    }
+    schema_ = Schema::load(bytes);
+  }
+  if (!clock_is_shared_) clock_ = Clock(header_.first, header_.latest[header_.latest_index % 2]);
+  modules_.reset();
+  index_chunks();
+  read_counts();
+  read_process();
+  read_ending();
+}
+
+void Trace::share_clock(const Clock& clock) {
+  clock_ = clock;
+  clock_is_shared_ = true;
+  read_ending();
+}
+
+void Trace::read_header() {
+  const size_t size = source_->read(0, &header_, sizeof header_);
+  if (size == 0) throw InputError("the file is empty");
+  if (!std::equal(header_.magic.begin(), header_.magic.begin() + std::min(size, format::kMagic.size()),
+                  format::kMagic.begin())) {
+    throw InputError("not an rdmatrace trace");
+  }
+  if (size >= offsetof(format::FileHeader, flags) && header_.version > format::kVersion) {
+    throw InputError("format version " + std::to_string(header_.version) +
+                     " is newer than this rdmatrace, which reads up to " + std::to_string(format::kVersion));
+  }
+  if (size < sizeof header_) throw InputError("cut short inside its header");
+  const auto require = [](bool holds, const char* what) {
+    if (!holds) throw InputError(std::string("its header is damaged: ") + what);
+  };
+  require(header_.version != 0, "there is no format version 0");
+  require(header_.schema_size <= Schema::kMaxBytes, "the table of calls is above the limit of 1 MiB");
+  require(header_.call_count <= Schema::kMaxCalls, "there are more than 4096 calls");
+  require(std::has_single_bit(header_.chunk_size) && header_.chunk_size >= format::kSmallestChunk &&
+              header_.chunk_size <= format::kLargestChunk,
+          "the chunk size is not a power of two from 4 to 32 KiB");
+}
+
+uint64_t Trace::offset_of(uint32_t chunk_index) const {
+  return header_.chunks_offset + uint64_t{chunk_index} * header_.chunk_size;
+}
+
+void Trace::index_chunks() {
+  chunks_.clear();
+  const uint64_t size = source_->size();
+  cut_short_ = false;
+  for (uint32_t index = 0; index < header_.chunk_count && !cut_short_; ++index) {
+    Chunk chunk{index, {}};
+    const uint64_t body = offset_of(index) + sizeof chunk.header;
+    cut_short_ =
+        source_->read(offset_of(index), &chunk.header, sizeof chunk.header) != sizeof chunk.header || size < body;
+    if (cut_short_) break;
+    // A chunk is like this for a moment while it is taken, which is where a process may have been killed.
+    const bool being_taken =
+        chunk.header.sequence == 0 &&
+        (chunk.header.magic == format::kChunkMagic || (chunk.header.magic == 0 && index + 1 == header_.chunk_count));
+    if (being_taken) continue;
+    if (chunk.header.magic != format::kChunkMagic || chunk.header.kind > ChunkKind::Facts ||
+        chunk.header.used > header_.chunk_size - sizeof chunk.header) {
+      note_damage(index);
+      continue;
+    }
+    if (size - body < chunk.header.used) {
+      cut_short_ = true;
+      chunk.header.used = size - body;
+    }
+    chunks_.push_back(chunk);
+  }
+}
+
+bool Trace::read_chunk(const Chunk& chunk, std::string& into) const {
+  into.resize(chunk.header.used);
+  into.resize(source_->read(offset_of(chunk.index) + sizeof chunk.header, into.data(), into.size()));
+  if (!live_) return true;
+  format::ChunkHeader now{};
+  source_->read(offset_of(chunk.index), &now, sizeof now);
+  if (now.sequence == chunk.header.sequence) return true;
+  overtaken_ = true;
+  into.clear();
+  return false;
+}
+
+template <class Slot, class Visit>
+void Trace::each_slot(ChunkKind kind, const Visit& visit) const {
+  std::string body;
+  for (const Chunk& chunk : chunks_) {
+    if (chunk.header.kind != kind || !read_chunk(chunk, body)) continue;
+    Slot slot{};
+    for (std::string_view rest = body; take(rest, slot);) visit(slot);
+  }
+}
+
+/// Stops when `visit` returns false.
+template <class Visit>
+void Trace::each_fact(CallId id, const Visit& visit) const {
+  std::string body;
+  for (const Chunk& chunk : chunks_) {
+    if (chunk.header.kind != ChunkKind::Facts || !read_chunk(chunk, body)) continue;
+    std::string_view rest = body;
+    while (const std::optional<CallParts> parts = split_call(take_record(rest))) {
+      if (parts->head.call >= schema_->calls().size()) break;
+      const CallType& call = schema_->calls()[parts->head.call];
+      if (call.id == id && !visit(parts->head, Value(*call.fields, parts->args))) return;
+    }
+  }
+}
+
+void Trace::read_counts() {
+  counts_.assign(schema_->calls().size(), {});
+  source_->read(header_.counts_offset, counts_.data(),
+                std::min<size_t>(counts_.size(), header_.call_count) * sizeof(format::CallCount));
+  open_calls_.clear();
+  each_slot<format::ThreadSlot>(ChunkKind::Threads, [&](const format::ThreadSlot& slot) {
+    for (size_t verb = 0; verb < static_cast<size_t>(format::Verb::Count); ++verb)
+      counts_[verb].calls += slot.calls[verb];
+    std::string_view rest(reinterpret_cast<const char*>(slot.open_calls.data()),
+                          std::min<size_t>(slot.open_size, slot.open_calls.size()));
+    for (std::string_view record; !(record = take_record(rest)).empty() && open_calls_.size() < kMaxOpenCallBytes;) {
+      open_calls_ += record;
+    }
+  });
+}
+
+void Trace::read_process() {
+  process_ = {};
+  process_.host = up_to_nul(header_.host);
+  process_.pid = header_.pid;
+  start_ticks_ = header_.first.ticks;
+  each_fact(CallId::fact_process, [&](const format::CallRecord& head, const Value& fact) {
+    start_ticks_ = head.start_ticks;
+    process_.ppid = fact["ppid"].number();
+    process_.uid = fact["uid"].number();
+    process_.rank = unless_negative(fact["rank"]);
+    process_.world_size = unless_negative(fact["world_size"]);
+    process_.job = fact["job"].bytes();
+    process_.run = fact["run"].bytes();
+    process_.exe = fact["exe"].bytes();
+    process_.kernel = fact["kernel"].bytes();
+    process_.inject = fact["inject"].bytes();
+    process_.forked = fact["forked"].number() != 0;
+    process_.records_signals = fact["signals"].number() != 0;
+    fact.each("argv", [&](const Value& word) { process_.argv.emplace_back(word.bytes()); });
+    fact.each("environment", [&](const Value& word) { process_.environment.emplace_back(word.bytes()); });
+    return false;
+  });
+}
+
+void Trace::read_ending() {
+  using How = Ending::How;
+  const format::Ending& own = header_.ending;
+  ending_ = {};
+  if (own.kind >= format::EndKind::Exit && own.kind <= format::EndKind::Exec) {
+    ending_.how = own.kind == format::EndKind::Exit     ? How::Exit
+                  : own.kind == format::EndKind::Signal ? How::Signal
+                                                        : How::Exec;
+    ending_.status = own.status;
+    ending_.time = clock_.time(own.ticks);
+    ending_.tid = own.tid;
+  }
+  if (ending_.how == How::Signal) {
+    const bool faulted = own.status == SIGSEGV || own.status == SIGBUS || own.status == SIGILL || own.status == SIGFPE;
+    // SI_KERNEL is a general protection fault, which has no address.
+    if (faulted && own.signal_code > 0 && own.signal_code != SI_KERNEL) ending_.fault_address = own.address;
+    if (own.signal_code <= 0 && own.address != 0) ending_.sender = own.address;
+    ending_.stack.assign(own.frames.begin(), own.frames.begin() + std::min<size_t>(own.frame_count, own.frames.size()));
+  }
+  // After an exec, the wait status is that of another program.
+  if (header_.wait.present != 0 && ending_.how != How::Exec) {
+    const bool signalled = WIFSIGNALED(header_.wait.status);
+    const How how = signalled ? How::Signal : How::Exit;
+    const int status = signalled ? WTERMSIG(header_.wait.status) : WEXITSTATUS(header_.wait.status);
+    if (how != ending_.how || status != ending_.status) {
+      ending_ = {};
+      ending_.how = how;
+      ending_.status = status;
+      ending_.time = std::clamp<Time>(header_.wait.realtime_ns, 0, kEndOfTime);
+    }
+  }
+  if (ending_.how == How::Unknown && (live_ || has(format::kWasRunning))) ending_.how = How::Running;
+}
+
+std::map<ObjectId, Totals> Trace::totals() const {
+  std::map<ObjectId, Totals> all;
+  each_slot<format::QueueSlot>(ChunkKind::Queues, [&](const format::QueueSlot& slot) {
+    if (slot.object == 0) return;
+    Totals& totals = all[slot.object];
+    for (size_t lane = 0; lane < slot.lanes.size(); ++lane) {
+      for (size_t i = 0; i < 4; ++i) totals.counters[lane][i] = slot.lanes[lane].own[i] + slot.lanes[lane].shared[i];
+    }
+    if (slot.last_empty_ticks != 0) totals.last_empty_poll = clock_.time(slot.last_empty_ticks);
+    totals.last_empty_tid = slot.last_empty_tid;
+    totals.last_empty_site = slot.last_empty_site;
+  });
+  return all;
+}
+
+std::optional<Totals> final_totals(const Trace& trace, const Value& evidence) {
+  const Value recorded = evidence["totals"];
+  if (!recorded) return std::nullopt;
+  Totals totals;
+  size_t index = 0;
+  recorded.each("counters", [&](const Value& counter) {
+    if (index < 16) totals.counters[index / 4][index % 4] = counter.number();
+    ++index;
+  });
+  if (const uint64_t ticks = recorded["last_empty_ticks"].number()) totals.last_empty_poll = trace.clock().time(ticks);
+  return totals;
+}
+
+const std::vector<Module>& Trace::modules() const {
+  if (modules_) return *modules_;
+  modules_.emplace();
+  each_fact(CallId::fact_module, [&](const format::CallRecord& head, const Value& fact) {
+    modules_->push_back({std::string(fact["path"].bytes()), std::string(fact["build_id"].bytes()),
+                         fact["bias"].number(), fact["start"].number(), fact["end"].number(), head.start_ticks});
+    return modules_->size() < kMaxModules;
+  });
+  return *modules_;
+}
+
+const Module* Trace::module_at(uint64_t address, Time time) const {
+  const Module* found = nullptr;
+  for (const Module& module : modules()) {
+    if (address < module.start || address >= module.end) continue;
+    if (found == nullptr || clock_.time(module.seen_ticks) <= time) found = &module;
+  }
+  return found;
+}
+
+}  // namespace rdmatrace::read

@@ -1,0 +1,149 @@
+// One process's trace: its header, its tables, and an index of its chunks.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "viewer/read/clock.hpp"
+#include "viewer/read/source.hpp"
+#include "viewer/read/value.hpp"
+
+namespace rdmatrace::read {
+
+struct Chunk {
+  uint32_t index;
+  format::ChunkHeader header;  // `used` is cut to what the file holds.
+};
+
+/// The strings of this and of Module are untrusted.
+struct ProcessInfo {
+  std::string host;
+  uint32_t pid = 0;
+  uint32_t ppid = 0;
+  uint32_t uid = 0;
+  std::optional<int> rank;
+  std::optional<int> world_size;
+  std::string job;
+  std::string run;
+  std::string exe;
+  std::vector<std::string> argv;
+  std::vector<std::string> environment;
+  std::string kernel;
+  std::string inject;
+  bool forked = false;
+  bool records_signals = false;
+};
+
+struct Module {
+  std::string path;
+  std::string build_id;  // Raw bytes.
+  uint64_t bias = 0;
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t seen_ticks = 0;
+};
+
+struct Ending {
+  enum class How { Unknown, Running, Exit, Signal, Exec };
+  How how = How::Unknown;
+  int status = 0;  // The exit status, or the signal.
+  std::optional<Time> time;
+  std::optional<uint64_t> fault_address;
+  std::optional<uint32_t> sender;  // The pid that sent the signal.
+  uint32_t tid = 0;                // 0 unless the process recorded its own end.
+  std::vector<uint64_t> stack;     // The interrupted instruction, then return addresses.
+};
+
+/// A QueueSlot with each thread's share added up.
+struct Totals {
+  std::array<std::array<uint64_t, 4>, 4> counters{};  // By format::LaneIndex and format::CounterIndex.
+  std::optional<Time> last_empty_poll;
+  uint32_t last_empty_tid = 0;
+  uint64_t last_empty_site = 0;
+};
+
+class Trace {
+ public:
+  /// Reads the header and indexes the chunks. Throws InputError, whose text does not repeat `name`.
+  Trace(std::string name, std::unique_ptr<Source> source);
+
+  /// Looks again at a file that is being written. No stream may be open on it.
+  void refresh();
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] Source& source() const { return *source_; }
+  [[nodiscard]] const format::FileHeader& header() const { return header_; }
+  [[nodiscard]] bool has(format::HeaderFlag flag) const { return (header_.flags & flag) != 0; }
+  [[nodiscard]] const Schema& schema() const { return *schema_; }
+  [[nodiscard]] const ProcessInfo& process() const { return process_; }
+  [[nodiscard]] const Ending& ending() const { return ending_; }
+  [[nodiscard]] bool is_running() const { return ending_.how == Ending::How::Running; }
+
+  [[nodiscard]] const Clock& clock() const { return clock_; }
+  /// Puts it on the clock of another trace from the same boot, so that their events interleave exactly.
+  void share_clock(const Clock& clock);
+  /// When its first call was made.
+  [[nodiscard]] Time start() const { return clock_.time(start_ticks_); }
+
+  /// Exact, whatever was overwritten. By index in schema().calls().
+  [[nodiscard]] const std::vector<format::CallCount>& counts() const { return counts_; }
+  /// Of each queue that was alive when the trace was read. A destroyed one has them in its last call's evidence.
+  [[nodiscard]] std::map<ObjectId, Totals> totals() const;
+  /// The records of the calls that had not returned.
+  [[nodiscard]] const std::string& open_calls() const { return open_calls_; }
+
+  [[nodiscard]] const std::vector<Module>& modules() const;
+  /// The module that held `address` at `time`, or null.
+  [[nodiscard]] const Module* module_at(uint64_t address, Time time = kEndOfTime) const;
+
+  [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
+  /// Reads what follows a chunk's header. Fails if the chunk has been overwritten since it was indexed.
+  bool read_chunk(const Chunk& chunk, std::string& into) const;
+
+  /// Whether the file ends before its header says that it does.
+  [[nodiscard]] bool is_cut_short() const { return cut_short_; }
+  /// Chunks that could not be read to their end. It rises as streams come upon them.
+  [[nodiscard]] size_t damaged_chunks() const { return damaged_.size(); }
+  void note_damage(uint32_t chunk_index) const { damaged_.insert(chunk_index); }
+  /// Whether a stream found a chunk overwritten by the running process.
+  [[nodiscard]] bool was_overtaken() const { return overtaken_; }
+
+ private:
+  void read_header();
+  void index_chunks();
+  void read_counts();
+  void read_process();
+  void read_ending();
+  [[nodiscard]] uint64_t offset_of(uint32_t chunk_index) const;
+  template <class Slot, class Visit>
+  void each_slot(format::ChunkKind kind, const Visit& visit) const;
+  template <class Visit>
+  void each_fact(CallId id, const Visit& visit) const;
+
+  std::string name_;
+  std::unique_ptr<Source> source_;
+  format::FileHeader header_{};
+  std::shared_ptr<const Schema> schema_;
+  Clock clock_;
+  bool clock_is_shared_ = false;
+  uint64_t start_ticks_ = 0;
+  std::vector<Chunk> chunks_;
+  std::vector<format::CallCount> counts_;
+  std::string open_calls_;
+  ProcessInfo process_;
+  Ending ending_;
+  bool live_ = false;
+  bool cut_short_ = false;
+  mutable bool overtaken_ = false;
+  mutable std::set<uint32_t> damaged_;
+  mutable std::optional<std::vector<Module>> modules_;
+};
+
+/// The totals that a destroy call's evidence holds.
+std::optional<Totals> final_totals(const Trace& trace, const Value& evidence);
+
+}  // namespace rdmatrace::read
