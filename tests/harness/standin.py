@@ -1,6 +1,8 @@
 """Runs programs on this machine against the stand-in libraries."""
 
+import contextlib
 import itertools
+import subprocess
 
 from . import process
 from .build import PRELOAD, PROGRAMS, STANDIN, built
@@ -34,3 +36,21 @@ class Standin:
         result = self.run(program, *args, env=self.env(traces, **(env or {})), **options)
         result.traces = traces
         return result
+
+    def trace_unchanged(self, program, *args, stdout, status=0, most_warnings=0, env=None, **options):
+        """Checks that a program prints `stdout` and ends with `status`, untraced and traced. Returns the traced run."""
+        untraced = self.run(program, *args, env=env)
+        assert untraced.behaviour == (status, stdout, []), "the program misbehaves even untraced"
+        traced = self.trace(program, *args, env=env, **options)
+        assert traced.behaviour == (status, stdout, [])
+        assert len(traced.warnings) <= most_warnings, traced.stderr
+        return traced
+
+    @contextlib.contextmanager
+    def tracing(self, program, *args, traces, env=None):
+        """Starts a program under the preload, and gives its Popen once it has printed a line."""
+        argv = [built(PROGRAMS / program), *args]
+        env = self.env(traces, **(env or {}))
+        with process.started(argv, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+            assert running.stdout.readline(), f"{program} ended early"
+            yield running

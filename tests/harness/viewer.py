@@ -39,3 +39,26 @@ class Viewer:
     def known_calls(self):
         """The rows of `rdmatrace list`, by name."""
         return {row["call"]: row for row in map(json.loads, self.text("list", "--json").splitlines())}
+
+    def endings(self, *args):
+        """How each process ended."""
+        return [row["ending"] for row in self.summary(*args)["processes"]]
+
+
+def outline(calls):
+    """Each call of `Viewer.show` as (depth, name, error)."""
+    return [(call["depth"], call["call"], call["error"]) for call in calls]
+
+
+def posted_ids(calls):
+    """The wr_id of every request in the ibv_post_send calls among `calls`."""
+    return [wr["wr_id"] for call in calls if call["call"] == "ibv_post_send" for wr in call["args"]["wr"]]
+
+
+def completions(calls):
+    return [wc for call in calls for wc in call.get("wc") or []]
+
+
+def pick(mapping, *keys):
+    """The values of `keys` as a tuple, so that one comparison can check them all."""
+    return tuple(mapping[key] for key in keys)

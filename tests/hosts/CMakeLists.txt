@@ -7,9 +7,10 @@ add_compile_options(-g -Wno-unused-parameter)
 # Lazy binding saves the vector registers on the caller's stack, which the smallest stack has no room for.
 add_link_options(LINKER:-z,now)
 
+add_library(host_scenario STATIC scenario.c)
 add_library(host_loop STATIC loop.c)
-set_target_properties(host_loop PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(host_loop PUBLIC ibverbs Threads::Threads)
+set_target_properties(host_scenario host_loop PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(host_loop PUBLIC host_scenario ibverbs Threads::Threads)
 
 foreach(source lifecycle.c long_run.c own_allocator.c own_spdlog.cpp quirks.c ring.c signals.c threads.c traffic.c)
   cmake_path(GET source STEM name)
@@ -20,7 +21,7 @@ target_link_libraries(host_own_spdlog PRIVATE spdlog::spdlog)
 target_link_libraries(host_quirks PRIVATE rdmacm mlx5 efa)
 
 add_executable(host_loader loader.c)
-target_link_libraries(host_loader PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(host_loader PRIVATE host_scenario ${CMAKE_DL_LIBS})
 
 add_library(host_plugin MODULE plugin.c)
 target_link_libraries(host_plugin PRIVATE host_loop ${CMAKE_DL_LIBS})

@@ -1,0 +1,99 @@
+"""Providers and library versions that the lab does not have, played by the stand-in."""
+
+import pytest
+
+from harness.build import PLUGINS, PRELOAD
+from harness.viewer import completions, outline, pick, posted_ids
+
+MLX5 = {"STANDIN_PROVIDER": "mlx5"}
+SIW = {"STANDIN_PROVIDER": "siw"}
+
+
+def test_wr_complete_is_traced_after_mlx5_rewrites_it(standin, rdmatrace):
+    expected = "batch 1: EINVAL\nbatch 2: 0\nbatch 3: EINVAL\nbatch 4: 0\n"
+    result = standin.trace_unchanged("host_quirks", "state_changes", stdout=expected, env=MLX5)
+    errors = [call["error"] for call in rdmatrace.show("--call", "ibv_wr_complete", result.traces)]
+    assert errors == ["EINVAL", None, "EINVAL", None]
+
+
+@pytest.mark.parametrize("env, chain, single", [({}, 12, 12), (SIW, 0, -12)], ids=["plain", "siw"])
+def test_a_rejected_request_is_a_failure_however_it_is_returned(standin, rdmatrace, env, chain, single):
+    expected = f"chain: {chain}, bad_wr 102\nsingle: {single}\n"
+    result = standin.trace_unchanged("host_quirks", "overfill", stdout=expected, env=env)
+    failures = rdmatrace.show("--failed", result.traces)
+    assert [(posted_ids([call]), call["ret"]) for call in failures] == [([101, 102, 103], chain), ([104], single)]
+    assert failures[1]["error"] == "ENOMEM"
+    assert rdmatrace.summary(result.traces)["calls"]["ibv_post_send"] == {"count": 17, "failed": 2}
+
+
+def test_what_an_earlier_call_left_in_bad_wr_is_no_failure(standin, rdmatrace):
+    result = standin.trace_unchanged("host_quirks", "stale_bad_wr", stdout="0, bad_wr kept\n", env=SIW)
+    assert rdmatrace.summary(result.traces)["calls"]["ibv_post_send"] == {"count": 1, "failed": 0}
+
+
+@pytest.mark.parametrize(
+    "context, query_port, create_qp_ex",
+    [("full", "set", "set"), ("empty", "NULL", "NULL"), ("short", "NULL", "set"), ("legacy", "NULL", "NULL")],
+)
+def test_slots_that_are_null_or_missing_stay_so(standin, rdmatrace, context, query_port, create_qp_ex):
+    expected = (
+        f"alloc_mw NULL, post_srq_recv NULL, query_port {query_port}, create_qp_ex {create_qp_ex}\n"
+        "port state 4, max_sge 8\n"
+        "ibv_alloc_dm: EOPNOTSUPP\n"
+    )
+    result = standin.trace_unchanged("host_quirks", "slots", stdout=expected, env={"STANDIN_CONTEXT": context})
+    assert pick(rdmatrace.counts(result.traces), "ibv_query_port", "ibv_post_send") == (1, 3)
+
+
+def test_a_constructor_that_sets_no_errno_still_counts_as_failed(standin, rdmatrace):
+    result = standin.trace_unchanged("host_quirks", "bad_port", stdout="ibv_create_ah: EDOM\n", env=MLX5)
+    assert rdmatrace.summary(result.traces)["calls"]["ibv_create_ah"] == {"count": 1, "failed": 1}
+
+
+@pytest.mark.parametrize(
+    "inner, outer",
+    [("ibv_alloc_pd", "rdma_resolve_addr"), ("ibv_create_cq", "rdma_create_qp"), ("ibv_create_qp", "rdma_create_qp")],
+)
+@pytest.mark.parametrize("old_librdmacm, reported", [(1, "ENOMEM"), (None, "EPERM")], ids=["32.0", "33.0"])
+def test_the_fixed_enomem_of_old_librdmacm_is_seen_through(standin, rdmatrace, inner, outer, old_librdmacm, reported):
+    env = {"STANDIN_FAIL": f"{inner}:EPERM", "STANDIN_CM_ENOMEM": old_librdmacm}
+    result = standin.trace_unchanged("host_quirks", "cm_qp", stdout=f"{outer}: {reported}\n", env=env)
+    failures = [call for call in outline(rdmatrace.show(result.traces)) if call[2]]
+    assert (failures[0], failures[-1][1:]) == ((0, outer, reported), (inner, "EPERM"))
+    mislabelled = [finding for finding in rdmatrace.findings(result.traces) if finding["rule"] == "errno-mislabelled"]
+    assert [inner in finding["cause"] for finding in mislabelled] == ([True] if old_librdmacm else [])
+
+
+def test_objects_made_through_mlx5dv_are_traced(standin, rdmatrace):
+    result = standin.trace_unchanged("host_quirks", "mlx5_objects", stdout="batch 1: 0\npolled 2\n", env=MLX5)
+    counts = rdmatrace.counts(result.traces)
+    assert pick(counts, "mlx5dv_open_device", "mlx5dv_create_cq", "mlx5dv_create_qp") == (1, 1, 1)
+    assert pick(counts, "ibv_wr_rdma_write", "ibv_post_send", "ibv_poll_cq", "ibv_start_poll") == (1, 1, 1, 1)
+    assert "not visible" not in rdmatrace.text("summary", result.traces)
+
+
+def test_queues_that_the_program_drives_itself_are_said_to_be_hidden(standin, rdmatrace):
+    result = standin.trace_unchanged("host_quirks", "mlx5_own_queues", stdout="stride 64\n", env=MLX5)
+    assert pick(rdmatrace.counts(result.traces), "mlx5dv_init_obj", "mlx5dv_devx_obj_create") == (1, 1)
+    assert "not visible" in rdmatrace.text("summary", result.traces)
+
+
+def test_objects_made_through_efadv_are_traced(standin, rdmatrace):
+    result = standin.trace_unchanged("host_quirks", "efa_objects", stdout="polled 9\n")
+    counts = rdmatrace.counts(result.traces)
+    assert pick(counts, "efadv_create_cq", "efadv_create_driver_qp", "efadv_create_qp_ex") == (1, 1, 1)
+    assert pick(counts, "ibv_post_recv", "ibv_wr_send", "ibv_wr_set_ud_addr") == (1, 1, 1)
+    assert [wc["wr_id"] for wc in completions(rdmatrace.show(result.traces))] == [9]
+
+
+def test_a_job_on_several_hosts_is_named_by_host_and_rank(standin, rdmatrace, tmp_path):
+    for rank in range(4):
+        env = {"STANDIN_RANK": rank, "STANDIN_HOST": rank // 2, "SLURM_PROCID": rank}
+        env |= {"LD_PRELOAD": f"{PRELOAD}:{PLUGINS / 'libstandin_hostname.so'}"}
+        env |= {"STANDIN_STATUS": "12:3"} if rank == 2 else {}
+        result = standin.trace("host_ring", rank, 4, 2, 5, env=env, traces=tmp_path)
+        assert result.stdout == ("rank 2, round 3: status 12\n" if rank == 2 else f"rank {rank}: done\n")
+    processes = sorted(pick(process, "host", "rank") for process in rdmatrace.summary(tmp_path)["processes"])
+    assert processes == [("node0", 0), ("node0", 1), ("node1", 2), ("node1", 3)]
+    failed = [wc for wc in completions(rdmatrace.show(tmp_path)) if wc["status"] != "IBV_WC_SUCCESS"]
+    assert [pick(wc, "wr_id", "status", "qp_num") for wc in failed] == [(3, "IBV_WC_RETRY_EXC_ERR", 0x2011)]
