@@ -1,0 +1,17 @@
+import pytest
+
+pytest.register_assert_rewrite("findings")
+
+from recording import Recorder  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def recorder(request, lab):
+    parameters = (item.callspec.params for item in request.session.items if hasattr(item, "callspec"))
+    return Recorder(lab, [row["recorded"] for row in parameters if "recorded" in row])
+
+
+@pytest.fixture
+def recorded(request, recorder):
+    """The Recording of the Run that the test is parametrised with, indirectly."""
+    return recorder(request.param)

@@ -1,0 +1,38 @@
+"""The programs and the table themselves: when these fail, the diagnosis tests prove nothing."""
+
+import re
+
+from expectations import FAULT_OF, FAULTS, NEAR_MISSES, each_run
+from harness import process
+from harness.build import PROGRAMS, SOURCE, built
+
+NOTES = {"recovered", "drained", "src-qp-undefined"}
+
+
+def rules_of_the_glossary():
+    return set(re.findall(r'Topic::Rule, "([a-z-]+)"', (SOURCE / "viewer/glossary/rules.cpp").read_text()))
+
+
+def test_every_case_has_a_row():
+    listed = process.run([built(PROGRAMS / "cases")]).stdout.split()
+    assert sorted(listed) == sorted(row.case for row in [*FAULTS, *NEAR_MISSES])
+
+
+def test_every_rule_has_a_fault():
+    assert {fault.rule for fault in FAULTS if "|" not in fault.rule} == rules_of_the_glossary() - NOTES
+
+
+def test_every_rule_has_a_near_miss():
+    assert {rule for miss in NEAR_MISSES for rule in miss.rules.split()} == rules_of_the_glossary() - NOTES
+
+
+@each_run(FAULTS)
+def test_a_fault_shows_its_symptom(recorded):
+    assert "set-up failed" not in recorded.output
+    assert re.search(FAULT_OF[recorded.run.case].sees, recorded.output), recorded.output
+
+
+@each_run(NEAR_MISSES)
+def test_a_near_miss_runs_to_its_end(recorded):
+    assert recorded.facts["exit"] == ("143" if recorded.run.case == "ok_terminated" else "0"), recorded.output
+    assert set(re.findall(r"^wc .* status (\d+)", recorded.output, re.MULTILINE)) <= {"0", "5"}
