@@ -55,6 +55,8 @@ class NearMiss:
 INVALID = "Invalid argument"
 NO_MEMORY = "Cannot allocate memory"
 NO_SPACE = "No space left on device"
+# ibv_post_send leaves an old ENOSPC in errno. ibv_wr_complete returns a new one, whatever errno holds.
+QUEUE_FULL = f"{NO_SPACE}|returned=28"
 SEGFAULT = "exit=139"
 KILLED = "exit=137"
 NOTHING = "no completion"
@@ -131,10 +133,10 @@ FAULTS = [
     Fault("aborts", ALONE, "exit=134", "crash", "SIGABRT"),
 
     # Queues and requests
-    Fault("send_queue_full", KEY_PAIR, NO_SPACE, "send-queue-full", "max_send_wr, 15, 7016, ENOSPC",
+    Fault("send_queue_full", KEY_PAIR, QUEUE_FULL, "send-queue-full", "max_send_wr, 15, 7016, ENOSPC",
           also="no-receive-posted"),
-    Fault("send_queue_unsignalled", BUSY_PAIR, NO_SPACE, "send-queue-full", "15, 7016, unsignal|IBV_SEND_SIGNALED",
-          also="no-receive-posted"),
+    Fault("send_queue_unsignalled", BUSY_PAIR, QUEUE_FULL, "send-queue-full",
+          "15, 7016, unsignal|IBV_SEND_SIGNALED", also="no-receive-posted"),
     Fault("receive_queue_full", EITHER_API, NO_MEMORY, "receive-queue-full", "max_recv_wr, 15, 8016"),
     Fault("srq_full", ALONE, NO_MEMORY, "receive-queue-full", "srq#, 15, 8016"),
     Fault("no_receive_posted", KEY_PAIR, status(13), "no-receive-posted", "7001, {b_qp}, rnr_retry, 2"),
