@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <utility>
 
 #include "tracer/format/requests.hpp"
@@ -198,6 +199,7 @@ bool Decoder::decode_poll(std::string_view record) {
     if (extended) take(record, event_.completions.back().extra);
   }
   if (!extended) event_.result = static_cast<int64_t>(event_.completions.size());
+  if (extended && event_.completions.empty()) event_.result = ENOENT;
   return true;
 }
 

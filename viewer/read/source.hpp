@@ -9,6 +9,8 @@
 
 namespace rdmatrace::read {
 
+class PackedSymbols;
+
 class Source {
  public:
   Source() = default;
@@ -21,6 +23,8 @@ class Source {
   virtual size_t read(uint64_t offset, void* into, size_t size) = 0;
   /// Whether the process that wrote `header` is still writing here.
   [[nodiscard]] virtual bool is_live(const format::FileHeader& /*header*/) { return false; }
+  /// The source lines that came with a trace from a pack.
+  [[nodiscard]] virtual const PackedSymbols* symbols() const { return nullptr; }
 };
 
 /// Throws InputError unless `path` is a regular file that can be read. Any number may exist at once: only the

@@ -1,0 +1,154 @@
+#include "viewer/commands/call_filter.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "viewer/commands/suggest.hpp"
+#include "viewer/read/error.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+using read::Event;
+using read::ObjectId;
+
+/// For an option whose value is a list with commas.
+template <class Take>
+auto each_item(Take take) {
+  return [take](const std::string& list) {
+    for (size_t at = 0, end = 0; at <= list.size(); at = end + 1) {
+      end = std::min(list.find(',', at), list.size());
+      take(list.substr(at, end - at));
+    }
+  };
+}
+
+uint64_t number(std::string_view text, const char* expected) {
+  const bool hex = text.starts_with("0x") || text.starts_with("0X");
+  if (hex) text.remove_prefix(2);
+  uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, hex ? 16 : 10);
+  if (error != std::errc{} || end != text.end()) throw InputError(std::string("expected ") + expected);
+  return value;
+}
+
+std::string class_list() {
+  std::string list;
+  for (size_t i = 0; i < static_cast<size_t>(format::CallClass::Fact); ++i) {
+    list.append(i == 0 ? "" : ", ").append(format::kClassNames[i]);
+  }
+  return list;
+}
+
+/// The header turns some calls into others, and a pattern means the one that the user wrote.
+bool name_matches(const std::string& pattern, const std::string& name) {
+  const auto is = [&](const char* spelling) { return fnmatch(pattern.c_str(), spelling, 0) == 0; };
+  if (name == "ibv_reg_mr_iova2" && (is("ibv_reg_mr") || is("ibv_reg_mr_iova"))) return true;
+  return is(name.c_str()) || (name.starts_with('_') && is(name.c_str() + 1));
+}
+
+template <class Wanted>
+bool holds_handle(const read::Value& fields, const Wanted& wanted) {
+  bool found = false;
+  fields.each(
+      [&](const read::Value& value) { found = found || wanted(value.handle()) || holds_handle(value, wanted); });
+  return found;
+}
+
+}  // namespace
+
+void CallFilter::add_options(Command& command) {
+  command.option("--call", "NAMES", "Only these calls; * and ? are wildcards, as in 'ibv_post_*,rdma_connect'",
+                 each_item([this](const std::string& name) { calls_.push_back(name); }));
+  command.option("--class", "CLASSES", "Only these classes: " + class_list(),
+                 each_item([this](const std::string& name) { add_class(name); }));
+  command.flag("--failed", "Only failed and unfinished calls, and failed completions and events", failed_);
+  command.option("--qp", "QPS", "Only calls that name these QPs, as qp#3, 0x11 or 17",
+                 each_item([this](const std::string& name) { add_qp(name); }));
+  command.option("--pid", "PIDS", "Only these processes",
+                 each_item([this](const std::string& pid) { pids_.insert(number(pid, "a process id")); }));
+  command.option(
+      "--rank", "RANKS", "Only these ranks, as in 0,4-7", each_item([this](const std::string& range) {
+        const char* expected = "ranks such as 0,4-7";
+        const size_t dash = range.find('-');
+        ranks_.push_back({number(range.substr(0, dash), expected), number(range.substr(dash + 1), expected)});
+        if (ranks_.back().first > ranks_.back().last) throw InputError("expected the lower rank first");
+      }));
+}
+
+void CallFilter::add_class(const std::string& name) {
+  const size_t index =
+      std::find(format::kClassNames.begin(), format::kClassNames.end(), lower_case(name)) - format::kClassNames.begin();
+  if (index >= static_cast<size_t>(format::CallClass::Fact)) throw InputError("expected one of " + class_list());
+  classes_ |= 1U << index;
+}
+
+void CallFilter::add_qp(const std::string& name) {
+  const char* expected = "a QP such as qp#3, 0x11 or 17";
+  if (name.starts_with("qp#")) {
+    qp_ids_.insert(format::object_id(format::ObjectKind::Qp, number(name.substr(3), expected)));
+  } else {
+    qp_numbers_.insert(number(name, expected));
+  }
+}
+
+bool CallFilter::wants(const read::Trace& trace) const {
+  const read::ProcessInfo& process = trace.process();
+  const auto holds_rank = [&](const Range& range) {
+    return process.rank && static_cast<uint64_t>(*process.rank) - range.first <= range.last - range.first;
+  };
+  return (pids_.empty() || pids_.contains(process.pid)) &&
+         (ranks_.empty() || std::any_of(ranks_.begin(), ranks_.end(), holds_rank));
+}
+
+bool CallFilter::has_wanted_name(const read::CallType& call) const {
+  const auto [known, is_new] = name_matches_.try_emplace(&call);
+  if (is_new) {
+    known->second = std::any_of(calls_.begin(), calls_.end(),
+                                [&](const std::string& pattern) { return name_matches(pattern, call.name); });
+  }
+  return known->second;
+}
+
+bool CallFilter::names_wanted_qp(const Event& event, const read::QpOutlines& qps) const {
+  const auto wanted = [&](ObjectId id) {
+    if (format::kind_of(id) != format::ObjectKind::Qp) return false;
+    const std::optional<uint32_t> qp_num = qps.of(*event.trace, id).qp_num;
+    return qp_ids_.contains(id) || (qp_num && qp_numbers_.contains(*qp_num));
+  };
+  const auto is_its_completion = [&](const read::Completion& wc) {
+    return wanted(wc.qp) || qp_numbers_.contains(wc.qp_num);
+  };
+  return wanted(event.object) || holds_handle(event.args, wanted) ||
+         std::any_of(event.completions.begin(), event.completions.end(), is_its_completion);
+}
+
+bool CallFilter::matches(const Event& event, const read::QpOutlines& qps) const {
+  if (classes_ != 0 && (classes_ >> static_cast<unsigned>(event.call->call_class) & 1) == 0) return false;
+  if (!calls_.empty() && !has_wanted_name(*event.call)) return false;
+  if (failed_ && !event.unfinished && !read::reports_failure(event)) return false;
+  return !names_qps() || names_wanted_qp(event, qps);
+}
+
+std::vector<std::string> CallFilter::unknown_calls(const std::vector<const read::Trace*>& traces) const {
+  std::set<const read::Schema*> schemas;
+  std::vector<std::string> names;
+  for (const read::Trace* trace : traces) {
+    if (!schemas.insert(&trace->schema()).second) continue;
+    for (const read::CallType& call : trace->schema().calls()) {
+      if (!call.is_fact()) names.push_back(call.name);
+    }
+  }
+  std::vector<std::string> lines;
+  for (const std::string& pattern : calls_) {
+    if (std::any_of(names.begin(), names.end(), [&](const std::string& name) { return name_matches(pattern, name); }))
+      continue;
+    lines.push_back("--call " + pattern + ": no traced call has that name" + suggestion(pattern, names) +
+                    "; see `rdmatrace list`");
+  }
+  return lines;
+}
+
+}  // namespace rdmatrace::commands

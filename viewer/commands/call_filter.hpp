@@ -1,0 +1,43 @@
+// Which processes and calls `show` prints. Values of one option add up; different options must all hold.
+#pragma once
+
+#include "viewer/commands/command.hpp"
+#include "viewer/read/trace.hpp"
+#include "viewer/read/wc_fields.hpp"
+
+namespace rdmatrace::commands {
+
+class CallFilter {
+ public:
+  void add_options(Command& command);
+
+  [[nodiscard]] bool wants(const read::Trace& trace) const;
+  [[nodiscard]] bool matches(const read::Event& event, const read::QpOutlines& qps) const;
+
+  [[nodiscard]] bool takes_all_calls() const { return !failed_ && takes_all_failures(); }
+  [[nodiscard]] bool takes_all_failures() const { return calls_.empty() && classes_ == 0 && !names_qps(); }
+  [[nodiscard]] bool names_qps() const { return !qp_ids_.empty() || !qp_numbers_.empty(); }
+  /// A line for each --call that matches no call which these traces could hold.
+  [[nodiscard]] std::vector<std::string> unknown_calls(const std::vector<const read::Trace*>& traces) const;
+
+ private:
+  struct Range {
+    uint64_t first;
+    uint64_t last;
+  };
+  void add_class(const std::string& name);
+  void add_qp(const std::string& name);
+  [[nodiscard]] bool has_wanted_name(const read::CallType& call) const;
+  [[nodiscard]] bool names_wanted_qp(const read::Event& event, const read::QpOutlines& qps) const;
+
+  std::vector<std::string> calls_;
+  mutable std::map<const read::CallType*, bool> name_matches_;
+  unsigned classes_ = 0;  // A bit for each format::CallClass.
+  bool failed_ = false;
+  std::set<read::ObjectId> qp_ids_;
+  std::set<uint64_t> qp_numbers_;
+  std::set<uint64_t> pids_;
+  std::vector<Range> ranks_;
+};
+
+}  // namespace rdmatrace::commands

@@ -1,0 +1,66 @@
+#include "viewer/commands/input.hpp"
+
+#include <sys/stat.h>
+
+#include "viewer/read/error.hpp"
+#include "viewer/render/output.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+std::string existing_folder(const std::string& path) {
+  struct stat file {};
+  if (stat(path.c_str(), &file) != 0 || !S_ISDIR(file.st_mode)) throw InputError("expected a folder");
+  return path;
+}
+
+/// A time that none of the trace's calls is much later than.
+read::Time end_of(const read::Trace& trace) {
+  if (trace.ending().time) return *trace.ending().time;
+  uint64_t ticks = trace.header().latest[trace.header().latest_index % 2].ticks;
+  for (const read::Chunk& chunk : trace.chunks()) ticks = std::max(ticks, chunk.header.first_ticks);
+  return trace.clock().time(ticks);
+}
+
+}  // namespace
+
+void add_input_options(Command& command, InputOptions& options) {
+  command.operands("[PATH...]", options.paths);
+  command.group("Finding binaries");
+  command.option("--sysroot", "DIR", "Look for binaries under DIR, a copy of the traced machine's root",
+                 [&](const std::string& dir) { options.search.sysroot = existing_folder(dir); });
+  command.option("--debug-dir", "DIR", "Look for binaries and debug files in DIR, by name or build id (repeatable)",
+                 [&](const std::string& dir) { options.search.debug_dirs.push_back(existing_folder(dir)); });
+}
+
+void add_window_options(Command& command, InputOptions& options) {
+  command.option("--since", "TIME", "Begin at TIME: from the start (1.5, 250ms, 2h), or by the clock (14:05:09)",
+                 [&](const std::string& text) { options.since.emplace(text); });
+  command.option("--until", "TIME", "End at TIME", [&](const std::string& text) { options.until.emplace(text); });
+}
+
+Input::Input(const InputOptions& options) : set(render::say), symbolizer(options.search) {
+  set.open(options.paths);
+  start = set.start();
+  read::Time end = start;
+  for (const read::Trace* trace : traces()) end = std::max(end, end_of(*trace));
+  if (options.since) since = options.since->resolve(start, end);
+  if (options.until) until = options.until->resolve(start, end);
+  // Times are shown cut to microseconds, and a call that is shown at TIME should be included.
+  if (options.until) until = std::min(until + 999, read::kEndOfTime);
+  if (since > until) throw InputError("--since is later than --until");
+}
+
+uint64_t Input::bytes() const {
+  using enum format::ChunkKind;
+  uint64_t total = 0;
+  for (const read::Trace* trace : traces()) {
+    for (const read::Chunk& chunk : trace->chunks()) {
+      const format::ChunkKind kind = chunk.header.kind;
+      if (kind == Control || kind == Archive || kind == Traffic) total += chunk.header.used;
+    }
+  }
+  return total;
+}
+
+}  // namespace rdmatrace::commands

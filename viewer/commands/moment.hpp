@@ -1,0 +1,27 @@
+// The values of --since and --until.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "viewer/read/clock.hpp"
+
+namespace rdmatrace::commands {
+
+class Moment {
+ public:
+  /// Seconds or a duration from the start ("1.5", "250ms", "1h30m"), a date and time ("2026-03-01 14:05:09.5", local
+  /// unless it ends with Z), a time of day ("14:05") or seconds since the epoch ("@1772373909"). Throws InputError.
+  explicit Moment(const std::string& text);
+
+  /// For traces that run from `start` to `end`. A time of day is the latest such moment in them, if there is one.
+  [[nodiscard]] read::Time resolve(read::Time start, read::Time end) const;
+
+ private:
+  enum class From { Start, Midnight, Epoch };
+  From from_ = From::Start;
+  int64_t ns_ = 0;
+  bool utc_ = false;
+};
+
+}  // namespace rdmatrace::commands

@@ -1,0 +1,76 @@
+// rdmatrace show
+#include <algorithm>
+
+#include "viewer/commands/input.hpp"
+#include "viewer/commands/listing.hpp"
+#include "viewer/read/blind_spots.hpp"
+#include "viewer/read/error.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+using render::Terminal;
+
+struct ShowOptions {
+  InputOptions input;
+  ListingOptions listing;
+  bool follow = false;
+};
+
+std::vector<const read::Trace*> chosen(const Input& input, const CallFilter& filter) {
+  std::vector<const read::Trace*> traces = input.traces();
+  std::erase_if(traces, [&](const read::Trace* trace) { return !filter.wants(*trace); });
+  return traces;
+}
+
+void follow(Input& input, const CallFilter& filter, Listing& listing, Terminal& out) {
+  const auto is_live = [&](const read::Trace* trace) {
+    return trace->is_running() && !trace->has(format::kPacked) && filter.wants(*trace);
+  };
+  while (std::any_of(input.traces().begin(), input.traces().end(), is_live)) {
+    pause_for_traces();
+    listing.print(false);
+    out.flush();
+    pause_for_traces();
+    input.set.refresh();
+    for (const std::string& folder : input.set.folders()) input.set.add_new(folder);
+  }
+}
+
+int show(ShowOptions& options) {
+  Input input(options.input);
+  const CallFilter& filter = options.listing.filter;
+  for (const std::string& problem : filter.unknown_calls(input.traces())) throw InputError(problem);
+  if (chosen(input, filter).empty()) render::say("no traced process has that pid or rank");
+  for (const std::string& spot : read::blind_spots(chosen(input, filter), input.start)) render::say(spot);
+  options.listing.since = input.since;
+  options.listing.until = input.until;
+
+  Terminal out(options.follow ? Terminal::Stream::Unpaged : Terminal::Stream::Paged);
+  Listing listing(input.set, input.symbolizer, out, options.listing);
+  if (options.follow) follow(input, filter, listing, out);
+  // Not where the calls themselves may reach the terminal, as they do through a pipe.
+  render::Progress progress("reading", out.is_file() ? input.bytes() : 0);
+  listing.print(true, &progress);
+  progress.finish();
+  out.finish();
+  input.set.warn_about_damage();
+  return 0;
+}
+
+}  // namespace
+
+void define_show(Command& command) {
+  auto& options = command.options<ShowOptions>();
+  command.flag("--json", "Print a JSON object for each call", options.listing.json);
+  command.flag("--wall", "Print wall-clock times, not seconds from the start", options.listing.text.wall);
+  command.flag("--stacks", "Print the stacks that were recorded", options.listing.text.stacks);
+  command.flag("-f,--follow", "Go on printing until the processes end", options.follow);
+  command.group("Filters (a call that matches keeps those beneath it)");
+  options.listing.filter.add_options(command);
+  add_window_options(command, options.input);
+  add_input_options(command, options.input);
+  command.run = [&] { return show(options); };
+}
+
+}  // namespace rdmatrace::commands

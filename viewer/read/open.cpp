@@ -1,0 +1,238 @@
+#include "viewer/read/open.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+
+#include "tracer/api/settings.hpp"
+#include "tracer/format/store.hpp"
+#include "viewer/read/error.hpp"
+#include "viewer/read/pack.hpp"
+#include "viewer/read/spell.hpp"
+
+namespace rdmatrace::read {
+namespace {
+
+/// Enough for traces collected as HOST/RUN/FILE.
+constexpr unsigned kMaxFolderDepth = 3;
+constexpr size_t kMaxWarnings = 10;
+
+/// Sorted, and without hidden names, which include files that are still being made.
+std::vector<std::string> paths_in(const std::string& folder) {
+  const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd < 0) return {};
+  std::vector<std::string> paths = format::names_in(fd);
+  close(fd);
+  std::erase_if(paths, [](const std::string& name) { return name.starts_with('.'); });
+  std::sort(paths.begin(), paths.end());
+  for (std::string& path : paths) path.insert(0, folder.ends_with('/') ? folder : folder + '/');
+  return paths;
+}
+
+std::string problem(const std::string& path, std::string_view what) {
+  return fmt::format("{}: {}", printable(path), what);
+}
+
+/// When the process that wrote a trace loaded the preload. File times would not do: writes to a mapping may not
+/// change them, and `run` does.
+int64_t began_at(const std::string& path) {
+  format::FileHeader header{};
+  try {
+    if (path.ends_with(format::kSuffix)) file_source(path)->read(0, &header, sizeof header);
+  } catch (const InputError&) {
+    return -1;
+  }
+  return header.magic == format::kMagic ? header.first.realtime_ns : -1;
+}
+
+Clock own_clock(const Trace& trace) {
+  return {trace.header().first, trace.header().latest[trace.header().latest_index % 2]};
+}
+
+void warn_about(const std::vector<std::string>& problems, const Warn& warn) {
+  const size_t shown = problems.size() > kMaxWarnings + 1 ? kMaxWarnings : problems.size();
+  for (size_t i = 0; i < shown; ++i) warn(problems[i]);
+  if (shown < problems.size()) warn(fmt::format("and {} more files with problems", problems.size() - shown));
+}
+
+}  // namespace
+
+std::string default_folder() {
+  api::Settings settings;
+  if (const char* home = std::getenv("RDMATRACE_HOME"))
+    api::apply_variable(fmt::format("RDMATRACE_HOME={}", home), settings);
+  return format::home_folder(settings.home);
+}
+
+std::string latest_run() {
+  const std::string home = default_folder();
+  const int fd = format::open_own_folder(AT_FDCWD, home.c_str());
+  if (fd < 0 && errno != ENOENT) throw InputError(problem(home, "not a folder of your own; name a trace or a folder"));
+  if (fd >= 0) close(fd);
+  std::pair<int64_t, std::string> latest{-1, ""};
+  for (const std::string& run : paths_in(home)) {
+    for (const std::string& path : paths_in(run)) {
+      if (const int64_t began = began_at(path); began > latest.first) latest = {began, run};
+    }
+  }
+  if (latest.first < 0) throw InputError(fmt::format("no run in {}; name a trace or a folder", printable(home)));
+  return latest.second;
+}
+
+void TraceSet::open(const std::vector<std::string>& paths) {
+  if (paths.empty()) return open({latest_run()});
+  std::vector<std::string> problems;
+  for (const std::string& path : paths) {
+    struct stat file {};
+    if (stat(path.c_str(), &file) != 0 || access(path.c_str(), R_OK) != 0) {
+      throw InputError(problem(path, std::strerror(errno)));
+    }
+    if (!S_ISDIR(file.st_mode)) {
+      open_file(path);
+      continue;
+    }
+    folders_.push_back(path);
+    open_folder(path, 0, problems);
+  }
+  if (owned_.empty()) {
+    const std::string why = problems.empty() ? "" : fmt::format(" that can be read ({})", problems.front());
+    throw InputError(problem(paths.front(), "no trace here" + why));
+  }
+  arrange();
+  for (std::string& text : problems) text += "; skipped";
+  for (const Trace* trace : sorted_) {
+    if (trace->is_cut_short()) problems.push_back(problem(trace->name(), "cut short; reading up to the cut"));
+  }
+  warn_about(problems, warn_);
+}
+
+void TraceSet::open_folder(const std::string& path, unsigned depth, std::vector<std::string>& problems) {
+  for (const std::string& inner : paths_in(path)) {
+    struct stat file {};
+    if (lstat(inner.c_str(), &file) == 0 && S_ISDIR(file.st_mode)) {
+      if (depth < kMaxFolderDepth) open_folder(inner, depth + 1, problems);
+      continue;
+    }
+    try {
+      open_file(inner);
+    } catch (const InputError& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+}
+
+void TraceSet::open_file(const std::string& path) {
+  try {
+    struct stat file {};
+    if (stat(path.c_str(), &file) != 0) throw InputError(std::strerror(errno));
+    if (!S_ISREG(file.st_mode)) throw InputError("not a regular file");
+    if (inodes_.contains({file.st_dev, file.st_ino})) return;
+    std::unique_ptr<Source> source = file_source(path);
+    if (!is_pack(*source)) {
+      add(std::make_unique<Trace>(path, std::move(source)));
+    } else {
+      for (PackedTrace& packed : open_pack(std::move(source))) {
+        const std::string name = fmt::format("{}:{}", path, packed.name);
+        try {
+          add(std::make_unique<Trace>(name, std::move(packed.source)));
+        } catch (const InputError& error) {
+          warn_(problem(name, error.what()) + "; skipped");
+        }
+      }
+    }
+    inodes_.insert({file.st_dev, file.st_ino});
+    files_.push_back(path);
+  } catch (const InputError& error) {
+    throw InputError(problem(path, error.what()));
+  }
+}
+
+/// Leaves out a second copy of a process's trace, as when a pack lies in the folder that it was made from.
+void TraceSet::add(std::unique_ptr<Trace> trace) {
+  const format::FileHeader& header = trace->header();
+  const std::string process =
+      fmt::format("{} {} {} {}", header.pid, header.start_time, header.first.ticks, header.first.realtime_ns);
+  if (processes_.insert(process).second) owned_.push_back(std::move(trace));
+}
+
+void TraceSet::add_new(const std::string& folder, const std::function<bool(const Trace&)>& wanted) {
+  const size_t before = owned_.size();
+  for (const std::string& path : paths_in(folder)) {
+    struct stat file {};
+    if (!path.ends_with(format::kSuffix) || lstat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) continue;
+    if (inodes_.contains({file.st_dev, file.st_ino})) continue;
+    try {
+      auto trace = std::make_unique<Trace>(path, file_source(path));
+      if (trace->is_running() && trace->process().exe.empty() && trace->process().argv.empty()) continue;
+      inodes_.insert({file.st_dev, file.st_ino});
+      if (wanted && !wanted(*trace)) continue;
+      add(std::move(trace));
+      files_.push_back(path);
+    } catch (const InputError&) {
+      continue;  // Its header may not be written yet.
+    }
+  }
+  if (owned_.size() != before) arrange();
+}
+
+void TraceSet::refresh(bool all) {
+  for (const auto& trace : owned_) {
+    if (all || (trace->is_running() && !trace->has(format::kPacked))) trace->refresh();
+  }
+  arrange();
+}
+
+void TraceSet::arrange() {
+  std::map<std::pair<std::string, std::array<char, 40>>, std::vector<Trace*>> boots;
+  sorted_.clear();
+  for (const auto& trace : owned_) {
+    boots[{trace->process().host, trace->header().boot_id}].push_back(trace.get());
+    sorted_.push_back(trace.get());
+  }
+  for (const auto& [boot, traces] : boots) {
+    if (traces.size() < 2) continue;
+    const auto shorter = [](const Trace* a, const Trace* b) {
+      return own_clock(*a).span_ticks() < own_clock(*b).span_ticks();
+    };
+    const Clock best = own_clock(**std::max_element(traces.begin(), traces.end(), shorter));
+    for (Trace* trace : traces) {
+      const uint64_t ticks = trace->header().first.ticks;
+      if (std::abs(best.time(ticks) - own_clock(*trace).time(ticks)) < 1'000'000'000) trace->share_clock(best);
+    }
+  }
+  const auto key = [](const Trace* trace) {
+    const ProcessInfo& process = trace->process();
+    return std::tuple(process.rank, process.pid, trace->start());
+  };
+  std::stable_sort(sorted_.begin(), sorted_.end(), [&](const Trace* a, const Trace* b) {
+    // node2 comes before node10.
+    const int hosts = strverscmp(a->process().host.c_str(), b->process().host.c_str());
+    return hosts != 0 ? hosts < 0 : key(a) < key(b);
+  });
+}
+
+Time TraceSet::start() const {
+  Time first = kEndOfTime;
+  for (const Trace* trace : sorted_) first = std::min(first, trace->start());
+  return first;
+}
+
+void TraceSet::warn_about_damage() const {
+  std::vector<std::string> problems;
+  for (const Trace* trace : sorted_) {
+    if (const size_t count = trace->damaged_chunks()) {
+      problems.push_back(problem(trace->name(), count_text(count, "damaged chunk") + "; the rest was read"));
+    }
+    if (trace->was_overtaken()) {
+      problems.push_back(problem(trace->name(), "the process overwrote some traffic before it could be read"));
+    }
+  }
+  warn_about(problems, warn_);
+}
+
+}  // namespace rdmatrace::read

@@ -1,0 +1,63 @@
+// From the PATHs of a command line to traces.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "viewer/read/trace.hpp"
+
+namespace rdmatrace::read {
+
+/// Takes one line, without a newline.
+using Warn = std::function<void(const std::string&)>;
+
+/// RDMATRACE_HOME, or /var/tmp/rdmatrace-$UID.
+std::string default_folder();
+
+/// The folder of the run that began last. Throws InputError if there is none.
+std::string latest_run();
+
+class TraceSet {
+ public:
+  explicit TraceSet(Warn warn) : warn_(std::move(warn)) {}
+
+  /// Opens traces, packs and folders of them; with no path, the latest run. Throws InputError if a file that is named
+  /// cannot be read, or if nothing can. Any other file that cannot is warned about.
+  void open(const std::vector<std::string>& paths);
+
+  /// Adds the traces that have appeared in `folder`, and says nothing of those that are not ready or not wanted.
+  void add_new(const std::string& folder, const std::function<bool(const Trace&)>& wanted = {});
+  /// Looks again at the traces that are being written, or at all. No stream may be open.
+  void refresh(bool all = false);
+
+  /// By host, rank and pid.
+  [[nodiscard]] const std::vector<const Trace*>& traces() const { return sorted_; }
+  /// The files that they came from.
+  [[nodiscard]] const std::vector<std::string>& files() const { return files_; }
+  /// The folders among the paths.
+  [[nodiscard]] const std::vector<std::string>& folders() const { return folders_; }
+  /// When the first call of any of them was made.
+  [[nodiscard]] Time start() const;
+
+  /// Damage is found while reading, so call this afterwards.
+  void warn_about_damage() const;
+
+ private:
+  void open_file(const std::string& path);
+  void open_folder(const std::string& path, unsigned depth, std::vector<std::string>& problems);
+  void add(std::unique_ptr<Trace> trace);
+  void arrange();
+
+  Warn warn_;
+  std::vector<std::unique_ptr<Trace>> owned_;
+  std::vector<const Trace*> sorted_;
+  std::vector<std::string> files_;
+  std::vector<std::string> folders_;
+  std::set<std::pair<uint64_t, uint64_t>> inodes_;
+  std::set<std::string> processes_;
+};
+
+}  // namespace rdmatrace::read
