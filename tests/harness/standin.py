@@ -18,7 +18,8 @@ class Standin:
 
     def env(self, traces=None, **extra):
         """The variables that select the stand-in and, given a folder for traces, the preload."""
-        env = {"LD_LIBRARY_PATH": built(STANDIN), "RDMATRACE_HOME": self._home}
+        # No floor of free space, so that results do not depend on how full this machine's disk is.
+        env = {"LD_LIBRARY_PATH": built(STANDIN), "RDMATRACE_HOME": self._home, "RDMATRACE_MIN_FREE": 0}
         if traces:
             env |= {"LD_PRELOAD": built(PRELOAD), "RDMATRACE_DIR": traces}
         return env | extra

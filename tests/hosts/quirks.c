@@ -92,12 +92,23 @@ static void bad_port(char** args) {
   printf("ibv_create_ah: %s\n", errno_name(errno));
 }
 
+static int resolve_peer(struct rdma_cm_id** id) {
+  struct sockaddr_in peer = {.sin_family = AF_INET, .sin_port = htons(7471), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  NEED(!rdma_create_id(NULL, id, NULL, RDMA_PS_TCP));
+  return rdma_resolve_addr(*id, NULL, (struct sockaddr*)&peer, 100);
+}
+
+static void cm_secret(char** args) {
+  struct rdma_cm_id* id;
+  NEED(!resolve_peer(&id) && !rdma_resolve_route(id, 100));
+  NEED(rdma_connect(id, &(struct rdma_conn_param){.private_data = "SECRET-TOKEN", .private_data_len = 12}));
+  printf("rdma_connect: %s\n", errno_name(errno));
+}
+
 static void cm_qp(char** args) {
   struct rdma_cm_id* id;
-  struct sockaddr_in peer = {.sin_family = AF_INET, .sin_port = htons(7471), .sin_addr = {htonl(0xc0000201)}};
   struct ibv_qp_init_attr attr = {.cap = {.max_send_wr = 4, .max_recv_wr = 4}, .qp_type = IBV_QPT_RC};
-  NEED(!rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
-  if (rdma_resolve_addr(id, NULL, (struct sockaddr*)&peer, 100))
+  if (resolve_peer(&id))
     printf("rdma_resolve_addr: %s\n", errno_name(errno));
   else
     printf("rdma_create_qp: %s\n", errno_name(rdma_create_qp(id, NULL, &attr) ? errno : 0));
@@ -163,8 +174,9 @@ static void efa_objects(char** args) {
 }
 
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(state_changes), SCENARIO(overfill),        SCENARIO(stale_bad_wr),
-                                          SCENARIO(slots),         SCENARIO(bad_port),        SCENARIO(cm_qp),
-                                          SCENARIO(mlx5_objects),  SCENARIO(mlx5_own_queues), SCENARIO(efa_objects)};
+  static const struct scenario table[] = {SCENARIO(state_changes), SCENARIO(overfill),     SCENARIO(stale_bad_wr),
+                                          SCENARIO(slots),         SCENARIO(bad_port),     SCENARIO(cm_qp),
+                                          SCENARIO(cm_secret),     SCENARIO(mlx5_objects), SCENARIO(mlx5_own_queues),
+                                          SCENARIO(efa_objects)};
   return RUN_SCENARIO(table, argc, argv);
 }

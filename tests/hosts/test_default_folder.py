@@ -5,7 +5,7 @@ import pytest
 from harness.build import PRELOAD
 
 MIB = 1 << 20
-SMALL = {"RDMATRACE_DIR": None, "RDMATRACE_SIZE": "256K", "RDMATRACE_BUDGET": "1M", "RDMATRACE_MIN_FREE": "0"}
+SMALL = {"RDMATRACE_DIR": None, "RDMATRACE_SIZE": "256K", "RDMATRACE_BUDGET": "1M"}
 
 HEALTHY = ("host_traffic", "writes", 100_000)
 CRASH = ("host_signals", "segfault")

@@ -3,6 +3,7 @@
 import re
 import signal
 import stat
+import time
 
 import pytest
 
@@ -31,6 +32,14 @@ def test_a_chain_keeps_every_request_and_buffer(standin, rdmatrace):
 def test_payloads_are_never_recorded(standin):
     (trace,) = standin.trace("host_traffic", "chain").trace_files
     assert re.search(b"QUIET|PAYLOAD", trace.read_bytes()) is None
+
+
+@pytest.mark.parametrize("setting, is_kept", [(None, False), (1, True)])
+def test_private_data_is_only_a_length_unless_asked_for(standin, rdmatrace, setting, is_kept):
+    env = {"RDMATRACE_PRIVATE_DATA": setting}
+    result = standin.trace_unchanged("host_quirks", "cm_secret", stdout="rdma_connect: ECONNREFUSED\n", env=env)
+    assert rdmatrace.show("--call", "rdma_connect", result.traces)[0]["args"]["conn_param"]["private_data_len"] == 12
+    assert (b"SECRET-TOKEN" in result.trace_files[0].read_bytes()) == is_kept
 
 
 def test_a_datagram_names_its_sender(standin, rdmatrace):
@@ -93,6 +102,16 @@ def test_a_call_site_is_a_file_and_line(standin, rdmatrace):
 def test_a_qp_is_selected_by_name_or_number(standin, rdmatrace, name):
     result = standin.trace("host_long_run", "send_queue_full", 5, 3)
     assert posted_ids(rdmatrace.show("--qp", name, result.traces)) == [1, 2, 3]
+
+
+def test_calls_are_selected_by_the_time_on_the_wall(standin, rdmatrace, tmp_path):
+    with standin.tracing("host_traffic", "wait_for_input", traces=tmp_path) as host:
+        time.sleep(0.05)
+        pause = f"@{time.time():.3f}"
+        time.sleep(0.05)
+        host.communicate()
+    assert posted_ids(rdmatrace.show("--until", pause, tmp_path)) == [1, 2, 3, 4, 5]
+    assert posted_ids(rdmatrace.show("--since", pause, tmp_path)) == [6, 7, 8, 9, 10]
 
 
 def test_processes_that_share_a_folder_are_merged_and_can_be_told_apart(standin, rdmatrace):

@@ -54,8 +54,8 @@ int rdma_ack_cm_event(struct rdma_cm_event* event) {
   return 0;
 }
 
-static int report(struct rdma_cm_id* id, enum rdma_cm_event_type type) {
-  struct rdma_cm_event event = {.id = id, .event = type};
+static int report(struct rdma_cm_id* id, enum rdma_cm_event_type type, int status) {
+  struct rdma_cm_event event = {.id = id, .event = type, .status = status};
   if (write(((struct channel*)id->channel)->write_fd, &event, sizeof event) < 0) return -1;
   if (!((struct id*)id)->is_synchronous) return 0;
   if (id->event) rdma_ack_cm_event(id->event);
@@ -108,11 +108,18 @@ int rdma_bind_addr(struct rdma_cm_id* id, struct sockaddr* addr) {
 int rdma_resolve_addr(struct rdma_cm_id* id, struct sockaddr* src_addr, struct sockaddr* dst_addr, int timeout_ms) {
   copy_address(&id->route.addr.src_storage, src_addr);
   copy_address(&id->route.addr.dst_storage, dst_addr);
-  return attach_device(id) ? -1 : report(id, RDMA_CM_EVENT_ADDR_RESOLVED);
+  return attach_device(id) ? -1 : report(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
 }
 
 int rdma_resolve_route(struct rdma_cm_id* id, int timeout_ms) {
-  return id->verbs ? report(id, RDMA_CM_EVENT_ROUTE_RESOLVED) : fail(EINVAL);
+  return id->verbs ? report(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0) : fail(EINVAL);
+}
+
+/* Nothing ever listens. */
+int rdma_connect(struct rdma_cm_id* id, struct rdma_conn_param* conn_param) {
+  enum { REJECT_INVALID_SERVICE_ID = 8 };
+  if (report(id, RDMA_CM_EVENT_REJECTED, REJECT_INVALID_SERVICE_ID)) return -1;
+  return ((struct id*)id)->is_synchronous ? fail(ECONNREFUSED) : 0;
 }
 
 static void destroy_own_cq(struct id* id) {
