@@ -19,3 +19,14 @@ target_link_libraries(rdmatrace PRIVATE rdmatrace_viewer)
 # The parser runs once, and optimising it would take longer than any other file.
 set_source_files_properties(commands/main.cpp PROPERTIES
                             COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS RDMATRACE_VERSION="${PROJECT_VERSION}")
+file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(commands/recording.cpp PROPERTIES
+                            COMPILE_DEFINITIONS RDMATRACE_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
+
+if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
+  set(rules_page ${PROJECT_BINARY_DIR}/man/rdmatrace-rules.7)
+  add_custom_command(OUTPUT ${rules_page} DEPENDS rdmatrace VERBATIM
+                     COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/man
+                     COMMAND rdmatrace explain --write-man-page ${rules_page})
+  add_custom_target(rdmatrace_rules_page ALL DEPENDS ${rules_page})
+endif()

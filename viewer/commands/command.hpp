@@ -51,6 +51,7 @@ class Command {
   std::string operand_usage;
   std::vector<std::string>* operand_words = nullptr;
   bool options_end_at_first_operand = false;
+  bool operands_may_be_negative = false;  // As in -12 and -ENOMEM.
   /// Returns the exit status. InputError gives status 2.
   std::function<int()> run;
 

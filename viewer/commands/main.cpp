@@ -79,9 +79,11 @@ void add_option(CLI::App& app, const Option& option) {
 void take_operands(const Command& command, std::vector<std::string> words,
                    const std::vector<std::string>& after_dashes) {
   for (const std::string& word : words) {
-    if (word.size() > 1 && word.starts_with('-')) {
+    if (word.size() > 1 && word.starts_with(command.operands_may_be_negative ? "--" : "-")) {
       std::vector<std::string> known;
-      for (const Option& option : command.all_options) known.push_back(option.names.substr(option.names.find("--")));
+      for (const Option& option : command.all_options) {
+        if (!option.help.empty()) known.push_back(option.names.substr(option.names.find("--")));
+      }
       throw CLI::ParseError("there is no option " + word + suggestion(word, known), kBadInput);
     }
     if (command.options_end_at_first_operand) break;

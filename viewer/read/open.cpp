@@ -160,12 +160,12 @@ void TraceSet::add(std::unique_ptr<Trace> trace) {
   if (processes_.insert(process).second) owned_.push_back(std::move(trace));
 }
 
-void TraceSet::add_new(const std::string& folder, const std::function<bool(const Trace&)>& wanted) {
+void TraceSet::add_new(const std::string& folder, Time since, const std::function<bool(const Trace&)>& wanted) {
   const size_t before = owned_.size();
   for (const std::string& path : paths_in(folder)) {
     struct stat file {};
     if (!path.ends_with(format::kSuffix) || lstat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) continue;
-    if (inodes_.contains({file.st_dev, file.st_ino})) continue;
+    if (inodes_.contains({file.st_dev, file.st_ino}) || began_at(path) < since) continue;
     try {
       auto trace = std::make_unique<Trace>(path, file_source(path));
       if (trace->is_running() && trace->process().exe.empty() && trace->process().argv.empty()) continue;
@@ -182,7 +182,11 @@ void TraceSet::add_new(const std::string& folder, const std::function<bool(const
 
 void TraceSet::refresh(bool all) {
   for (const auto& trace : owned_) {
-    if (all || (trace->is_running() && !trace->has(format::kPacked))) trace->refresh();
+    try {
+      if (all || (trace->is_running() && !trace->has(format::kPacked))) trace->refresh();
+    } catch (const InputError&) {
+      continue;  // It has been removed, and keeps what it knew.
+    }
   }
   arrange();
 }

@@ -28,8 +28,9 @@ class TraceSet {
   /// cannot be read, or if nothing can. Any other file that cannot is warned about.
   void open(const std::vector<std::string>& paths);
 
-  /// Adds the traces that have appeared in `folder`, and says nothing of those that are not ready or not wanted.
-  void add_new(const std::string& folder, const std::function<bool(const Trace&)>& wanted = {});
+  /// Adds the traces that have appeared in `folder`, of processes that began at `since` or later. It says nothing of
+  /// those that are not ready or not wanted.
+  void add_new(const std::string& folder, Time since = 0, const std::function<bool(const Trace&)>& wanted = {});
   /// Looks again at the traces that are being written, or at all. No stream may be open.
   void refresh(bool all = false);
 

@@ -59,26 +59,28 @@ void Trace::share_clock(const Clock& clock) {
 }
 
 void Trace::read_header() {
-  const size_t size = source_->read(0, &header_, sizeof header_);
+  format::FileHeader header{};
+  const size_t size = source_->read(0, &header, sizeof header);
   if (size == 0) throw InputError("the file is empty");
-  if (!std::equal(header_.magic.begin(), header_.magic.begin() + std::min(size, format::kMagic.size()),
+  if (!std::equal(header.magic.begin(), header.magic.begin() + std::min(size, format::kMagic.size()),
                   format::kMagic.begin())) {
     throw InputError("not an rdmatrace trace");
   }
-  if (size >= offsetof(format::FileHeader, flags) && header_.version > format::kVersion) {
-    throw InputError("format version " + std::to_string(header_.version) +
+  if (size >= offsetof(format::FileHeader, flags) && header.version > format::kVersion) {
+    throw InputError("format version " + std::to_string(header.version) +
                      " is newer than this rdmatrace, which reads up to " + std::to_string(format::kVersion));
   }
-  if (size < sizeof header_) throw InputError("cut short inside its header");
+  if (size < sizeof header) throw InputError("cut short inside its header");
   const auto require = [](bool holds, const char* what) {
     if (!holds) throw InputError(std::string("its header is damaged: ") + what);
   };
-  require(header_.version != 0, "there is no format version 0");
-  require(header_.schema_size <= Schema::kMaxBytes, "the table of calls is above the limit of 1 MiB");
-  require(header_.call_count <= Schema::kMaxCalls, "there are more than 4096 calls");
-  require(std::has_single_bit(header_.chunk_size) && header_.chunk_size >= format::kSmallestChunk &&
-              header_.chunk_size <= format::kLargestChunk,
+  require(header.version != 0, "there is no format version 0");
+  require(header.schema_size <= Schema::kMaxBytes, "the table of calls is above the limit of 1 MiB");
+  require(header.call_count <= Schema::kMaxCalls, "there are more than 4096 calls");
+  require(std::has_single_bit(header.chunk_size) && header.chunk_size >= format::kSmallestChunk &&
+              header.chunk_size <= format::kLargestChunk,
           "the chunk size is not a power of two from 4 to 32 KiB");
+  header_ = header;
 }
 
 uint64_t Trace::offset_of(uint32_t chunk_index) const {

@@ -108,6 +108,7 @@ class Trace {
   [[nodiscard]] bool is_cut_short() const { return cut_short_; }
   /// Chunks that could not be read to their end. It rises as streams come upon them.
   [[nodiscard]] size_t damaged_chunks() const { return damaged_.size(); }
+  [[nodiscard]] bool is_damaged(uint32_t chunk_index) const { return damaged_.contains(chunk_index); }
   void note_damage(uint32_t chunk_index) const { damaged_.insert(chunk_index); }
   /// Whether a stream found a chunk overwritten by the running process.
   [[nodiscard]] bool was_overtaken() const { return overtaken_; }

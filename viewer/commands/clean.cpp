@@ -1,0 +1,58 @@
+// rdmatrace clean
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "tracer/format/store.hpp"
+#include "viewer/commands/recording.hpp"
+#include "viewer/read/error.hpp"
+#include "viewer/read/spell.hpp"
+#include "viewer/render/terminal.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+struct CleanOptions {
+  Variables given;
+  bool dry_run = false;
+  bool all = false;
+};
+
+std::vector<format::Removal> prune(const std::string& home, const format::Retention& retention) {
+  const int folder = format::open_own_folder(AT_FDCWD, home.c_str());
+  if (folder < 0 && errno == ENOENT) return {};
+  if (folder < 0) throw InputError(home + ": not a folder of your own, so nothing was removed");
+  std::vector<format::Removal> removals = format::prune(folder, retention);
+  close(folder);
+  return removals;
+}
+
+int clean(const CleanOptions& options) {
+  const api::Settings settings = Recording(options.given).settings;
+  const std::string home = format::home_folder(settings.home);
+  const auto removals = prune(home, {options.all ? 0 : settings.budget, settings.min_free, options.dry_run});
+  render::Terminal out(render::Terminal::Stream::Unpaged);
+  for (const format::Removal& removal : removals) {
+    out.line(fmt::format("{} {} ({}, {})", options.dry_run ? "would remove" : "removed",
+                         read::printable(home + "/" + removal.run), read::count_text(removal.traces, "trace"),
+                         read::size_text(removal.bytes)));
+  }
+  if (removals.empty()) {
+    out.line(fmt::format("nothing to remove from {}{}", read::printable(home),
+                         options.all ? "" : "; --all removes finished runs that are within the budget too"));
+  }
+  out.finish();
+  return 0;
+}
+
+}  // namespace
+
+void define_clean(Command& command) {
+  auto& options = command.options<CleanOptions>();
+  command.flag("-n,--dry-run", "Say what would be removed, and remove nothing", options.dry_run);
+  command.flag("--all", "Remove every finished run", options.all);
+  add_recording_options(command, options.given, {"HOME", "BUDGET", "MIN_FREE"});
+  command.run = [&] { return clean(options); };
+}
+
+}  // namespace rdmatrace::commands

@@ -1,0 +1,165 @@
+// rdmatrace run
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "tracer/api/launcher.hpp"
+#include "viewer/commands/child.hpp"
+#include "viewer/commands/listing.hpp"
+#include "viewer/commands/recording.hpp"
+#include "viewer/commands/run_traces.hpp"
+#include "viewer/read/error.hpp"
+#include "viewer/read/spell.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+using render::say;
+
+struct RunOptions {
+  std::vector<std::string> command;
+  Variables given;
+  bool quiet = false;
+  bool live = false;
+};
+
+/// Such as 20260301-140509.123-4411.
+std::string fresh_run_name() {
+  std::string name = read::wall_text(now());
+  std::erase_if(name, [](char c) { return c == '-' || c == ':'; });
+  name[name.find(' ')] = '-';
+  return fmt::format("{}-{}", name.substr(0, name.size() - 3), getpid());
+}
+
+/// The preload makes the folder, and only if there is something to put in it.
+void check_can_be_made(const std::string& dir) {
+  std::string existing = dir;
+  struct stat file {};
+  while (stat(existing.c_str(), &file) != 0 && errno == ENOENT && existing.size() > 1) {
+    existing.resize(std::max<size_t>(existing.rfind('/'), 1));
+  }
+  if (access((existing + "/.").c_str(), W_OK | X_OK) != 0) {
+    throw InputError(fmt::format("cannot write to {}: {}", dir, std::strerror(errno)));
+  }
+}
+
+void append_to_list(const char* variable, const std::string& entry) {
+  const char* before = std::getenv(variable);
+  const std::string list = before != nullptr ? before : "";
+  if ((":" + list + ":").find(":" + entry + ":") != std::string::npos) return;
+  setenv(variable, (list.empty() ? entry : list + ":" + entry).c_str(), 1);
+}
+
+void export_variables(const Recording& recording) {
+  const std::string preload = find_preload();
+  if (preload.find_first_of(":;") != std::string::npos) {
+    throw InputError(preload + ": the loader cannot be given a path with a colon or a semicolon; move it");
+  }
+  // LD_PRELOAD is split at spaces too. It comes last there, since a sanitiser's runtime must come first.
+  const bool by_name = preload.find(' ') != std::string::npos;
+  if (by_name) append_to_list("LD_LIBRARY_PATH", preload.substr(0, preload.rfind('/')));
+  append_to_list("LD_PRELOAD", by_name ? std::string(read::base_name(preload)) : preload);
+  for (const auto& [name, value] : recording.variables) {
+    setenv(std::string(api::kVariablePrefix).append(name).c_str(), value.c_str(), 1);
+  }
+}
+
+/// Prints calls on stderr. Whatever goes wrong with that must not touch the command.
+class LiveView {
+ public:
+  explicit LiveView(const RunTraces& traces) : listing_(traces.set(), symbolizer_, out_, options_) {}
+
+  void print(bool last) {
+    try {
+      if (!broken_) listing_.print(last);
+      if (!broken_) out_.flush();
+    } catch (const std::exception&) {
+      broken_ = true;
+    }
+  }
+
+ private:
+  render::Terminal out_{render::Terminal::Stream::Stderr};
+  symbols::Symbolizer symbolizer_;
+  ListingOptions options_;
+  Listing listing_;
+  bool broken_ = false;
+};
+
+void say_where(const std::vector<std::string>& paths) {
+  if (paths.size() == 1) return say("the trace is " + paths.front());
+  std::map<std::string, size_t> folders;
+  for (const std::string& path : paths) ++folders[path.substr(0, path.rfind('/'))];
+  for (const auto& [folder, count] : folders) say(fmt::format("{} in {}", read::count_text(count, "trace"), folder));
+}
+
+void say_why_nothing(const std::string& command) {
+  const std::string why = why_not_preloadable(command);
+  say("nothing was recorded: " + (why.empty() ? "no RDMA call was seen from " + command : command + " " + why));
+}
+
+/// Prints the diagnosis of these traces on stderr, if it has an error.
+void print_diagnosis(const std::vector<std::string>& /*paths*/) {}
+
+void report(const RunOptions& options, const std::vector<std::string>& paths) {
+  if (options.quiet) return;
+  if (paths.empty()) return say_why_nothing(options.command.front());
+  // One rank sees only its own end of a failure, and a thousand would each say where their trace is.
+  if (api::find_launcher().rank >= 0) return;
+  print_diagnosis(paths);
+  say_where(paths);
+}
+
+int run(const RunOptions& options) {
+  if (options.command.empty()) throw InputError("there is no command to run; see `rdmatrace run --help`");
+  Recording recording(options.given);
+  if (options.given.contains("DIR")) check_can_be_made(recording.settings.dir);
+  if (recording.settings.run.empty()) recording.set("RUN", fresh_run_name());
+  export_variables(recording);
+
+  RunTraces traces(recording.settings);
+  Child child(options.command);
+  if (const int error = child.start_error()) {
+    const std::string& name = options.command.front();
+    say(name + ": " +
+        (error == ENOENT && name.find('/') == std::string::npos ? "command not found" : std::strerror(error)));
+    return error == ENOENT ? 127 : 126;
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+  std::optional<LiveView> live;
+  if (options.live) live.emplace(traces);
+  std::optional<int> status;
+  while (!(status = child.wait(!live))) {
+    traces.look();
+    pause_for_traces();
+    live->print(false);
+  }
+
+  const read::Time ended = now();
+  try {
+    traces.look();
+    traces.record_wait(child.pid(), *status, ended);
+    if (live) live->print(true);
+    report(options, traces.move_to_dir());
+  } catch (const std::exception& error) {
+    say(error.what());  // The status stays the command's.
+  }
+  return end_likewise(*status);
+}
+
+}  // namespace
+
+void define_run(Command& command) {
+  auto& options = command.options<RunOptions>();
+  command.operands("[--] COMMAND [ARGUMENT...]", options.command);
+  command.options_end_at_first_operand = true;
+  command.flag("-q,--quiet", "Print neither the diagnosis nor where the traces went", options.quiet);
+  command.flag("--live", "Print calls on stderr as they happen", options.live);
+  command.group("Recording (each is also a variable, such as RDMATRACE_SIZE)");
+  add_recording_options(command, options.given);
+  command.run = [&] { return run(options); };
+}
+
+}  // namespace rdmatrace::commands

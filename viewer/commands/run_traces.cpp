@@ -1,0 +1,115 @@
+#include "viewer/commands/run_traces.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "tracer/format/liveness.hpp"
+#include "tracer/format/store.hpp"
+#include "viewer/read/error.hpp"
+#include "viewer/read/spell.hpp"
+#include "viewer/render/output_file.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+constexpr read::Time kSecond = 1'000'000'000;
+
+/// Containers repeat pids, and DIR may hold the traces of earlier runs.
+std::string unused_path(const std::string& dir, std::string_view name) {
+  const std::string_view stem = name.substr(0, name.size() - format::kSuffix.size());
+  std::string path = fmt::format("{}/{}", dir, name);
+  struct stat file {};
+  for (int number = 2; lstat(path.c_str(), &file) == 0; ++number) {
+    path = fmt::format("{}/{}.{}{}", dir, stem, number, format::kSuffix);
+  }
+  return path;
+}
+
+void copy(const read::Trace& trace, const std::string& path, mode_t mode) {
+  render::OutputFile out(path, {trace.name()}, 0600);
+  std::string block(1 << 20, '\0');
+  uint64_t at = 0;
+  for (size_t size = 0; (size = trace.source().read(at, block.data(), block.size())) != 0; at += size) {
+    out.write({block.data(), size});
+  }
+  if (at != trace.source().size()) throw InputError("cannot read " + trace.name());
+  out.commit();
+  chmod(path.c_str(), mode);
+}
+
+}  // namespace
+
+read::Time now() {
+  timespec time{};
+  clock_gettime(CLOCK_REALTIME, &time);
+  return time.tv_sec * kSecond + time.tv_nsec;
+}
+
+RunTraces::RunTraces(const api::Settings& settings)
+    : settings_(settings), home_(format::home_folder(settings.home)), began_(now()), set_(render::say) {}
+
+std::vector<std::string> RunTraces::folders() const {
+  std::vector<std::string> folders;
+  if (!settings_.dir.empty() && !format::is_on_network(settings_.dir.c_str())) return {settings_.dir};
+  const int home = format::open_own_folder(AT_FDCWD, home_.c_str());
+  if (home < 0) return folders;
+  for (const std::string& name : format::names_in(home)) {
+    // The command may be a launcher, whose job has a name that is not known here.
+    struct stat folder {};
+    const bool is_recent_job = name.starts_with("job-") && fstatat(home, name.c_str(), &folder, 0) == 0 &&
+                               folder.st_mtime + 2 >= began_ / kSecond;
+    if (name == settings_.run || is_recent_job) folders.push_back(fmt::format("{}/{}", home_, name));
+  }
+  close(home);
+  return folders;
+}
+
+void RunTraces::look() {
+  set_.refresh(true);
+  for (const std::string& folder : folders()) {
+    set_.add_new(folder, began_, [&](const read::Trace& trace) { return trace.process().run == settings_.run; });
+  }
+}
+
+void RunTraces::record_wait(pid_t pid, int wait_status, read::Time when) {
+  format::FileHeader here{};
+  format::stamp_identity(here);
+  // Each program that the process has been has a trace of its own.
+  const read::Trace* latest = nullptr;
+  for (const read::Trace* trace : set_.traces()) {
+    const format::FileHeader& header = trace->header();
+    if (header.pid != static_cast<uint32_t>(pid) || header.pid_namespace != here.pid_namespace) continue;
+    if (latest == nullptr || trace->start() > latest->start()) latest = trace;
+  }
+  if (latest == nullptr) return;
+  const int fd = open(latest->name().c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  const format::WaitResult result{1, wait_status, when};
+  // It fails if the process changed its user, and the trace then says only what the process itself knew.
+  if (fd >= 0 && pwrite(fd, &result, sizeof result, offsetof(format::FileHeader, wait)) > 0) set_.refresh(true);
+  if (fd >= 0) close(fd);
+}
+
+std::vector<std::string> RunTraces::move_to_dir() {
+  const bool must_move = !settings_.dir.empty() && format::is_on_network(settings_.dir.c_str());
+  std::vector<std::string> paths;
+  for (const read::Trace* trace : set_.traces()) {
+    const std::string& from = paths.emplace_back(trace->name());
+    if (!must_move || trace->is_running()) continue;
+    try {
+      std::string to = unused_path(settings_.dir, read::base_name(from));
+      copy(*trace, to, settings_.mode);
+      unlink(from.c_str());
+      rmdir(from.substr(0, from.rfind('/')).c_str());
+      paths.back() = std::move(to);
+    } catch (const InputError& error) {
+      render::say(fmt::format("{}; the trace stays at {}", error.what(), from));
+    }
+  }
+  return paths;
+}
+
+}  // namespace rdmatrace::commands

@@ -1,0 +1,36 @@
+// The traces that one `run` gave rise to, wherever the preload put them.
+#pragma once
+
+#include <sys/types.h>
+
+#include "tracer/api/settings.hpp"
+#include "viewer/read/open.hpp"
+
+namespace rdmatrace::commands {
+
+read::Time now();
+
+class RunTraces {
+ public:
+  /// Make it before the command starts: older traces of the same name are not this run's.
+  explicit RunTraces(const api::Settings& settings);
+
+  /// Takes in what has been written since the last look.
+  void look();
+  /// Writes into the trace of process `pid` how that ended.
+  void record_wait(pid_t pid, int wait_status, read::Time when);
+  /// Moves the finished traces that DIR could not take while they were written. Returns the path of every trace.
+  std::vector<std::string> move_to_dir();
+
+  [[nodiscard]] const read::TraceSet& set() const { return set_; }
+
+ private:
+  [[nodiscard]] std::vector<std::string> folders() const;
+
+  const api::Settings& settings_;
+  std::string home_;
+  read::Time began_;
+  read::TraceSet set_;
+};
+
+}  // namespace rdmatrace::commands
