@@ -22,6 +22,7 @@ include(GNUInstallDirs)
 find_path(VERBS_INCLUDE_DIR NAMES infiniband/verbs.h REQUIRED)
 
 add_subdirectory(tracer)
+add_subdirectory(preload)
 add_subdirectory(viewer)
 
 if(BUILD_TESTING)

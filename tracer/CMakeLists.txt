@@ -5,3 +5,19 @@ target_include_directories(rdmatrace_api PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(rdmatrace_api SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
 target_compile_options(rdmatrace_api PRIVATE -ffunction-sections -fdata-sections)
 set_target_properties(rdmatrace_api PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+
+# What runs only inside the traced program. It has no landing pads, so the program's exceptions and cancellations
+# unwind through it without calling on a second C++ runtime.
+find_package(Threads REQUIRED)
+find_path(SPDLOG_INCLUDE_DIR NAMES spdlog/logger.h REQUIRED)
+find_path(UNWIND_INCLUDE_DIR NAMES libunwind.h REQUIRED)
+file(GLOB record_sources CONFIGURE_DEPENDS record/*.cpp record/*.S)
+add_library(rdmatrace_record STATIC ${record_sources})
+target_include_directories(rdmatrace_record SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR} ${UNWIND_INCLUDE_DIR})
+target_link_libraries(rdmatrace_record PUBLIC rdmatrace_api Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(rdmatrace_record PRIVATE SPDLOG_NO_EXCEPTIONS SPDLOG_NO_TLS FMT_HEADER_ONLY)
+target_compile_options(rdmatrace_record PUBLIC
+  $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fasynchronous-unwind-tables -fno-strict-aliasing -fno-plt
+                            -ffunction-sections -fdata-sections>)
+set_target_properties(rdmatrace_record PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+set_source_files_properties(record/symbol_table.cpp PROPERTIES COMPILE_OPTIONS -fno-builtin)

@@ -1,6 +1,7 @@
 // The vocabulary of the tables: where a value lies in the traced process, and what it is.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -28,6 +29,24 @@ using Query = uint64_t (*)(const Scope&);
 struct Constants {
   std::string_view names;  // Separated by commas.
   std::span<const int64_t> values;
+
+  /// Calls visit(name, value) for each.
+  template <class Visit>
+  void each(const Visit& visit) const {
+    std::string_view rest = names;
+    for (const int64_t value : values) {
+      const std::string_view written = rest.substr(0, rest.find(','));
+      rest.remove_prefix(std::min(written.size() + 1, rest.size()));
+      visit(written.substr(written.find_last_of(": ") + 1), value);
+    }
+  }
+
+  /// Empty if it has none.
+  [[nodiscard]] std::string_view name_of(int64_t wanted) const {
+    std::string_view found;
+    each([&](std::string_view name, int64_t value) { found = value == wanted ? name : found; });
+    return found;
+  }
 };
 
 struct Struct;

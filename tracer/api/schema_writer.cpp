@@ -8,9 +8,6 @@
 namespace rdmatrace::api {
 namespace {
 
-/// The name in " newer::IBV_WR_FLUSH".
-std::string_view bare_name(std::string_view written) { return written.substr(written.find_last_of(": ") + 1); }
-
 /// A table is written before any that refers to it, so a reader needs no guard against cycles.
 class SchemaWriter {
  public:
@@ -51,13 +48,10 @@ class SchemaWriter {
     const auto known = std::find(enums_.begin(), enums_.end(), &constants);
     if (known != enums_.end()) return known - enums_.begin();
     out_.nested(format::kSchemaEnum, [&] {
-      std::string_view names = constants.names;
-      for (const int64_t value : constants.values) {
-        const size_t comma = std::min(names.find(','), names.size());
-        out_.text(format::kEnumName, bare_name(names.substr(0, comma)));
+      constants.each([&](std::string_view name, int64_t value) {
+        out_.text(format::kEnumName, name);
         out_.number(format::kEnumValue, format::zigzag(value));
-        names.remove_prefix(std::min(comma + 1, names.size()));
-      }
+      });
     });
     enums_.push_back(&constants);
     return enums_.size() - 1;

@@ -208,7 +208,7 @@ struct ResultRecord {
   int32_t errno_before;
   int32_t errno_after;
   uint32_t bad_wr;    // The index in the chain that bad_wr pointed to.
-  uint32_t accepted;  // Requests of the whole call that are counted as posted.
+  uint32_t accepted;  // How many requests of the record before were posted.
   uint32_t done;      // The low half of the queue's successful completions.
 };
 

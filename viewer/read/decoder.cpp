@@ -198,7 +198,8 @@ bool Decoder::decode_poll(std::string_view record) {
     event_.injected = event_.injected || completion.injected != 0;
     if (extended) take(record, event_.completions.back().extra);
   }
-  if (!extended) event_.result = static_cast<int64_t>(event_.completions.size());
+  const auto count = static_cast<int64_t>(event_.completions.size());
+  event_.result = !extended ? count : count == 0 ? ENOENT : 0;
   if (extended && event_.completions.empty()) event_.result = ENOENT;
   return true;
 }
@@ -265,6 +266,7 @@ void Decoder::decode_result(std::string_view& following) {
   if (event_.unfinished) return;
   following = rest;
   event_.failed = event_.has_errno = true;
+  event_.injected = (result.flags & format::kInjected) != 0;
   event_.result = result.result;
   event_.errno_before = result.errno_before;
   event_.errno_after = result.errno_after;

@@ -1,0 +1,96 @@
+#include "preload/hook.hpp"
+
+#include <atomic>
+#include <cerrno>
+#include <utility>
+
+#include "preload/imports.hpp"
+#include "preload/slots.hpp"
+#include "tracer/record/control.hpp"
+#include "tracer/record/output.hpp"
+#include "tracer/record/real.hpp"
+
+// NOLINTBEGIN: the linker's names.
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
+extern "C" [[gnu::visibility("hidden")]] const char __etext[];
+// NOLINTEND
+
+namespace rdmatrace::preload {
+namespace {
+
+constexpr size_t kHooks = 384;
+
+/// A hook is claimed by setting `real`, and may be handed out once `call` is set, with release order.
+struct Binding {
+  std::atomic<void*> real;
+  std::atomic<const api::Call*> call;
+};
+constinit std::array<Binding, kHooks> bindings{};
+
+template <size_t Index>
+Word bound_hook(Word a, Word b, Word c, Word d, Word e, Word f, Word g) {
+  const Binding& binding = bindings[Index];
+  const Target target = {binding.call.load(std::memory_order_relaxed), binding.real.load(std::memory_order_relaxed)};
+  return traced_call(a, b, c, d, e, f, g, target, __builtin_return_address(0));
+}
+
+constexpr auto kBoundHooks = []<size_t... Index>(std::index_sequence<Index...>) {
+  return std::array<AnyFunction, kHooks>{bound_hook<Index>...};
+}
+(std::make_index_sequence<kHooks>());
+
+/// Only a weak reference can get here: the program was linked against a library that has the call.
+Word absent(const api::Call& call) {
+  errno = EOPNOTSUPP;
+  if (call.result.convention == format::Convention::Errno) return EOPNOTSUPP;
+  return call.result.kind == format::Kind::Int ? ~Word{0} : 0;
+}
+
+Word forward(void* real, const api::Words& w) {
+  return reinterpret_cast<AnyFunction>(real)(w[0], w[1], w[2], w[3], w[4], w[5], w[6]);
+}
+
+}  // namespace
+
+bool is_ours(const void* address) { return address >= __ehdr_start && address < __etext; }
+
+void* hook_for(Target target) {
+  if (target.real == nullptr || is_ours(target.real)) return target.real;
+  for (size_t index = 0; index < kHooks; ++index) {
+    Binding& binding = bindings[index];
+    void* bound = nullptr;
+    if (binding.real.compare_exchange_strong(bound, target.real, std::memory_order_relaxed)) {
+      binding.call.store(target.call, std::memory_order_release);
+    } else if (bound != target.real || binding.call.load(std::memory_order_acquire) != target.call) {
+      continue;
+    }
+    return reinterpret_cast<void*>(kBoundHooks[index]);
+  }
+  record::warn("some calls are not traced: too many copies of the RDMA libraries were loaded");
+  return target.real;
+}
+
+Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target target, void* site) {
+  const api::Call& call = *target.call;
+  record::CallFrame frame = {&call, {a, b, c, d, e, f, g}, reinterpret_cast<uintptr_t>(site)};
+  Word& result = frame.words[api::kResultWord];
+  if (call.hook.how == api::Catch::Import) {
+    result = forward(target.real, frame.words);
+    const bool failed =
+        call.result.convention == format::Convention::Null ? result == 0 : record::result_of(call, result) == -1;
+    if (failed) record::record_failed_syscall(frame);
+    return result;
+  }
+
+  void* real = target.real != nullptr ? target.real : record::real_function(call, frame.site);
+  if (real == nullptr) return absent(call);
+  record::begin_call(frame);
+  if (frame.is_recorded && !call.has(format::kFrequent)) watch_imports();
+  result = forward(real, frame.words);
+  record::end_call(frame);
+  if (frame.is_recorded && !format::has_failed(call.result.convention, record::result_of(call, result)))
+    patch_slots_after(frame);
+  return result;
+}
+
+}  // namespace rdmatrace::preload

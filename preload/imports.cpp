@@ -1,0 +1,44 @@
+#include "preload/imports.hpp"
+
+#include <atomic>
+
+#include "preload/hook.hpp"
+#include "tracer/record/aside.hpp"
+#include "tracer/record/elf.hpp"
+#include "tracer/record/thread.hpp"
+
+namespace rdmatrace::preload {
+namespace {
+
+constinit std::atomic<uint64_t> watched_generation = 0;
+
+const api::Call* syscall_named(std::string_view name) {
+  for (const api::Call& call : api::kCalls) {
+    if (call.hook.how == api::Catch::Import && call.name == name) return &call;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void watch_imports() {
+  const uint64_t generation = record::module_generation();
+  if (watched_generation.load(std::memory_order_relaxed) == generation) return;
+  const record::KeepErrno keep;
+  // A module that the loader is still relocating is passed over, and caught when the next is loaded.
+  watched_generation.store(generation, std::memory_order_relaxed);
+  record::aside([] {
+    // The loader's lock also keeps two threads from changing one page's protection at once.
+    record::each_module([](const record::LoadedModule& module) {
+      if (!module.is_rdma_library()) return true;
+      module.symbols().each_import([&](const char* name, void** slot) {
+        const api::Call* call = syscall_named(name);
+        void* real = call != nullptr ? module.imported(name, slot) : nullptr;
+        if (real != nullptr && !is_ours(real)) module.redirect(slot, hook_for({call, real}));
+      });
+      return true;
+    });
+  });
+}
+
+}  // namespace rdmatrace::preload

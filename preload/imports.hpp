@@ -1,0 +1,9 @@
+// Catches the system calls of the RDMA libraries alone, through their import slots.
+#pragma once
+
+namespace rdmatrace::preload {
+
+/// Cheap unless a module was loaded since the last time. Leaves errno as it was.
+void watch_imports();
+
+}  // namespace rdmatrace::preload

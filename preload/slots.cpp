@@ -1,0 +1,103 @@
+#include "preload/slots.hpp"
+
+#include "preload/verb_hook.hpp"
+#include "tracer/api/newer.hpp"
+#include "tracer/record/surroundings.hpp"
+
+namespace rdmatrace::preload {
+namespace {
+
+using api::CallId;
+using api::Catch;
+using format::ObjectKind;
+
+bool traces_traffic() { return !record::surroundings().settings.control_only; }
+
+/// Patches the slots from `first_offset` on that rows place in this kind of table.
+void patch_rows(Catch table_kind, void* table, size_t first_offset = 0) {
+  for (const api::Call& call : api::kCalls) {
+    if (call.hook.how != table_kind || call.hook.offset < first_offset) continue;
+    if (call.has(format::kFrequent) && !traces_traffic()) continue;
+    void*& slot = *reinterpret_cast<void**>(static_cast<char*>(table) + call.hook.offset);
+    if (slot != nullptr) record::store_release(slot, hook_for({&call, slot}));
+  }
+}
+
+void patch_context(ibv_context* context) {
+  patch_rows(Catch::ContextSlot, context);
+  // It grows at its start, and an older library's is shorter.
+  if (verbs_context* extended = verbs_get_ctx(context)) {
+    patch_rows(Catch::ExtendedSlot, extended, sizeof *extended - std::min(extended->sz, sizeof *extended));
+  }
+  if (!traces_traffic()) return;
+  patch<record::post_send>(context->ops.post_send);
+  patch<record::post_recv>(context->ops.post_recv);
+  patch<record::post_srq_recv>(context->ops.post_srq_recv);
+  patch<record::poll_cq>(context->ops.poll_cq);
+}
+
+void patch_cq(ibv_cq_ex* cq) {
+  patch<record::start_poll>(cq->start_poll);
+  patch<record::next_poll>(cq->next_poll);
+  patch<record::end_poll>(cq->end_poll);
+}
+
+template <class Function>
+Function*& slot_at(ibv_qp_ex* qp, size_t offset) {
+  return *reinterpret_cast<Function**>(reinterpret_cast<char*>(qp) + offset);
+}
+
+void patch_qp(ibv_qp_ex* qp, record::Object& object) {
+  record::store_relaxed(object.is_extended, true);
+  patch<record::wr_start>(qp->wr_start);
+  patch<record::wr_abort>(qp->wr_abort);
+  patch<record::wr_complete>(qp->wr_complete);
+  patch<record::wr_atomic_cmp_swp>(qp->wr_atomic_cmp_swp);
+  patch<record::wr_atomic_fetch_add>(qp->wr_atomic_fetch_add);
+  patch<record::wr_bind_mw>(qp->wr_bind_mw);
+  patch<record::wr_local_inv>(qp->wr_local_inv);
+  patch<record::wr_rdma_read>(qp->wr_rdma_read);
+  patch<record::wr_rdma_write>(qp->wr_rdma_write);
+  patch<record::wr_rdma_write_imm>(qp->wr_rdma_write_imm);
+  patch<record::wr_send>(qp->wr_send);
+  patch<record::wr_send_imm>(qp->wr_send_imm);
+  patch<record::wr_send_inv>(qp->wr_send_inv);
+  patch<record::wr_send_tso>(qp->wr_send_tso);
+  patch<record::wr_set_ud_addr>(qp->wr_set_ud_addr);
+  patch<record::wr_set_xrc_srqn>(qp->wr_set_xrc_srqn);
+  patch<record::wr_set_inline_data>(qp->wr_set_inline_data);
+  patch<record::wr_set_inline_data_list>(qp->wr_set_inline_data_list);
+  patch<record::wr_set_sge>(qp->wr_set_sge);
+  patch<record::wr_set_sge_list>(qp->wr_set_sge_list);
+  // An older library's struct ends before these. One that granted the operation has its slot.
+  if ((object.send_ops & api::newer::IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
+    patch<record::wr_atomic_write>(
+        slot_at<void(ibv_qp_ex*, uint32_t, uint64_t, const void*)>(qp, api::newer::kWrAtomicWriteOffset));
+  }
+  if ((object.send_ops & api::newer::IBV_QP_EX_WITH_FLUSH) != 0) {
+    patch<record::wr_flush>(
+        slot_at<void(ibv_qp_ex*, uint32_t, uint64_t, size_t, uint8_t, uint8_t)>(qp, api::newer::kWrFlushOffset));
+  }
+}
+
+}  // namespace
+
+void patch_slots_after(const record::CallFrame& frame) {
+  const record::KeepErrno keep;
+  const CallId id = api::id_of(*frame.call);
+  const ObjectKind made = frame.call->result.object;
+  void* result = reinterpret_cast<void*>(frame.words[api::kResultWord]);
+  if (made == ObjectKind::Context) patch_context(static_cast<ibv_context*>(result));
+  if (made == ObjectKind::Dm) patch_rows(Catch::DmSlot, result);
+  if (!traces_traffic()) return;
+  if (made == ObjectKind::Cq && id != CallId::ibv_create_cq) patch_cq(static_cast<ibv_cq_ex*>(result));
+  if (made == ObjectKind::Wq) patch<record::post_wq_recv>(static_cast<ibv_wq*>(result)->post_recv);
+  if (frame.subject == nullptr) return;
+  if (id == CallId::ibv_qp_to_qp_ex && result != nullptr) patch_qp(static_cast<ibv_qp_ex*>(result), *frame.subject);
+  // mlx5 rewrites wr_complete when the state changes.
+  const bool changes_state = id == CallId::ibv_modify_qp || id == CallId::mlx5dv_devx_qp_modify;
+  if (changes_state && record::load_relaxed(frame.subject->is_extended))
+    patch_qp(static_cast<ibv_qp_ex*>(frame.subject_address), *frame.subject);
+}
+
+}  // namespace rdmatrace::preload

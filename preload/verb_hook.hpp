@@ -1,0 +1,57 @@
+// Hooks for the data path. Each is bound for good to one function of one provider, so it needs no lookup to forward
+// a call, and forwards it rightly whatever has become of the recorder.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "preload/hook.hpp"
+#include "tracer/record/atomics.hpp"
+#include "tracer/record/output.hpp"
+#include "tracer/record/verbs.hpp"
+
+namespace rdmatrace::preload {
+
+template <auto Traced, class Result, class... Arguments>
+class VerbHooks {
+ public:
+  using Function = Result (*)(Arguments...);
+
+  static Function bind(Function provider) {
+    static constexpr auto kHooks = []<size_t... Index>(std::index_sequence<Index...>) {
+      return std::array<Function, kCount>{hook<Index>...};
+    }
+    (std::make_index_sequence<kCount>());
+    void* real = reinterpret_cast<void*>(provider);
+    for (size_t index = 0; index < kCount; ++index) {
+      void* bound = nullptr;
+      if (reals[index].compare_exchange_strong(bound, real, std::memory_order_relaxed) || bound == real)
+        return kHooks[index];
+    }
+    record::warn("some calls are not traced: providers use too many different functions for one verb");
+    return provider;
+  }
+
+ private:
+  /// mlx5 alone has a poll function for each mix of locking, stalling and CQE format.
+  static constexpr size_t kCount = 12;
+
+  template <size_t Index>
+  static Result hook(Arguments... arguments) {
+    const auto site = reinterpret_cast<uintptr_t>(__builtin_return_address(0));
+    return Traced(arguments..., record::Via{reals[Index].load(std::memory_order_relaxed), site});
+  }
+
+  static inline constinit std::array<std::atomic<void*>, kCount> reals{};
+};
+
+/// Leaves a NULL slot NULL, since programs test features by it.
+template <auto Traced, class Result, class... Arguments>
+void patch(Result (*&slot)(Arguments...)) {
+  const auto provider = record::load_relaxed(slot);
+  if (provider == nullptr || is_ours(reinterpret_cast<void*>(provider))) return;
+  record::store_release(slot, VerbHooks<Traced, Result, Arguments...>::bind(provider));
+}
+
+}  // namespace rdmatrace::preload

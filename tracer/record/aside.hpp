@@ -1,0 +1,29 @@
+// Running the recorder's heavier work where the program cannot notice it.
+#pragma once
+
+namespace rdmatrace::record {
+
+/// A callable that is only borrowed.
+class Work {
+ public:
+  template <class Callable>
+  Work(const Callable& callable)  // NOLINT(google-explicit-constructor)
+      : callable_(&callable), call_([](const void* self) { (*static_cast<const Callable*>(self))(); }) {}
+
+  void operator()() const { call_(callable_); }
+
+ private:
+  const void* callable_;
+  void (*call_)(const void*);
+};
+
+/// Runs `work` on a roomy stack of ours, with signals blocked and cancellation off. It is skipped if there is no
+/// memory for that stack. May be nested.
+void aside(Work work);
+
+/// As aside(), for work that opens up to three files and closes them again. If descriptors are scarce, it gets a
+/// private copy of the descriptor table with some room in it: of the program's own descriptors, it may use only
+/// standard error.
+void aside_with_descriptors(Work work);
+
+}  // namespace rdmatrace::record

@@ -1,0 +1,61 @@
+// The failures whose surroundings are kept: of each kind, the first few and the latest few.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "tracer/format/layout.hpp"
+
+namespace rdmatrace::record {
+
+struct FailureKind {
+  uint64_t site;
+  uint32_t call;
+  int32_t error;  // Or a status, or an event.
+  bool operator==(const FailureKind&) const = default;
+};
+
+struct Incident {
+  uint64_t ticks = 0;
+  uint64_t first_serial = 0;  // The control records that led to it.
+  uint64_t last_serial = 0;
+  std::vector<const format::ChunkHeader*> traffic;  // The most telling first.
+};
+
+class Incidents {
+ public:
+  struct Limits {
+    size_t kinds;
+    size_t chunks;
+  };
+  /// One without evidence is kept only while it is the very last of its kind.
+  void add(const FailureKind& kind, Incident incident, bool has_evidence, const Limits& limits);
+
+  [[nodiscard]] bool holds(const format::ChunkHeader* chunk) const { return held_.contains(chunk); }
+  bool covers(uint64_t serial);
+  bool any_between(uint64_t first_ticks, uint64_t last_ticks);
+
+ private:
+  struct Kind {
+    FailureKind what;
+    uint64_t with_evidence = 0;
+    uint64_t latest_ticks = 0;
+    std::array<Incident, 5> kept;  // The first two, the latest two with evidence, and the last.
+  };
+
+  Kind& find_or_add(const FailureKind& what, size_t limit);
+  void let_go(Incident& incident, size_t keep);
+  void index();
+
+  std::vector<Kind> kinds_;
+  std::unordered_map<const format::ChunkHeader*, uint32_t> held_;
+  // Sorted, and made again when next needed.
+  std::vector<std::pair<uint64_t, uint64_t>> serials_;
+  std::vector<uint64_t> times_;
+  bool is_indexed_ = true;
+};
+
+}  // namespace rdmatrace::record

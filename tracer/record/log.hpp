@@ -1,0 +1,13 @@
+// RDMATRACE_LOG: failures as they happen.
+#pragma once
+
+#include <string>
+
+namespace rdmatrace::record {
+
+bool is_logging();
+
+/// Rate-limited. `unlogged` is how many failures like this one were passed over since the last.
+void log_failure(const std::string& message, uint64_t unlogged);
+
+}  // namespace rdmatrace::record

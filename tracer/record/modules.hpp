@@ -1,0 +1,19 @@
+// Keeps the trace's list of modules up to date, so that the viewer can name addresses.
+#pragma once
+
+#include <cstdint>
+
+namespace rdmatrace::record {
+
+struct Thread;
+
+/// Cheap unless a module was loaded or unloaded since the last time.
+void record_new_modules(Thread& thread);
+
+/// Whether code at `address` is rdma-core's, or our own.
+bool is_in_rdma_library(uintptr_t address);
+
+/// In a forked child.
+void forget_modules();
+
+}  // namespace rdmatrace::record

@@ -1,0 +1,19 @@
+// Stacks, through a libunwind that the program cannot see and that cannot touch the program's descriptors.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace rdmatrace::record {
+
+/// Does without if libunwind is not installed. Not to be called under the recorder's lock: it takes the loader's.
+void load_unwinder();
+
+/// Return addresses, innermost first, without our own. Both need the stack that aside() gives.
+size_t take_stack(std::span<uint64_t> into);
+/// From the context that a signal interrupted, whose instruction is the first.
+size_t take_signal_stack(void* signal_context, std::span<uint64_t> into);
+
+void reset_stacks_after_fork();
+
+}  // namespace rdmatrace::record
