@@ -47,6 +47,13 @@ class Help : public CLI::Formatter {
   explicit Help(std::string usage) : usage_(std::move(usage)) { column_width(26); }
 
   std::string make_usage(const CLI::App* /*app*/, std::string /*name*/) const override { return usage_; }
+  std::string make_group(std::string group, bool is_positional,
+                         std::vector<const CLI::Option*> options) const override {
+    // CLI11 would leave two empty lines between groups.
+    std::string text = CLI::Formatter::make_group(std::move(group), is_positional, std::move(options));
+    text.pop_back();
+    return text;
+  }
   std::string make_option_name(const CLI::Option* option, bool /*is_positional*/) const override {
     const std::string letter = option->get_snames().empty() ? "    " : "-" + option->get_snames().front() + ", ";
     return letter + "--" + option->get_lnames().front();

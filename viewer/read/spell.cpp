@@ -38,6 +38,30 @@ bool needs_no_name(const Value& value) {
          format::kObjectNames[kind].ends_with(member.name);
 }
 
+/// Whether `known`, or a struct in it, has a parameter like `value`.
+bool repeats(const Value& value, const Value& known) {
+  bool found = false;
+  known.each([&](const Value& given) {
+    if (found || given.member()->has(format::kDetail)) return;
+    const bool same_name = given.member()->name == value.member()->name && given.member()->kind == value.member()->kind;
+    found = (same_name && (value.type() != nullptr || value_text(given) == value_text(value))) || repeats(value, given);
+  });
+  return found;
+}
+
+/// What the call's arguments do not already say of its object.
+std::string object_text(const Value& object, const Value& args) {
+  const Value id = args["id"];
+  const bool is_old_id = id && !id.member()->has(format::kOutput);
+  std::string text;
+  object.each([&](const Value& value) {
+    const std::string& name = value.member()->name;
+    if (repeats(value, args) || (is_old_id && (name == "ps" || name == "channel"))) return;
+    text.append(text.empty() ? " {" : ", ").append(name).append("=").append(value_text(value));
+  });
+  return text.empty() ? text : text + "}";
+}
+
 enum class Part { Members, Parameters, Details };
 
 void append_value(std::string& out, const Value& value);
@@ -48,15 +72,14 @@ void append_fields(std::string& out, const Value& fields, Part part) {
   fields.each([&](const Value& value) {
     const Member& member = *value.member();
     if (part != Part::Members && member.has(format::kDetail) != (part == Part::Details)) return;
+    if (part == Part::Details && member.name == "object") return;
     if (in_list && previous == &member) {
       out += ", ";
       return append_value(out, value);
     }
     if (in_list) out += ']';
     out += part == Part::Details ? " " : previous != nullptr ? ", " : "";
-    const bool nameless =
-        part == Part::Details ? member.name == "object" : part == Part::Parameters && needs_no_name(value);
-    if (!nameless) out.append(member.name).append("=");
+    if (part != Part::Parameters || !needs_no_name(value)) out.append(member.name).append("=");
     in_list = member.has(format::kRepeated) && !value.is_bare_pointer();
     if (in_list) out += '[';
     previous = &member;
@@ -192,7 +215,7 @@ std::string arguments_text(const Value& args) {
 }
 
 std::string details_text(const Value& args) {
-  std::string text;
+  std::string text = object_text(args["object"], args);
   append_fields(text, args, Part::Details);
   return text;
 }

@@ -35,7 +35,7 @@ std::string flags_text(const api::Constants& constants, uint64_t flags);
 std::string value_text(const Value& value);
 /// What stands between a call's parentheses: its parameters, without the details.
 std::string arguments_text(const Value& args);
-/// What follows its result: the object as the call left it, then any other detail by name. Each starts with a space.
+/// What follows its result: what is new about its object, then any other detail by name. Each starts with a space.
 std::string details_text(const Value& args);
 
 /// Why a failed call failed: "ENOMEM", "EAI_NONAME", or "unknown" if it did not say.

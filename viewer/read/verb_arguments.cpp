@@ -15,8 +15,9 @@ using format::Verb;
 #define FIELDS(X)                                                                                                     \
   X(qp, Handle)                                                                                                       \
   X(cq, Handle)                                                                                                       \
-  X(srq, Handle) X(wq, Handle) X(ah, Handle) X(mw, Handle) X(mr, Handle) X(wr, Struct) X(recv_wr, Struct)             \
-      X(sg_list, Struct) X(buf_list, Struct) X(wr_id, Uint) X(opcode, Enum) X(send_flags, Flags) X(wr_flags, Flags)   \
+  X(srq, Handle)                                                                                                      \
+  X(wq, Handle) X(ah, Handle) X(mw, Handle) X(mr, Handle) X(wr, Struct) X(recv_wr, Struct) X(sg_list, Struct)         \
+      X(buf_list, Struct) X(wr_id, Uint) X(opcode, Enum) X(send_flags, Flags) X(wr_flags, Flags)                      \
           X(mw_access_flags, Flags) X(num_sge, Int) X(addr, Address) X(length, Uint) X(lkey, Key) X(rkey, Key)        \
               X(remote_addr, Address) X(imm_data, Hex) X(invalidate_rkey, Key) X(compare_add, Hex) X(compare, Hex)    \
                   X(add, Hex) X(swap, Hex) X(remote_qpn, Hex) X(remote_qkey, Key) X(remote_srqn, Hex) X(hdr_sz, Uint) \
