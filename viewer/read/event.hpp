@@ -87,6 +87,7 @@ struct Event {
   uint32_t wc_fields = 0;
 
   [[nodiscard]] bool is(CallId id) const { return call->id == id; }
+  [[nodiscard]] bool has_duration() const { return !verb && !unfinished && !call->is_syscall(); }
   [[nodiscard]] std::span<const Sge> sges_of(const Request& request) const {
     return std::span(sges).subspan(request.first_sge, request.sge_count);
   }

@@ -131,7 +131,7 @@ void write_call(Json& json, const read::Event& event, read::Time start, const re
   json.begin_object();
   json.key("time").decimal(event.start - start, 9);
   json.key("wall_time").decimal(event.start, 9);
-  json.field("duration_ns", event.verb || event.unfinished ? std::nullopt : std::optional(event.end - event.start));
+  json.field("duration_ns", event.has_duration() ? std::optional(event.end - event.start) : std::nullopt);
   json.field("host", process.host);
   json.field("rank", process.rank);
   json.field("pid", process.pid);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "tracer/api/constants.hpp"
 #include "tracer/format/errors.hpp"
@@ -45,10 +46,13 @@ std::string why_undefined(const WcField& field, const read::Completion& wc, cons
                      qp.dest_qp_num ? "; peer is " + read::hex_text(*qp.dest_qp_num) : "");
 }
 
-/// What perror would have printed, where that is not the error.
-std::string errno_remark(const Event& event) {
-  if (!event.failed || !event.has_errno || event.error == 0) return "";
-  if (event.errno_after == event.error) return "";
+std::string error_remark(const Event& event) {
+  const read::Value header = event.is(read::CallId::sys_ioctl) ? event.args["header"] : read::Value();
+  if (event.error == ENOSPC && header && header["object_id"].number() == 0 && header["method_id"].number() == 0) {
+    return " (a probe, which expects this)";
+  }
+  // What the program's perror would have printed, where that is not the error.
+  if (event.depth != 0 || event.error == 0 || event.errno_after == event.error) return "";
   return fmt::format(" (errno is {})", event.errno_after <= 0 ? std::to_string(event.errno_after)
                                                               : format::errno_name(event.errno_after));
 }
@@ -111,12 +115,17 @@ std::string CallText::margin(const Trace& trace, uint32_t tid, std::optional<rea
   return text.append(label_width_ - std::min(label_width_, label.size()) + (label.empty() ? 2 : 1), ' ');
 }
 
-const std::string& CallText::site_text(const Event& event) {
+std::string CallText::site_text(const Event& event) {
   if (sites_.size() >= kMaxCachedSites) sites_.clear();
   const read::Module* module = event.trace->module_at(event.site - 1, event.start);
   std::string& text = sites_[{event.trace, event.site, module != nullptr ? module->seen_ticks : 0}];
-  if (text.empty()) text = symbols::location_text(symbolizer_.call_site(*event.trace, event.site, event.start));
-  return text;
+  if (!text.empty()) return text;
+  symbols::Location location = symbolizer_.call_site(*event.trace, event.site, event.start);
+  // A build id need be said only once.
+  const std::string with_build_id = symbols::location_text(location);
+  const bool is_new_build = builds_.insert(std::exchange(location.build_id, "")).second;
+  text = symbols::location_text(location);
+  return is_new_build ? with_build_id : text;
 }
 
 void CallText::frame(const Trace& trace, uint64_t return_address, read::Time time, unsigned indent) {
@@ -136,7 +145,7 @@ void CallText::call(const Event& event, const Place& place, const read::QpOutlin
   if (const std::string result = read::result_text(event); !result.empty()) {
     line.append(" = ").append(out_.paint(event.failed ? Style::Error : Style::Plain, result));
   }
-  line += errno_remark(event);
+  line += error_remark(event);
   if (event.injected && event.completions.empty()) line += out_.paint(Style::Warning, " (INJECTED)");
   if (event.unfinished) line += out_.paint(Style::Warning, " <unfinished>");
   if (event.abandoned) line += out_.paint(Style::Warning, " <left by cancellation, an exception or longjmp>");
@@ -147,7 +156,7 @@ void CallText::call(const Event& event, const Place& place, const read::QpOutlin
   }
 
   std::string aside;
-  if (!event.verb && !event.unfinished) aside = " <" + read::duration_text(event.end - event.start) + ">";
+  if (event.has_duration()) aside = " <" + read::duration_text(event.end - event.start) + ">";
   if (!place.hidden_caller.empty()) aside.append(" beneath ").append(place.hidden_caller);
   if (event.depth == 0 && event.site != 0) aside.append(" at ").append(site_text(event));
   out_.line(line.append(out_.paint(Style::Faint, aside)));

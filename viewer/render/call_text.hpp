@@ -39,7 +39,7 @@ class CallText {
  private:
   [[nodiscard]] std::string time_text(read::Time time) const;
   [[nodiscard]] std::string margin(const read::Trace& trace, uint32_t tid, std::optional<read::Time> time) const;
-  const std::string& site_text(const read::Event& event);
+  std::string site_text(const read::Event& event);
   void frame(const read::Trace& trace, uint64_t return_address, read::Time time, unsigned indent);
 
   Terminal& out_;
@@ -49,6 +49,7 @@ class CallText {
   std::map<const read::Trace*, std::string> labels_;
   size_t label_width_ = 0;
   std::map<std::tuple<const read::Trace*, uint64_t, uint64_t>, std::string> sites_;
+  std::set<std::string> builds_;
   read::WireBuilder storage_;
 };
 
