@@ -46,7 +46,8 @@ void add_recording_options(Command& command, Variables& given, std::initializer_
       api::Settings trial;
       if (value.empty() || !setting.parse(value, trial)) throw InputError("expected " + std::string(setting.expected));
       std::string& whole = given[std::string(setting.name)];
-      whole = adds_up && !whole.empty() ? whole + ";" + value : value;
+      if (!adds_up) whole.clear();
+      whole.append(whole.empty() ? "" : ";").append(value);
     };
     command.option(flag_for(setting.name), std::string(setting.value_name),
                    std::string(setting.help) + (adds_up ? " (repeatable)" : ""), take);

@@ -24,7 +24,7 @@ class Clock {
   }
 
   [[nodiscard]] Time time(uint64_t ticks) const {
-    constexpr auto kLimit = static_cast<double>(kEndOfTime / 2);
+    constexpr auto kLimit = static_cast<double>(kEndOfTime) / 2;
     const double elapsed = static_cast<double>(static_cast<int64_t>(ticks - ticks_)) * ns_per_tick_;
     return std::clamp<Time>(time_ + static_cast<Time>(std::clamp(elapsed, -kLimit, kLimit)), 0, kEndOfTime);
   }
