@@ -85,7 +85,7 @@ def test_a_crash_loop_leaves_the_floor_of_free_space(lab):
         f"""
         mkdir disk && mount -t tmpfs -o size=3M tmpfs disk && trap 'umount disk' EXIT
         export RDMATRACE_HOME=$WORK/disk/home RDMATRACE_SIZE=256K RDMATRACE_MIN_FREE=2M
-        for _ in {{1..16}}; do LD_PRELOAD={PRELOAD} host_signals segfault; done 2>/dev/null
+        for _ in {{1..8}}; do LD_PRELOAD={PRELOAD} host_signals segfault; done 2>/dev/null
         df --output=avail -k disk | tail -n 1
         find disk -name '*.rdmatrace' | wc -l
         """

@@ -77,7 +77,10 @@ def test_on_a_network_file_system_the_default_folder_is_used_instead(script, lab
 
 def test_run_moves_the_trace_to_a_network_file_system_afterwards(script, lab, rdmatrace):
     remote = lab.share / "remote-by-run"
-    result = script(f"rdmatrace run --quiet -o {remote} -- ./traffic writes 3 && find . -name '*.rdmatrace'")
+    remote.mkdir()
+    # Both searches must print nothing: no trace is there during the run, and none is here after it.
+    during = f"./traffic writes 3 && find {remote} -type f"
+    result = script(f"rdmatrace run --quiet -o {remote} -- sh -c '{during}' && find . -name '*.rdmatrace'")
     assert_harmless(result)
     assert posted_ids(rdmatrace.show(remote)) == [1, 2, 3]
 
