@@ -48,6 +48,8 @@ void Trace::refresh() {
   modules_.reset();
   index_chunks();
   read_counts();
+  live_totals_.reset();
+  if (live_) live_totals_ = totals();
   read_process();
   read_ending();
 }
@@ -227,6 +229,7 @@ void Trace::read_ending() {
 }
 
 std::map<ObjectId, Totals> Trace::totals() const {
+  if (live_totals_) return *live_totals_;
   std::map<ObjectId, Totals> all;
   each_slot<format::QueueSlot>(ChunkKind::Queues, [&](const format::QueueSlot& slot) {
     if (slot.object == 0) return;

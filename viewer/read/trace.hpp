@@ -137,6 +137,7 @@ class Trace {
   std::string open_calls_;
   ProcessInfo process_;
   Ending ending_;
+  std::optional<std::map<ObjectId, Totals>> live_totals_;  // Taken with the index, so that the two agree.
   bool live_ = false;
   bool cut_short_ = false;
   mutable bool overtaken_ = false;

@@ -1,0 +1,93 @@
+// Calls that failed, with what stood around them at the time.
+#pragma once
+
+#include "viewer/model/qp.hpp"
+
+namespace rdmatrace::model {
+
+/// An event that has outlived its stream.
+struct Call {
+  Call() = default;
+  explicit Call(const read::Event& event)
+      : type(event.call),
+        at{event.start, event.site},
+        end(event.end),
+        tid(event.tid),
+        depth(event.depth),
+        object(event.object),
+        result(event.result),
+        failed(event.failed),
+        injected(event.injected),
+        error(event.error),
+        errno_before(event.errno_before),
+        errno_after(event.errno_after),
+        args(event.args),
+        evidence(event.evidence) {}
+
+  const read::CallType* type = nullptr;
+  Moment at;
+  Time end = 0;
+  uint32_t tid = 0;
+  unsigned depth = 0;
+  ObjectId object = 0;
+  int64_t result = 0;
+  bool failed = false;
+  bool injected = false;
+  int error = 0;
+  int errno_before = 0;
+  int errno_after = 0;
+  read::KeptValue args;
+  read::KeptValue evidence;
+
+  [[nodiscard]] bool is(CallId id) const { return type->id == id; }
+  [[nodiscard]] const std::string& name() const { return type->name; }
+};
+
+/// A call that changed errno.
+struct ErrnoOrigin {
+  int value = 0;
+  const read::CallType* call = nullptr;
+  const read::CallType* nested = nullptr;  // What failed with it beneath that call, if that is known.
+  bool call_failed = false;
+  Moment at;
+};
+
+struct CmEvent {
+  int type = 0;
+  int status = 0;
+  CmId id;
+};
+
+/// A request that a provider would not take.
+struct Refusal {
+  std::optional<Work> work;  // The one at bad_wr; for a batch, the first.
+  std::vector<Work> batch;   // All that ibv_wr_complete refused.
+  uint64_t accepted = 0;
+  std::optional<uint64_t> outstanding;
+  uint64_t signalled_outstanding = 0;
+  std::optional<Work> oldest;
+};
+
+struct Failure {
+  Call call;                 // The program's own. It may have succeeded, and brought bad news.
+  std::vector<Call> nested;  // The failures beneath it, in order of return.
+  std::optional<CmEvent> event;
+  std::optional<Refusal> refusal;
+  std::optional<ErrnoOrigin> stale;  // Of what errno held when the call began.
+  uint64_t count = 1;
+  Time last_time = 0;
+  std::optional<Moment> recovered;  // The later call that succeeded at the same purpose.
+  const read::CallType* recovered_by = nullptr;
+
+  const Qp* qp = nullptr;
+  int qp_state = IBV_QPS_UNKNOWN;
+  std::optional<CmId> id;
+  std::vector<std::pair<ObjectId, LiveObject>> users;  // Of an object that would not be destroyed; the first few.
+  uint64_t user_count = 0;
+  std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)> live{};  // How many objects of each kind there were.
+  uint64_t registered_bytes = 0;
+
+  [[nodiscard]] uint64_t live_count(ObjectKind kind) const { return live[static_cast<size_t>(kind)]; }
+};
+
+}  // namespace rdmatrace::model

@@ -1,0 +1,265 @@
+#include "viewer/model/failure_tracker.hpp"
+
+#include <rdma/rdma_cma.h>
+
+#include <algorithm>
+
+namespace rdmatrace::model {
+namespace {
+
+using read::Event;
+using read::Value;
+
+constexpr size_t kMaxNested = 24;
+constexpr size_t kMaxThreads = 8192;
+constexpr size_t kMaxFailures = 256;
+/// Failures of one call, error and site that differ in their arguments and are each kept.
+constexpr size_t kMaxVariants = 4;
+constexpr size_t kMaxUsers = 8;
+
+/// Purposes that are not simply one call's. They follow the CallIds.
+enum Shared : uint32_t {
+  kMaking = 1 << 16,
+  kDestroying,
+  kPosting,
+  kReadingGid,
+  kListing,
+  kResolvingAddress,
+  kResolvingRoute,
+  kConnecting,
+  kJoining
+};
+
+bool is_any(const Event& event, std::initializer_list<CallId> ids) {
+  return std::count(ids.begin(), ids.end(), event.call->id) != 0;
+}
+
+bool is_gid_query(const Event& event) {
+  return is_any(event, {CallId::ibv_query_gid, CallId::_ibv_query_gid_ex, CallId::_ibv_query_gid_table});
+}
+
+bool is_same_kind(const Failure& failure, const Call& call, const std::optional<CmEvent>& event) {
+  const auto news = [](const std::optional<CmEvent>& e) {
+    return e ? std::pair(e->type, e->status) : std::pair(-1, 0);
+  };
+  return failure.call.type == call.type && failure.call.error == call.error && failure.call.at.site == call.at.site &&
+         news(failure.event) == news(event);
+}
+
+}  // namespace
+
+FailureTracker::Purpose FailureTracker::purpose_of(const Event& event) {
+  if (event.verb) return {kPosting, uint64_t{event.object} * 2 + (event.is_receive ? 1 : 0)};
+  if (event.call->has(format::kDestroys)) return {kDestroying, event.object};
+  if (event.is(CallId::ibv_modify_qp)) {
+    return {static_cast<uint32_t>(event.call->id),
+            uint64_t{event.object} << 8 | ((event.args["attr"]["qp_state"].number() + 1) & 0xff)};
+  }
+  if (is_gid_query(event)) return {kReadingGid};
+  if (is_any(event, {CallId::ibv_get_device_list, CallId::rdma_get_devices})) return {kListing};
+  ObjectKind made = event.call->id < CallId::Count ? api::call(event.call->id).result.object : ObjectKind::None;
+  if (is_any(event, {CallId::rdma_create_qp, CallId::rdma_create_qp_ex})) made = ObjectKind::Qp;
+  if (is_any(event, {CallId::rdma_create_srq, CallId::rdma_create_srq_ex})) made = ObjectKind::Srq;
+  if (made != ObjectKind::None) return {kMaking, static_cast<uint64_t>(made)};
+  return {static_cast<uint32_t>(event.call->id), format::kind_of(event.object) == ObjectKind::Qp ? event.object : 0};
+}
+
+std::optional<FailureTracker::Purpose> FailureTracker::purpose_of_event(int type) {
+  if (type == RDMA_CM_EVENT_ADDR_RESOLVED || type == RDMA_CM_EVENT_ADDR_ERROR) return Purpose{kResolvingAddress};
+  if (type == RDMA_CM_EVENT_ROUTE_RESOLVED || type == RDMA_CM_EVENT_ROUTE_ERROR) return Purpose{kResolvingRoute};
+  if (type >= RDMA_CM_EVENT_CONNECT_RESPONSE && type <= RDMA_CM_EVENT_ESTABLISHED) return Purpose{kConnecting};
+  if (type == RDMA_CM_EVENT_MULTICAST_JOIN || type == RDMA_CM_EVENT_MULTICAST_ERROR) return Purpose{kJoining};
+  return std::nullopt;
+}
+
+void FailureTracker::take(const Event& event) {
+  if (event.verb && !event.failed) {
+    if (!open_.empty() && event.accepted != 0 && !event.unfinished) note_success(purpose_of(event), event, event.start);
+    return;
+  }
+  if (event.unfinished || (event.call->is_fact() && !event.is(CallId::fact_incident))) return;
+  if (threads_.size() > kMaxThreads) threads_.clear();
+  Thread& thread = threads_[event.tid];
+  if (thread.latest_refusal && (event.call->is_fact() || event.call->is_syscall())) take_beneath_verb(event, thread);
+  if (event.call->is_fact()) return;
+  if (!event.call->is_syscall()) thread.latest_refusal.reset();
+
+  if (!event.failed && !event.abandoned) {
+    if (event.is(CallId::rdma_get_cm_event)) {
+      if (std::optional<CmEvent> bad = take_cm_event(event)) thread.event = std::move(bad);
+    }
+    if (event.is(CallId::ibv_get_device_list)) note_device_list(event);
+    process_.has_read_a_gid = process_.has_read_a_gid || (is_gid_query(event) && event.depth == 0);
+  }
+  if (event.depth == 0) return take_outermost(event, thread);
+  const bool found_none = event.is(CallId::ibv_get_device_list) && !event.args["devices"];
+  if (!event.failed && !found_none) return;
+  // The latest matter most: a long call may have shrugged off many.
+  if (thread.nested.size() == kMaxNested) thread.nested.erase(thread.nested.begin());
+  thread.nested.emplace_back(event);
+}
+
+/// A post is stamped before the call, so what failed beneath it, and its evidence, come after it.
+void FailureTracker::take_beneath_verb(const Event& event, Thread& thread) {
+  Failure& failure = process_.failures[thread.latest_refusal.value_or(0)];
+  if (event.call->is_fact()) {
+    if (!failure.call.evidence && event.args["call"].bytes() == failure.call.name())
+      failure.call.evidence = read::KeptValue(event.evidence);
+    thread.latest_refusal.reset();
+  } else if (event.is(CallId::sys_write) && event.error == failure.call.errno_after && failure.nested.empty()) {
+    failure.nested.emplace_back(event);
+  }
+}
+
+std::optional<CmEvent> FailureTracker::take_cm_event(const Event& event) {
+  const Value got = event.args["event"];
+  const CmId* id = find_in(process_.ids, event.object);
+  const CmEvent news = {static_cast<int>(got["event"].integer()), static_cast<int>(got["status"].integer()),
+                        id != nullptr ? *id : CmId{}};
+  constexpr int kBad[] = {RDMA_CM_EVENT_ADDR_ERROR,     RDMA_CM_EVENT_ROUTE_ERROR, RDMA_CM_EVENT_CONNECT_ERROR,
+                          RDMA_CM_EVENT_UNREACHABLE,    RDMA_CM_EVENT_REJECTED,    RDMA_CM_EVENT_DEVICE_REMOVAL,
+                          RDMA_CM_EVENT_MULTICAST_ERROR};
+  if (std::count(std::begin(kBad), std::end(kBad), news.type) != 0) return news;
+  // A synchronous call has not yet returned, and so not yet stamped its step.
+  const Time began = event.depth != 0 ? event.start : news.id.last_step.time;
+  if (const std::optional<Purpose> purpose = purpose_of_event(news.type)) note_success(*purpose, event, began);
+  return std::nullopt;
+}
+
+void FailureTracker::note_device_list(const Event& event) {
+  size_t listed = 0;
+  size_t in_kernel = 0;
+  event.args.each("devices", [&](const Value&) { ++listed; });
+  event.evidence.each("kernel_devices", [&](const Value&) { ++in_kernel; });
+  process_.found_devices = process_.found_devices || listed != 0;
+  if (listed != 0 && listed < in_kernel && event.end >= since_) process_.short_device_list = Call(event);
+}
+
+void FailureTracker::take_outermost(const Event& event, Thread& thread) {
+  if (!thread.nested.empty())
+    std::erase_if(thread.nested, [&](const Call& call) { return call.at.time < event.start; });
+  const bool found_none =
+      (event.is(CallId::ibv_get_device_list) || event.is(CallId::rdma_get_devices)) && !event.args["devices"];
+  const bool is_bad_news = !event.abandoned && (found_none || (thread.event && event.is(CallId::rdma_get_cm_event)));
+  const bool is_empty_channel = event.error == EAGAIN && (event.call->call_class == format::CallClass::Event ||
+                                                          event.is(CallId::rdma_get_cm_event));
+  if ((event.failed && !is_empty_channel) || is_bad_news) {
+    if (event.end >= since_) add(event, thread);
+  } else if (!event.failed && !event.abandoned && !open_.empty()) {
+    note_success(purpose_of(event), event, event.start);
+  }
+  note_errno(event, thread);
+  thread.nested.clear();
+  thread.event.reset();
+}
+
+void FailureTracker::note_errno(const Event& event, Thread& thread) {
+  if (event.abandoned || event.errno_after == 0) return;
+  const auto setter = std::find_if(thread.nested.begin(), thread.nested.end(),
+                                   [&](const Call& call) { return call.failed && call.error == event.errno_after; });
+  if (event.errno_after == event.errno_before && setter == thread.nested.end()) return;
+  const ErrnoOrigin origin = {event.errno_after,
+                              event.call,
+                              setter != thread.nested.end() ? setter->type : nullptr,
+                              event.failed,
+                              {event.start, event.site}};
+  thread.errno_origin = origin;
+  auto& all = process_.errno_origins;
+  const auto same =
+      std::find_if(all.begin(), all.end(), [&](const ErrnoOrigin& other) { return other.value == origin.value; });
+  if (same != all.end()) {
+    *same = origin;
+  } else if (all.size() < kMaxFailures) {
+    all.push_back(origin);
+  }
+}
+
+void FailureTracker::note_success(const Purpose& purpose, const Event& event, Time began) {
+  for (auto [entry, end] = open_.equal_range(purpose); entry != end;) {
+    Failure& failure = process_.failures[entry->second];
+    // What another thread makes elsewhere in the program is not a second try.
+    const bool is_unrelated =
+        purpose.what == kMaking && failure.call.tid != event.tid && failure.call.at.site != event.site;
+    if (is_unrelated || began < failure.last_time) {
+      ++entry;
+      continue;
+    }
+    failure.recovered = Moment{event.start, event.site};
+    failure.recovered_by = event.call;
+    entry = open_.erase(entry);
+  }
+}
+
+Failure FailureTracker::describe(const Event& event, Thread& thread) {
+  Failure failure;
+  failure.call = Call(event);
+  failure.last_time = event.end;
+  failure.nested = thread.nested;
+  failure.event = thread.event;
+  if (thread.errno_origin && thread.errno_origin->value == event.errno_before) failure.stale = thread.errno_origin;
+  if (event.verb && event.call->call_class == format::CallClass::Post) failure.refusal = traffic_.refusal(event);
+  if (const CmId* id = find_in(process_.ids, event.object)) failure.id = *id;
+  if (failure.event && failure.id && failure.id->id == failure.event->id.id) failure.event->id = *failure.id;
+  if (Qp* qp = objects_.qp(failure.id ? failure.id->qp : event.object)) {
+    qp->is_named = true;
+    failure.qp = qp;
+    failure.qp_state = qp->state;
+  }
+  failure.live = objects_.live_counts();
+  failure.registered_bytes = objects_.registered_bytes();
+  if (!event.call->has(format::kDestroys)) return failure;
+  for (const auto& [id, object] : process_.live) {
+    if (event.object == 0 || std::count(object.uses.begin(), object.uses.end(), event.object) == 0) continue;
+    if (failure.user_count++ < kMaxUsers) failure.users.emplace_back(id, object);
+  }
+  return failure;
+}
+
+void FailureTracker::add(const Event& event, Thread& thread) {
+  const Purpose purpose = thread.event ? purpose_of_event(thread.event->type).value_or(Purpose{}) : purpose_of(event);
+  auto& failures = process_.failures;
+  Call gist;
+  gist.type = event.call;
+  gist.error = event.error;
+  gist.at.site = event.site;
+
+  // A repeat is only counted.
+  std::optional<size_t> twin;
+  size_t variants = 0;
+  for (auto [entry, end] = open_.equal_range(purpose); entry != end; ++entry) {
+    const Failure& failure = failures[entry->second];
+    if (!is_same_kind(failure, gist, thread.event)) continue;
+    if (++variants == kMaxVariants || failure.call.args.get().bytes() == event.args.bytes()) twin = entry->second;
+  }
+  if (twin) {
+    ++failures[*twin].count;
+    failures[*twin].last_time = event.end;
+    return;
+  }
+
+  // One that the program has got over gives up its place. Its count passes to another like it.
+  std::vector<size_t> settled;
+  for (size_t index = 0; index < failures.size(); ++index) {
+    if (failures[index].recovered && is_same_kind(failures[index], gist, thread.event)) settled.push_back(index);
+  }
+  size_t place = failures.size();
+  if (settled.size() >= 2) {
+    place = settled.back();
+    failures[settled.front()].count += failures[place].count;
+  } else if (place == kMaxFailures) {
+    ++process_.failures_left_out;
+    return;
+  } else {
+    failures.emplace_back();
+  }
+  failures[place] = describe(event, thread);
+  open_.emplace(purpose, place);
+  if (event.verb) thread.latest_refusal = place;
+}
+
+void FailureTracker::finish() {
+  std::stable_sort(process_.failures.begin(), process_.failures.end(),
+                   [](const Failure& a, const Failure& b) { return a.call.end < b.call.end; });
+}
+
+}  // namespace rdmatrace::model

@@ -1,0 +1,119 @@
+#include "viewer/model/job.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "viewer/model/failure_tracker.hpp"
+#include "viewer/model/object_tracker.hpp"
+#include "viewer/model/traffic_tracker.hpp"
+#include "viewer/read/stream.hpp"
+
+namespace rdmatrace::model {
+namespace {
+
+constexpr int kLargestJob = 1 << 20;
+
+bool has_made(const read::Trace& trace, std::initializer_list<CallId> ids) {
+  for (size_t index = 0; index < trace.counts().size(); ++index) {
+    const bool succeeded = trace.counts()[index].calls > trace.counts()[index].failed;
+    if (succeeded && std::count(ids.begin(), ids.end(), trace.schema().calls()[index].id) != 0) return true;
+  }
+  return false;
+}
+
+void judge_sight(Process& process) {
+  const read::Trace& trace = *process.trace;
+  const bool is_harmed =
+      trace.is_cut_short() || trace.damaged_chunks() != 0 || trace.was_overtaken() || trace.has(format::kStopped);
+  const format::Loss& loss = trace.header().loss;
+  process.sees_end = process.sees_end && !is_harmed && loss.unrecorded_calls == 0;
+  process.is_whole = !is_harmed && loss.object_records == 0;
+  process.sees_traffic =
+      !trace.has(format::kControlOnly) &&
+      !has_made(trace, {CallId::mlx5dv_init_obj, CallId::efadv_query_qp_wqs, CallId::efadv_query_cq});
+  process.has_unseen_keys =
+      process.has_unseen_keys || trace.process().forked ||
+      has_made(trace, {CallId::mlx5dv_create_mkey, CallId::mlx5dv_devx_obj_create, CallId::ibv_import_pd});
+  if (loss.control_records != 0)
+    process.regions_known_from = std::max(process.regions_known_from, trace.clock().time(loss.control_until));
+}
+
+void note_action(Process& process, const read::Event& event) {
+  process.last_seen = std::max(process.last_seen, event.end);
+  if (event.depth != 0 || event.call->is_fact() || event.unfinished) return;
+  const bool is_bookkeeping = event.verb ? event.requests.empty() && event.completions.empty()
+                                         : event.call->call_class == format::CallClass::Event;
+  if (is_bookkeeping || event.error == EAGAIN || (event.verb > format::Verb::WrComplete)) return;
+  process.last_action = {event.call, {event.end, event.site}, event.object, std::nullopt};
+  if (!event.requests.empty()) process.last_action.wr_id = event.requests.back().wr_id;
+  if (!event.completions.empty()) process.last_action.wr_id = uint64_t{event.completions.back().wr_id};
+}
+
+/// Returns the bytes read.
+uint64_t load(Process& process, const LoadOptions& options, const Allowance& allowance, uint64_t bytes_before) {
+  Observer nobody;
+  Observer& observer = options.observer != nullptr ? *options.observer : nobody;
+  ObjectTracker objects(process, allowance, observer);
+  TrafficTracker traffic(process, objects, options.since, allowance, observer);
+  FailureTracker failures(process, objects, traffic, options.since);
+  read::EventStream stream(*process.trace, read::Order::Return);
+  uint64_t reported = 0;
+  while (const read::Event* event = stream.next()) {
+    if (event->end > options.until) {
+      process.sees_end = false;
+      break;
+    }
+    if (event->verb || event->call->has(format::kFrequent) || event->is(CallId::fact_incident)) traffic.take(*event);
+    if (!event->verb) objects.take(*event);
+    failures.take(*event);
+    note_action(process, *event);
+    if (event->end >= options.since) observer.event(process, *event);
+    if (options.progress && stream.bytes_read() != reported)
+      options.progress(bytes_before + (reported = stream.bytes_read()));
+  }
+  const std::optional<Time> end = process.ending().time;
+  if (options.until != read::kEndOfTime && (!end || *end > options.until)) process.sees_end = false;
+  judge_sight(process);
+  objects.finish();
+  failures.finish();
+  observer.finished(process);
+  return stream.bytes_read();
+}
+
+}  // namespace
+
+Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options) : since_(options.since) {
+  const size_t count = std::max<size_t>(traces.size(), 1);
+  const Allowance allowance = {std::max<size_t>(32768 / count, 32), std::max<size_t>(4096 / count, 4),
+                               std::max<size_t>(1024 / count, 16)};
+  uint64_t bytes = 0;
+  for (const read::Trace* trace : traces) {
+    Process& process = processes_.emplace_back();
+    process.trace = trace;
+    process.index = processes_.size() - 1;
+    start_ = std::min(start_, trace->start());
+    bytes += load(process, options, allowance, bytes);
+  }
+  index_addresses();
+  join_peers();
+}
+
+std::vector<int> Job::missing_ranks() const {
+  std::set<int> present;
+  std::set<std::pair<std::string, int>> jobs;
+  for (const Process& process : processes_) {
+    const read::ProcessInfo& info = process.trace->process();
+    if (!info.rank) continue;
+    present.insert(*info.rank);
+    jobs.emplace(info.job, info.world_size.value_or(0));
+  }
+  std::vector<int> missing;
+  if (jobs.size() != 1) return missing;
+  const int size = std::min(std::max(jobs.begin()->second, *present.rbegin()), kLargestJob);
+  for (int rank = 0; rank < size; ++rank) {
+    if (!present.contains(rank)) missing.push_back(rank);
+  }
+  return missing;
+}
+
+}  // namespace rdmatrace::model

@@ -1,0 +1,72 @@
+// All the traced processes, with their QPs joined.
+#pragma once
+
+#include <functional>
+
+#include "viewer/model/process.hpp"
+
+namespace rdmatrace::model {
+
+/// For those who want more than the state that things end in. Processes are read one after another.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  /// Each event within the window, after the model has taken it in.
+  virtual void event(const Process& /*process*/, const read::Event& /*event*/) {}
+  /// A completion that was joined to its request. A receive from an SRQ is given with the QP that took it.
+  virtual void completed(const Qp& /*qp*/, const Work& /*work*/, const read::Event& /*poll*/,
+                         const read::Completion& /*wc*/) {}
+  /// No more will happen to this QP, and its counts are final. Under heavy churn it may then be forgotten.
+  virtual void closed(const Qp& /*qp*/) {}
+  virtual void finished(const Process& /*process*/) {}
+};
+
+struct LoadOptions {
+  Time since = 0;  // Failures outside these are left out, and so is all that came after `until`.
+  Time until = read::kEndOfTime;
+  Observer* observer = nullptr;
+  std::function<void(uint64_t)> progress;  // Is given the bytes read so far.
+};
+
+/// How much of the past each process keeps, so that any number of them fit in memory.
+struct Allowance {
+  size_t dead_objects;  // Of each kind.
+  size_t pending;       // Requests per queue, once its process has been read.
+  size_t flows;         // Per QP.
+};
+
+class Job {
+ public:
+  Job(std::span<const read::Trace* const> traces, const LoadOptions& options);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  /// In the order of the traces.
+  [[nodiscard]] const std::deque<Process>& processes() const { return processes_; }
+  [[nodiscard]] Time start() const { return start_; }
+  [[nodiscard]] Time since() const { return since_; }
+
+  /// The traced QP that `sender` would reach at `time` by that path and number, or null.
+  [[nodiscard]] const Qp* qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time time) const;
+
+  /// The ranks that the launcher started and that have no trace here. Empty unless all are of one job.
+  [[nodiscard]] std::vector<int> missing_ranks() const;
+
+ private:
+  void index_addresses();
+  void join_peers();
+
+  std::deque<Process> processes_;
+  Time start_ = read::kEndOfTime;
+  Time since_;
+  std::unordered_multimap<uint64_t, Qp*> by_address_;
+};
+
+/// Whether `path` leads to the port of `qp`. Unknown if the port's addresses were not recorded.
+std::optional<bool> leads_to(const Path& path, const Qp& qp);
+
+/// A time of `other`'s process, on the clock of `qp`'s. Between hosts it is an estimate, from a message that both
+/// saw or else from when they connected.
+Time on_clock_of(const Qp& qp, const Qp& other, Time time);
+
+}  // namespace rdmatrace::model

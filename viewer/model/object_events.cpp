@@ -1,0 +1,133 @@
+// The part of ObjectTracker that follows what comes from outside the process: ports, events and connections.
+#include <rdma/rdma_cma.h>
+
+#include <algorithm>
+
+#include "viewer/model/object_tracker.hpp"
+
+namespace rdmatrace::model {
+namespace {
+
+using read::Event;
+using read::Value;
+
+constexpr size_t kMaxPortStates = 16;
+constexpr size_t kMaxAsyncEvents = 256;
+
+bool is_unset(const Value& address) { return address.bytes().size() <= sizeof(sa_family_t); }
+
+}  // namespace
+
+void ObjectTracker::take_fact(const Event& event) {
+  if (event.is(CallId::fact_port)) take_port(event);
+  if (event.is(CallId::fact_adopted)) {
+    Value object;
+    event.args.each([&](const Value& described) { object = described; });
+    make(event, object);
+  }
+  if (Device* device =
+          event.is(CallId::fact_device) ? find_in(process_.devices, event.args["context"].handle()) : nullptr) {
+    device->limits = read::KeptValue(event.args["attr"]);
+  }
+}
+
+void ObjectTracker::take_port(const Event& event) {
+  Device* device = find_in(process_.devices, event.args["context"].handle());
+  const uint64_t number = event.args["port_num"].number();
+  if (device == nullptr || number > UINT8_MAX) return;
+  Port& port = device->ports[number];
+  port.number = number;
+  // The first few and the latest.
+  if (port.states.size() == kMaxPortStates) port.states.erase(port.states.begin() + kMaxPortStates / 2);
+  PortState& state = port.states.emplace_back();
+  const Value attr = event.args["attr"];
+  state.time = event.end;
+  state.state = static_cast<int>(attr["state"].integer());
+  state.link_layer = static_cast<int>(attr["link_layer"].integer());
+  state.active_mtu = static_cast<int>(attr["active_mtu"].integer());
+  state.gid_table_length = attr["gid_tbl_len"].number();
+  state.pkey_table_length = attr["pkey_tbl_len"].number();
+  state.max_message = attr["max_msg_sz"].number();
+  state.lid = attr["lid"].number();
+  state.lmc = attr["lmc"].number();
+  state.has_all_gids = event.args["all_gids"].number() != 0;
+  event.args.each("gids", [&](const Value& gid) {
+    GidEntry& entry = state.gids.emplace_back();
+    entry.index = gid["index"].number();
+    entry.gid = gid["gid"].gid();
+    entry.netdev = gid["netdev"].bytes();
+    if (gid["type"]) entry.type = static_cast<int>(gid["type"].integer());
+  });
+  event.args.each("counters", [&](const Value& counter) {
+    state.counters[std::string(counter["name"].bytes())] = counter["value"].number();
+  });
+}
+
+void ObjectTracker::take_async_event(const Event& event) {
+  const Value got = event.args["event"];
+  AsyncEvent news = {static_cast<int>(got["event_type"].integer()),
+                     event.object,
+                     0,
+                     static_cast<uint32_t>(got["port_num"].number()),
+                     {event.end, event.site}};
+  got.each([&](const Value& field) { news.element = field.handle() != 0 ? field.handle() : news.element; });
+  if (const Cq* cq = find_in(process_.cqs, news.element)) news.awaited = cq->most_awaited;
+  auto& all = process_.async_events;
+  // A port's events are each kept, since their order tells whether it came back.
+  const auto same = std::find_if(all.begin(), all.end(), [&](const AsyncEvent& other) {
+    return other.type == news.type && other.element == news.element && other.context == news.context &&
+           other.port == news.port && (news.element != 0 || &other == &all.back());
+  });
+  if (same != all.end()) {
+    ++same->count;
+    return;
+  }
+  if (all.size() == kMaxAsyncEvents) all.erase(all.begin() + kMaxAsyncEvents / 2);
+  all.push_back(news);
+  if (Qp* named = qp(news.element); named != nullptr && news.type <= IBV_EVENT_QP_ACCESS_ERR) named->is_named = true;
+}
+
+void ObjectTracker::take_cm(const Event& event) {
+  if (format::kind_of(event.object) != ObjectKind::CmId || event.call->has(format::kDestroys) ||
+      (event.failed && event.call->has(format::kCreates)))
+    return;
+  const Moment now = {event.end, event.site};
+  const auto [place, is_new] = process_.ids.try_emplace(event.object);
+  CmId& id = place->second;
+  if (is_new) {
+    id.id = event.object;
+    id.life.made = now;
+  }
+  if (const Value object = event.args["object"]; object.type() != nullptr) {
+    if (!is_unset(object["src_addr"])) id.source = object["src_addr"].bytes();
+    if (!is_unset(object["dst_addr"])) id.destination = object["dst_addr"].bytes();
+    if (object["verbs"]) id.context = object["verbs"].handle();
+    if (object["qp"]) id.qp = object["qp"].handle();
+    if (object["port_num"]) id.port = object["port_num"].number();
+    if (Qp* own = qp(id.qp)) own->cm_id = id.id;
+  }
+  if (event.is(CallId::rdma_resolve_addr) && !is_unset(event.args["dst_addr"]))
+    id.destination = event.args["dst_addr"].bytes();
+  if (event.is(CallId::rdma_resolve_addr) || event.is(CallId::rdma_resolve_route) || event.is(CallId::rdma_connect) ||
+      event.is(CallId::rdma_accept)) {
+    id.last_step = {event.start, event.site};
+  }
+  if (event.failed) return;
+  if (event.is(CallId::rdma_listen)) id.listened = now;
+  if (event.is(CallId::rdma_reject) || event.is(CallId::rdma_reject_ece)) id.rejected = now;
+  if (event.is(CallId::rdma_disconnect) && !id.disconnected) id.disconnected = Moment{event.start, event.site};
+  if (!event.is(CallId::rdma_get_cm_event)) return;
+
+  const Value got = event.args["event"];
+  id.last_event = static_cast<int>(got["event"].integer());
+  if (id.last_event == RDMA_CM_EVENT_ESTABLISHED || id.last_event == RDMA_CM_EVENT_CONNECT_RESPONSE)
+    id.established = event.end;
+  if (id.last_event == RDMA_CM_EVENT_DISCONNECTED) id.lost = now;
+  if (id.last_event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    id.is_passive = true;
+    make(event, {});
+    if (CmId* listener = find_in(process_.ids, got["listen_id"].handle())) listener->last_event = id.last_event;
+  }
+}
+
+}  // namespace rdmatrace::model

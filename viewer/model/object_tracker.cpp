@@ -1,0 +1,411 @@
+#include "viewer/model/object_tracker.hpp"
+
+#include <algorithm>
+
+#include "viewer/model/totals.hpp"
+
+namespace rdmatrace::model {
+namespace {
+
+using read::Event;
+using read::Value;
+
+constexpr size_t kMaxTouched = 64;
+
+Moment moment_of(const Event& event) { return {event.end, event.site}; }
+
+/// A parameter, or a member of the call's struct of attributes.
+Value parameter(const Event& event, std::string_view name) {
+  const Value direct = event.args[name];
+  return direct ? direct : event.args.first_struct()[name];
+}
+
+template <class Map, class IsDead>
+void erase_oldest(Map& map, size_t keep, const IsDead& is_dead) {
+  size_t dead = std::count_if(map.begin(), map.end(), [&](const auto& entry) { return is_dead(entry); });
+  std::erase_if(map, [&](const auto& entry) { return dead > keep && is_dead(entry) && dead-- != 0; });
+}
+
+}  // namespace
+
+Qp* ObjectTracker::qp(ObjectId id) {
+  if (latest_qp_ == nullptr || latest_qp_->id != id) {
+    Qp* const* found = find_in(qps_, id);
+    latest_qp_ = found != nullptr ? *found : nullptr;
+  }
+  return latest_qp_;
+}
+
+void ObjectTracker::take(const Event& event) {
+  if (event.call->is_fact()) return take_fact(event);
+  if (event.unfinished) {
+    if (process_.unfinished.size() < 4096) process_.unfinished.emplace_back(event);
+    return;
+  }
+  if (event.call->call_class == format::CallClass::Cm) take_cm(event);
+  if (!event.failed && !event.abandoned) {
+    if (event.call->has(format::kCreates)) make(event, event.args["object"]);
+    if (event.call->has(format::kDestroys)) destroy(event);
+    if (event.is(CallId::ibv_modify_qp)) modify_qp(event);
+    if (event.is(CallId::ibv_rereg_mr)) reregister(event);
+    if (event.is(CallId::ibv_get_async_event)) take_async_event(event);
+    if (Cq* cq = event.is(CallId::ibv_resize_cq) ? find_in(process_.cqs, event.object) : nullptr)
+      cq->cqe = event.args["object"]["cqe"].number();
+    const bool hides = event.is(CallId::mlx5dv_devx_qp_modify) || event.is(CallId::mlx5dv_qp_ex_from_ibv_qp_ex);
+    if (Qp* hidden = hides ? qp(event.object) : nullptr) hidden->is_opaque = true;
+  }
+  attribute_nested(event);
+}
+
+void ObjectTracker::attribute_nested(const Event& event) {
+  if (event.depth != 0) {
+    const bool touches = !event.failed && (event.call->has(format::kCreates) || event.is(CallId::ibv_modify_qp) ||
+                                           event.is(CallId::ibv_destroy_qp));
+    if (touches && touched_[event.tid].size() < kMaxTouched) touched_[event.tid].push_back(event.object);
+    return;
+  }
+  const auto touched = touched_.empty() ? touched_.end() : touched_.find(event.tid);
+  if (touched == touched_.end()) return;
+  const auto restamp = [&](Moment& moment) { moment.site = moment.time >= event.start ? event.site : moment.site; };
+  for (const ObjectId id : touched->second) {
+    if (LiveObject* object = find_in(process_.live, id); object != nullptr && object->made.time >= event.start) {
+      object->made.site = event.site;
+      object->maker = event.call;
+      const ObjectKind kind = format::kind_of(id);
+      object->is_internal = id != event.object && (kind == ObjectKind::Context || kind == ObjectKind::Pd);
+    }
+    if (Region* region = find_in(regions_, id)) restamp(region->life.made);
+    if (Cq* cq = find_in(process_.cqs, id)) restamp(cq->life.made);
+    Qp* changed = qp(id);
+    if (changed == nullptr) continue;
+    restamp(changed->life.made);
+    restamp(changed->state_set);
+    if (changed->connected) restamp(*changed->connected);
+    if (changed->drained) restamp(*changed->drained);
+  }
+  touched_.erase(touched);
+}
+
+void ObjectTracker::make(const Event& event, const Value& object) {
+  const ObjectId id = event.object;
+  const ObjectKind kind = format::kind_of(id);
+  const bool adopted = event.call->is_fact();
+  // An outer call returns what a nested one made.
+  if (kind >= ObjectKind::Count || process_.live.contains(id)) return;
+  const Life life = {moment_of(event), std::nullopt, adopted};
+  LiveObject& live = process_.live[id] = {life.made, adopted ? nullptr : event.call};
+  ++live_counts_[static_cast<size_t>(kind)];
+  if (!adopted) process_.last_creation = event.end;
+  const auto related = [&](std::string_view name) {
+    return object[name] ? object[name].handle() : parameter(event, name).handle();
+  };
+  live.uses = {related("pd"), related("srq"), related("send_cq"), related("recv_cq")};
+  if (kind == ObjectKind::Cq) live.uses = {related("channel"), related("parent_domain")};
+  if (kind == ObjectKind::Wq || kind == ObjectKind::Srq) live.uses = {related("pd"), related("cq"), related("xrcd")};
+  if (kind == ObjectKind::Mr) live.uses = {related("pd"), related("dm")};
+  if (kind == ObjectKind::Flow) live.uses = {related("qp")};
+  if (kind == ObjectKind::CmId) live.uses = {};
+
+  if (kind == ObjectKind::Context) {
+    Device& device = process_.devices[id];
+    device.name = object["device"]["name"].bytes();
+    device.node = object["device"]["dev_name"].bytes();
+    device.transport = static_cast<int>(object["device"]["transport_type"].integer());
+    device.comp_vectors = object["num_comp_vectors"].optional();
+  } else if (kind == ObjectKind::Pd) {
+    const Pd* parent = find_in(process_.pds, related("pd"));
+    process_.pds[id] = {related("context"), event.is(CallId::ibv_alloc_pd) ? id : parent != nullptr ? parent->root : 0};
+  } else if (kind == ObjectKind::Cq) {
+    Cq& cq = process_.cqs[id];
+    cq.id = id;
+    cq.context = related("context");
+    cq.channel = related("channel");
+    cq.cqe = object["cqe"].number();
+    cq.life = life;
+  } else if (kind == ObjectKind::Srq) {
+    const Value granted = event.args["granted"];
+    process_.srqs[id] = {
+        id, related("context"), related("pd"), granted["max_wr"].optional(), granted["max_sge"].optional(), life, {},
+        {}};
+  } else if (kind == ObjectKind::Qp) {
+    make_qp(event, object, life);
+  } else if (kind == ObjectKind::Mr) {
+    make_region(event, object, life);
+  } else if (kind == ObjectKind::Ah && event.is(CallId::ibv_create_ah)) {
+    addresses_[id] = Path::from(event.args["attr"]);
+  }
+}
+
+void ObjectTracker::attach(Qp& qp, bool attached) {
+  for (const ObjectId id : {qp.send_cq, qp.recv_cq != qp.send_cq ? qp.recv_cq : 0}) {
+    Cq* cq = find_in(process_.cqs, id);
+    if (cq == nullptr) continue;
+    if (attached) {
+      cq->qps.push_back(&qp);
+    } else if (const auto place = std::find(cq->qps.rbegin(), cq->qps.rend(), &qp); place != cq->qps.rend()) {
+      *place = cq->qps.back();
+      cq->qps.pop_back();
+    }
+    if (!attached && id == qp.send_cq) cq->awaited -= std::min(cq->awaited, qp.sends.awaited);
+  }
+  latest_qp_ = nullptr;
+  if (attached) {
+    qps_[qp.id] = &qp;
+  } else {
+    qps_.erase(qp.id);
+  }
+}
+
+void ObjectTracker::make_qp(const Event& event, const Value& object, const Life& life) {
+  Qp& made = *process_.qps.emplace_back(std::make_unique<Qp>());
+  made.process = &process_;
+  made.id = event.object;
+  made.qp_num = object["qp_num"].number();
+  made.type = static_cast<int>(object["qp_type"].integer());
+  made.context = object["context"].handle();
+  made.pd = object["pd"].handle();
+  made.send_cq = object["send_cq"].handle();
+  made.recv_cq = object["recv_cq"].handle();
+  made.srq = object["srq"].handle();
+  made.life = life;
+  made.state_set = life.made;
+  made.is_opaque = life.adopted || event.is(CallId::ibv_open_qp);
+  if (life.adopted) made.state = static_cast<int>(object["state"].integer());
+  made.signals_all = parameter(event, "sq_sig_all").number() != 0;
+  made.sends.retired = made.receives.retired = 0;
+  if (const Value cap = event.args["granted"]; cap.type() != nullptr) {
+    const auto size = [&](std::string_view name) { return static_cast<uint32_t>(cap[name].number()); };
+    made.cap = {size("max_send_wr"), size("max_recv_wr"), size("max_send_sge"), size("max_recv_sge"),
+                size("max_inline_data")};
+  }
+  attach(made, true);
+}
+
+void ObjectTracker::make_region(const Event& event, const Value& object, const Life& life) {
+  Region& region = regions_[event.object];
+  region.id = event.object;
+  region.pd = object["pd"].handle();
+  const Pd* pd = find_in(process_.pds, region.pd);
+  region.context = pd != nullptr ? pd->context : 0;
+  region.lkey = object["lkey"].number();
+  region.rkey = object["rkey"].number();
+  region.life = life;
+  const Value access = parameter(event, "access");
+  region.is_described = static_cast<bool>(access);
+  region.access = access.number();
+  region.length = parameter(event, "length").number();
+  const Value iova = parameter(event, "iova");
+  region.start = (region.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0
+                 : iova                                       ? iova.number()
+                                                              : parameter(event, "addr").number();
+  if ((region.access & IBV_ACCESS_ON_DEMAND) == 0) registered_bytes_ += region.length;
+}
+
+void ObjectTracker::end_region(ObjectId id, Moment moment, const char* by) {
+  const auto found = regions_.find(id);
+  if (found == regions_.end()) return;
+  Region& region = found->second;
+  region.life.ended = moment;
+  region.ended_by = by;
+  if (format::kind_of(id) == ObjectKind::Mw) {
+    windows_.erase(region.rkey);
+  } else if ((region.access & IBV_ACCESS_ON_DEMAND) == 0) {
+    registered_bytes_ -= region.length;
+  }
+  process_.regions.push_back(region);
+  regions_.erase(found);
+  if (process_.regions.size() < 8 * allowance_.dead_objects) return;
+  const auto kept = process_.regions.begin() + static_cast<ptrdiff_t>(4 * allowance_.dead_objects);
+  process_.regions_known_from = kept->life.ended.value_or(moment).time;
+  process_.regions.erase(process_.regions.begin(), kept);
+}
+
+void ObjectTracker::reregister(const Event& event) {
+  const Region* old = find_in(regions_, event.object);
+  if (old == nullptr) return;
+  Region changed = *old;
+  end_region(event.object, moment_of(event), "changed by ibv_rereg_mr");
+  const uint64_t flags = event.args["flags"].number();
+  if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) changed.pd = event.args["pd"].handle();
+  if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) changed.access = event.args["access"].number();
+  if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
+    changed.start = event.args["addr"].number();
+    changed.length = event.args["length"].number();
+  }
+  changed.lkey = event.args["object"]["lkey"].number();
+  changed.rkey = event.args["object"]["rkey"].number();
+  changed.life.made = moment_of(event);
+  if ((changed.access & IBV_ACCESS_ON_DEMAND) == 0) registered_bytes_ += changed.length;
+  regions_[event.object] = changed;
+  if (LiveObject* live = find_in(process_.live, event.object)) live->uses[0] = changed.pd;
+}
+
+void ObjectTracker::bind_window(ObjectId mw, const Region& binding) {
+  if (format::kind_of(mw) != ObjectKind::Mw) return;
+  end_region(mw, binding.life.made, "bound anew");
+  regions_[mw] = binding;
+  windows_[binding.rkey] = mw;
+}
+
+void ObjectTracker::invalidate(uint32_t rkey, Moment moment) {
+  if (const ObjectId* mw = find_in(windows_, rkey)) end_region(*mw, moment, "invalidated");
+}
+
+void ObjectTracker::modify_qp(const Event& event) {
+  Qp* changed = qp(event.object);
+  if (changed == nullptr) return;
+  const Value attr = event.args["attr"];
+  attr.each([&](const Value& field) {
+    const std::string& name = field.member()->name;
+    using Wide = std::pair<std::string_view, std::optional<uint32_t> Qp::*>;
+    using Narrow = std::pair<std::string_view, std::optional<uint8_t> Qp::*>;
+    for (const auto& [known, member] : {Wide{"dest_qp_num", &Qp::dest_qp_num},
+                                        {"sq_psn", &Qp::sq_psn},
+                                        {"rq_psn", &Qp::rq_psn},
+                                        {"qkey", &Qp::qkey},
+                                        {"path_mtu", &Qp::path_mtu},
+                                        {"qp_access_flags", &Qp::access}}) {
+      if (name == known) changed->*member = field.number();
+    }
+    for (const auto& [known, member] : {Narrow{"timeout", &Qp::timeout},
+                                        {"retry_cnt", &Qp::retry_cnt},
+                                        {"rnr_retry", &Qp::rnr_retry},
+                                        {"max_rd_atomic", &Qp::max_rd_atomic},
+                                        {"max_dest_rd_atomic", &Qp::max_dest_rd_atomic}}) {
+      if (name == known) changed->*member = field.number();
+    }
+    if (name == "port_num") changed->port = field.number();
+    if (name == "ah_attr") changed->path = Path::from(field);
+    if (name == "qkey") changed->qkey_set = event.end;
+  });
+  if (!attr["qp_state"]) return;
+  const auto state = static_cast<int>(attr["qp_state"].integer());
+  if (state == IBV_QPS_RESET) return reset_qp(*changed, event);
+  changed->state = state;
+  changed->state_set = moment_of(event);
+  if (state == IBV_QPS_RTR) changed->connected = moment_of(event);
+  if (state == IBV_QPS_RTR || state == IBV_QPS_RTS) process_.last_progress = event.end;
+  // From its start: another thread may poll the flushes before it returns.
+  if (state == IBV_QPS_ERR && !changed->drained) changed->drained = Moment{event.start, event.site};
+}
+
+void ObjectTracker::reset_qp(Qp& old, const Event& event) {
+  if (old.state == IBV_QPS_RESET) return;
+  const std::optional<read::Totals> totals = read::final_totals(*process_.trace, event.evidence);
+  Qp& fresh = *process_.qps.emplace_back(std::make_unique<Qp>());
+  std::tie(fresh.process, fresh.id, fresh.qp_num, fresh.type, fresh.context, fresh.pd, fresh.send_cq, fresh.recv_cq,
+           fresh.srq, fresh.cap, fresh.signals_all, fresh.is_opaque) =
+      std::tie(old.process, old.id, old.qp_num, old.type, old.context, old.pd, old.send_cq, old.recv_cq, old.srq,
+               old.cap, old.signals_all, old.is_opaque);
+  fresh.life.made = fresh.state_set = moment_of(event);
+  fresh.follows_reset = true;
+  if (totals) fresh.base = counts_of(*totals);
+  fresh.sends.retired = fresh.base.sends;
+  fresh.sends.done = fresh.base.sends_done;
+  fresh.sends.drift = fresh.base.signalled - fresh.base.sends_done;
+  fresh.receives.retired = fresh.base.receives;
+  fresh.receives.done = fresh.base.receives_done;
+  fresh.receives.drift = fresh.base.receives - fresh.base.receives_done;
+  old.life.ended = moment_of(event);
+  old.ended_by_reset = true;
+  if (old.failure) {
+    old.successor = &fresh;
+    fresh.is_named = true;
+  }
+  close_qp(old, totals);
+  attach(fresh, true);
+  forget_old_objects();
+}
+
+void ObjectTracker::close_qp(Qp& qp, const std::optional<read::Totals>& totals) {
+  if (totals) settle(qp, *totals);
+  if (qp.life.ended) attach(qp, false);
+  for (WorkQueue* queue : {&qp.sends, &qp.receives}) {
+    // Unsignalled sends that have long completed may stand before the one that matters.
+    const auto pending = queue->pending.items();
+    const size_t silent =
+        std::find_if(pending.begin(), pending.end(), [](const Work& work) { return work.is_signalled; }) -
+        pending.begin();
+    const size_t keep = qp.life.ended ? std::min<size_t>(allowance_.pending, 4) : allowance_.pending;
+    queue->pending.pop(silent - std::min(silent, keep / 2));
+    queue->pending.keep_first(keep);
+    queue->pending.shrink();
+  }
+  observer_.closed(qp);
+}
+
+void ObjectTracker::destroy(const Event& event) {
+  const ObjectId id = event.object;
+  const Moment moment = {event.start, event.site};
+  if (CmId* cm_id = find_in(process_.ids, id); cm_id != nullptr && !cm_id->life.ended) cm_id->life.ended = moment;
+  if (process_.live.erase(id) == 0) return;
+  --live_counts_[static_cast<size_t>(format::kind_of(id))];
+  const std::optional<read::Totals> totals = read::final_totals(*process_.trace, event.evidence);
+  if (Qp* dead = qp(id)) {
+    dead->life.ended = moment;
+    close_qp(*dead, totals);
+  } else if (Cq* cq = find_in(process_.cqs, id)) {
+    cq->life.ended = moment;
+    if (totals) settle(*cq, *totals);
+  } else if (Srq* srq = find_in(process_.srqs, id)) {
+    srq->life.ended = moment;
+    if (totals) settle(*srq, *totals);
+    srq->receives.pending.keep_first(4);
+    srq->receives.pending.shrink();
+  } else if (Pd* pd = find_in(process_.pds, id)) {
+    pd->is_dead = true;
+  } else if (Device* device = find_in(process_.devices, id)) {
+    device->is_closed = true;
+  } else {
+    addresses_.erase(id);
+    end_region(id, moment, "deregistered");
+    if (format::kind_of(id) != ObjectKind::CmId) return;
+  }
+  forget_old_objects();
+}
+
+void ObjectTracker::forget_old_objects() {
+  if (++deaths_ < allowance_.dead_objects + process_.live.size()) return;
+  deaths_ = 0;
+  const size_t keep = allowance_.dead_objects;
+  const auto has_ended = [](const auto& entry) { return entry.second.life.ended.has_value(); };
+  erase_oldest(process_.cqs, keep, has_ended);
+  erase_oldest(process_.srqs, keep, has_ended);
+  erase_oldest(process_.ids, keep, has_ended);
+  erase_oldest(process_.pds, keep, [](const auto& entry) { return entry.second.is_dead; });
+  erase_oldest(process_.devices, keep / 8, [](const auto& entry) { return entry.second.is_closed; });
+  const size_t before = process_.qps.size();
+  erase_oldest(process_.qps, keep, [](const auto& each) { return each->life.ended && !each->is_named; });
+  process_.forgotten_qps += before - process_.qps.size();
+}
+
+void ObjectTracker::finish() {
+  const auto totals = process_.sees_end ? process_.trace->totals() : std::map<ObjectId, read::Totals>();
+  for (auto& [id, cq] : process_.cqs) {
+    if (const read::Totals* found = find_in(totals, id)) settle(cq, *found);
+    process_.last_seen = std::max(process_.last_seen, cq.last_empty_poll.time);
+  }
+  for (auto& [id, srq] : process_.srqs) {
+    if (const read::Totals* found = find_in(totals, id)) settle(srq, *found);
+    srq.receives.pending.keep_first(allowance_.pending);
+    srq.receives.pending.shrink();
+  }
+  const bool lost_traffic = process_.trace->header().loss.traffic_chunks != 0;
+  for (const auto& each : process_.qps) {
+    const read::Totals* found = find_in(totals, each->id);
+    if (!each->life.ended) close_qp(*each, found != nullptr ? std::optional(*found) : std::nullopt);
+    const Cq* send_cq = find_in(process_.cqs, each->send_cq);
+    const Cq* recv_cq = find_in(process_.cqs, each->recv_cq);
+    const bool is_unplaced =
+        (send_cq != nullptr && send_cq->lacks_qp_num) || (recv_cq != nullptr && recv_cq->lacks_qp_num);
+    each->is_opaque = each->is_opaque || !process_.is_whole;
+    if (each->is_opaque || !process_.sees_traffic || (is_unplaced && lost_traffic)) each->counts.exact = false;
+  }
+  for (const auto& [id, region] : regions_) process_.regions.push_back(region);
+  std::sort(process_.regions.begin(), process_.regions.end(), [](const Region& a, const Region& b) {
+    return std::tie(a.rkey, a.life.made.time, a.id) < std::tie(b.rkey, b.life.made.time, b.id);
+  });
+  process_.regions.shrink_to_fit();
+}
+
+}  // namespace rdmatrace::model

@@ -1,0 +1,62 @@
+// Follows the making, changing and destruction of a process's objects.
+#pragma once
+
+#include "viewer/model/job.hpp"
+
+namespace rdmatrace::model {
+
+class ObjectTracker {
+ public:
+  ObjectTracker(Process& process, const Allowance& allowance, Observer& observer)
+      : process_(process), allowance_(allowance), observer_(observer) {}
+
+  /// Any event that is not a Verb.
+  void take(const read::Event& event);
+  void finish();
+
+  /// Of those that are alive.
+  [[nodiscard]] Qp* qp(ObjectId id);
+  [[nodiscard]] const Path* address(ObjectId ah) const { return find_in(addresses_, ah); }
+  [[nodiscard]] const std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)>& live_counts() const {
+    return live_counts_;
+  }
+  [[nodiscard]] uint64_t registered_bytes() const { return registered_bytes_; }
+
+  // Requests change memory windows too.
+  void bind_window(ObjectId mw, const Region& binding);
+  void invalidate(uint32_t rkey, Moment moment);
+
+ private:
+  void take_fact(const read::Event& event);
+  void take_port(const read::Event& event);
+  void take_cm(const read::Event& event);
+  void take_async_event(const read::Event& event);
+  void attribute_nested(const read::Event& event);
+
+  void make(const read::Event& event, const read::Value& object);
+  void make_qp(const read::Event& event, const read::Value& object, const Life& life);
+  void make_region(const read::Event& event, const read::Value& object, const Life& life);
+  void modify_qp(const read::Event& event);
+  void reset_qp(Qp& old, const read::Event& event);
+  void reregister(const read::Event& event);
+  void end_region(ObjectId id, Moment moment, const char* by);
+  void destroy(const read::Event& event);
+  void close_qp(Qp& qp, const std::optional<read::Totals>& totals);
+  void attach(Qp& qp, bool attached);
+  void forget_old_objects();
+
+  Process& process_;
+  Allowance allowance_;
+  Observer& observer_;
+  std::unordered_map<ObjectId, Qp*> qps_;
+  Qp* latest_qp_ = nullptr;
+  std::unordered_map<ObjectId, Region> regions_;
+  std::unordered_map<ObjectId, Path> addresses_;
+  std::unordered_map<uint32_t, ObjectId> windows_;               // By rkey.
+  std::unordered_map<uint32_t, std::vector<ObjectId>> touched_;  // By thread: what its open call's nested ones did.
+  std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)> live_counts_{};
+  uint64_t registered_bytes_ = 0;
+  size_t deaths_ = 0;  // Since objects were last forgotten.
+};
+
+}  // namespace rdmatrace::model

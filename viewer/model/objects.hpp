@@ -1,0 +1,170 @@
+// The objects of a traced process, other than its QPs, as its events describe them.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "viewer/read/event.hpp"
+
+namespace rdmatrace::model {
+
+using read::CallId;
+using read::Gid;
+using read::ObjectId;
+using read::ObjectKind;
+using read::Time;
+
+/// When something was done, and by which line of the program.
+struct Moment {
+  Time time = 0;
+  uint64_t site = 0;
+};
+
+struct Life {
+  Moment made;
+  std::optional<Moment> ended;
+  bool adopted = false;  // Its making was not seen, so little is known of it.
+
+  [[nodiscard]] bool ended_before(Time time) const { return ended && ended->time <= time; }
+};
+
+/// Any object that has not been destroyed.
+struct LiveObject {
+  Moment made;
+  const read::CallType* maker = nullptr;  // The program's own call. Null if it was adopted.
+  bool is_internal = false;               // librdmacm keeps it for itself.
+  std::array<ObjectId, 4> uses{};         // What cannot be destroyed before it.
+};
+
+struct GidEntry {
+  uint32_t index = 0;
+  Gid gid{};
+  std::optional<int> type;
+  std::string netdev;
+};
+
+struct PortState {
+  Time time = 0;
+  int state = IBV_PORT_NOP;
+  int link_layer = IBV_LINK_LAYER_UNSPECIFIED;
+  int active_mtu = 0;
+  uint32_t gid_table_length = 0;
+  uint32_t pkey_table_length = 0;
+  uint64_t max_message = 0;
+  uint16_t lid = 0;
+  uint8_t lmc = 0;
+  bool has_all_gids = false;
+  std::vector<GidEntry> gids;
+  std::map<std::string, uint64_t> counters;  // Those that are not zero.
+
+  [[nodiscard]] const GidEntry* gid_at(uint32_t index) const;
+};
+
+struct Port {
+  uint32_t number = 0;
+  std::vector<PortState> states;  // When the device was opened, then at failures.
+
+  /// The first taken at or after `time`, or else the last.
+  [[nodiscard]] const PortState& near(Time time) const;
+};
+
+/// An open context.
+struct Device {
+  std::string name;
+  std::string node;  // Such as uverbs0.
+  int transport = IBV_TRANSPORT_UNKNOWN;
+  std::optional<uint64_t> comp_vectors;
+  read::KeptValue limits;  // struct ibv_device_attr
+  std::map<uint32_t, Port> ports;
+  bool is_closed = false;
+};
+
+struct Pd {
+  ObjectId context = 0;
+  ObjectId root = 0;  // Itself, or what a parent domain stands for. 0 if that is unknown, as after an import.
+  bool is_dead = false;
+};
+
+/// An MR as one registration left it, or an MW as one bind did.
+struct Region {
+  ObjectId id = 0;
+  ObjectId pd = 0;
+  ObjectId context = 0;
+  uint32_t lkey = 0;
+  uint32_t rkey = 0;
+  uint64_t start = 0;  // As requests address it.
+  uint64_t length = 0;
+  uint32_t access = 0;
+  bool is_described = false;  // Whether the last three are known.
+  Life life;
+  const char* ended_by = "";
+};
+
+/// Where a QP or an AH sends.
+struct Path {
+  bool is_global = false;
+  Gid dgid{};
+  uint8_t sgid_index = 0;
+  uint16_t dlid = 0;
+  uint8_t port = 0;
+
+  static Path from(const read::Value& ah_attr);
+  bool operator==(const Path&) const = default;
+};
+
+struct Qp;
+
+struct Cq {
+  ObjectId id = 0;
+  ObjectId context = 0;
+  ObjectId channel = 0;
+  uint64_t cqe = 0;
+  Life life;
+  std::vector<Qp*> qps;  // Those that are alive. Once it is destroyed, empty.
+
+  // What came last. A time of 0 is "not in the trace".
+  Moment last_notify;
+  bool solicited_only = false;
+  Time last_event = 0;
+  Time last_completion = 0;
+  Moment last_empty_poll;
+
+  uint64_t empty_polls = 0;
+  uint64_t awaited = 0;  // Signalled sends that have not been polled.
+  uint64_t most_awaited = 0;
+  bool lacks_qp_num = false;  // Some of its completions did not say which QP they were for.
+};
+
+struct AsyncEvent {
+  int type = 0;
+  ObjectId context = 0;
+  ObjectId element = 0;
+  uint32_t port = 0;
+  Moment got;
+  uint64_t count = 1;
+  uint64_t awaited = 0;  // For a CQ: Cq::awaited at the time.
+};
+
+struct CmId {
+  ObjectId id = 0;
+  ObjectId context = 0;
+  ObjectId qp = 0;
+  uint32_t port = 0;
+  std::string source;  // Both are a struct sockaddr, or empty.
+  std::string destination;
+  Life life;
+  bool is_passive = false;  // A connection request brought it.
+  Moment last_step;         // The latest call that starts something: resolving, connecting or accepting.
+  std::optional<Moment> listened;
+  std::optional<Moment> rejected;
+  std::optional<Moment> disconnected;  // By a call of its own.
+  std::optional<Time> established;
+  std::optional<Moment> lost;  // RDMA_CM_EVENT_DISCONNECTED.
+  std::optional<int> last_event;
+};
+
+}  // namespace rdmatrace::model

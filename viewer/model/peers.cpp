@@ -1,0 +1,171 @@
+// Joins each QP to the one that it sends to. Numbers repeat across devices and over time, and clocks disagree.
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "viewer/model/job.hpp"
+
+namespace rdmatrace::model {
+namespace {
+
+/// How far apart two hosts' clocks may be, with nothing else to show that two QPs belong together.
+constexpr Time kClockSlack = Time{600} * 1'000'000'000;
+constexpr size_t kMaxCandidates = 256;
+constexpr uint32_t kPsnMask = 0xffffff;
+
+uint64_t key_of(uint32_t qp_num, std::string_view address) {
+  return std::hash<std::string_view>{}(address)*31 + qp_num;
+}
+uint64_t key_of(uint32_t qp_num, const Gid& gid) {
+  return key_of(qp_num, {reinterpret_cast<const char*>(gid.data()), gid.size()});
+}
+uint64_t key_of_lid(uint32_t qp_num, uint16_t lid) { return key_of(qp_num, std::to_string(lid)); }
+uint64_t key_of_anywhere(uint32_t qp_num) { return key_of(qp_num, ""); }
+
+/// Its own port; or, before it has chosen one, any of its device's.
+template <class Visit>
+void each_port_state(const Qp& qp, const Visit& visit) {
+  const Device* device = qp.process->device(qp.context);
+  if (device == nullptr) return;
+  for (const auto& [number, port] : device->ports) {
+    if (qp.port == 0 || qp.port == number) std::for_each(port.states.begin(), port.states.end(), visit);
+  }
+}
+
+bool is_zero(const Gid& gid) { return gid == Gid{}; }
+
+/// The last moment at which it is known to have existed.
+Time last_known(const Qp& qp) {
+  if (qp.life.ended) return qp.life.ended->time;
+  return std::max(qp.process->ending().time.value_or(0), qp.process->last_seen);
+}
+
+/// How long before or after the other one of them lived; 0 if they overlap.
+Time gap_between(const Qp& a, const Qp& b) {
+  // A process that was killed, or still runs, lived on past its last call. Its number was not reused meanwhile.
+  const auto end = [&](const Qp& qp) {
+    const bool is_open = !qp.life.ended && !qp.process->ending().time && share_a_clock(*a.process, *b.process);
+    return is_open ? read::kEndOfTime : last_known(qp);
+  };
+  return std::max<Time>({a.life.made.time - end(b), b.life.made.time - end(a), 0});
+}
+
+bool psns_agree(const Qp& a, const Qp& b) {
+  return a.sq_psn && b.rq_psn && (*a.sq_psn & kPsnMask) == (*b.rq_psn & kPsnMask);
+}
+
+bool answers(const Qp& candidate, const Qp& sender) {
+  return candidate.dest_qp_num == sender.qp_num && (!candidate.path || leads_to(*candidate.path, sender) != false);
+}
+
+bool could_be_contemporaries(const Qp& sender, const Qp& candidate, Time time) {
+  const Time gap = gap_between(sender, candidate);
+  // Its number had to be known before it could be sent to. A reset keeps the number, so the next life will do.
+  if (share_a_clock(*sender.process, *candidate.process))
+    return gap == 0 && (candidate.life.made.time <= time || candidate.follows_reset);
+  const read::ProcessInfo& ours = sender.process->trace->process();
+  const read::ProcessInfo& theirs = candidate.process->trace->process();
+  if (ours.host == theirs.host) return gap == 0;
+  const bool by_psn = answers(candidate, sender) && psns_agree(sender, candidate) && sender.sq_psn != sender.rq_psn;
+  return gap <= kClockSlack || by_psn || (!ours.job.empty() && ours.job == theirs.job);
+}
+
+/// The higher, the likelier.
+auto fitness(const Qp& sender, const Qp& candidate, Time time) {
+  const Time since_made = std::abs(time - (candidate.connected ? candidate.connected->time : candidate.life.made.time));
+  return std::tuple(answers(candidate, sender), gap_between(sender, candidate) == 0, psns_agree(sender, candidate),
+                    -since_made);
+}
+
+Time connect_time(const Qp& qp) { return qp.connected ? qp.connected->time : qp.life.made.time; }
+
+}  // namespace
+
+std::optional<bool> leads_to(const Path& path, const Qp& qp) {
+  bool is_known = false;
+  bool found = false;
+  each_port_state(qp, [&](const PortState& state) {
+    if (state.lid != 0 && path.dlid != 0) {
+      is_known = true;
+      found = found || path.dlid >> (state.lmc & 7) == state.lid >> (state.lmc & 7);
+    } else if (path.is_global && !is_zero(path.dgid)) {
+      is_known = is_known || (state.has_all_gids && !state.gids.empty());
+      found = found || std::any_of(state.gids.begin(), state.gids.end(),
+                                   [&](const GidEntry& entry) { return entry.gid == path.dgid; });
+    }
+  });
+  return found || is_known ? std::optional(found) : std::nullopt;
+}
+
+void Job::index_addresses() {
+  for (Process& process : processes_) {
+    for (const auto& qp : process.qps) {
+      std::set<uint64_t> keys;
+      bool is_complete = false;
+      each_port_state(*qp, [&](const PortState& state) {
+        if (state.lid != 0) keys.insert(key_of_lid(qp->qp_num, state.lid));
+        for (const GidEntry& entry : state.gids) keys.insert(key_of(qp->qp_num, entry.gid));
+        is_complete = is_complete || state.lid != 0 || (state.has_all_gids && !state.gids.empty());
+      });
+      if (!is_complete) keys.insert(key_of_anywhere(qp->qp_num));
+      for (const uint64_t key : keys) by_address_.emplace(key, qp.get());
+    }
+  }
+}
+
+const Qp* Job::qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time time) const {
+  std::vector<uint64_t> keys = {key_of(qp_num, path.dgid), key_of_anywhere(qp_num)};
+  for (unsigned lmc = 0; lmc < 8 && path.dlid != 0; ++lmc) keys.push_back(key_of_lid(qp_num, path.dlid >> lmc << lmc));
+  keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+  const Qp* best = nullptr;
+  for (const uint64_t key : keys) {
+    auto [entry, end] = by_address_.equal_range(key);
+    for (size_t tried = 0; entry != end && tried < kMaxCandidates; ++entry, ++tried) {
+      const Qp& candidate = *entry->second;
+      if (candidate.qp_num != qp_num || !could_be_contemporaries(sender, candidate, time)) continue;
+      // With no address to go by, only a QP that points back will do, or one in the same process.
+      const bool by_default =
+          answers(candidate, sender) || (candidate.process == sender.process && candidate.context == sender.context);
+      if (!leads_to(path, candidate).value_or(by_default)) continue;
+      if (best == nullptr || fitness(sender, candidate, time) > fitness(sender, *best, time)) best = &candidate;
+    }
+  }
+  return best;
+}
+
+void Job::join_peers() {
+  std::vector<Qp*> connected;
+  for (Process& process : processes_) {
+    for (const auto& qp : process.qps) {
+      if (!qp->dest_qp_num || !qp->path || qp->is_datagram()) continue;
+      qp->peer = qp_at(*qp, *qp->path, *qp->dest_qp_num, connect_time(*qp));
+      if (qp->peer != nullptr) connected.push_back(qp.get());
+    }
+  }
+  // A peer that is paired with a namesake of ours belongs to another run, or to another life of this QP.
+  std::vector<Qp*> mistaken;
+  std::copy_if(connected.begin(), connected.end(), std::back_inserter(mistaken), [](const Qp* qp) {
+    const Qp* rival = qp->peer->peer;
+    return rival != nullptr && rival != qp && rival->peer == qp->peer && rival->qp_num == qp->qp_num &&
+           answers(*qp->peer, *qp);
+  });
+  for (Qp* qp : mistaken) qp->peer = nullptr;
+  for (Qp* qp : connected) {
+    if (qp->peer != nullptr) const_cast<Qp*>(qp->peer)->pointed_at_by.push_back(qp);
+  }
+}
+
+Time on_clock_of(const Qp& qp, const Qp& other, Time time) {
+  if (share_a_clock(*qp.process, *other.process)) return time;
+  const auto same_message = [](const Qp& from, const Qp& to) {
+    const auto sent = static_cast<uint32_t>(from.sends.last_message - from.base.messages);
+    return from.sends.last_message_time != 0 && to.receives.last_message_time != 0 &&
+           sent == static_cast<uint32_t>(to.receives.last_message - to.base.receives_done);
+  };
+  Time offset = connect_time(qp) - connect_time(other);
+  if (same_message(other, qp)) offset = qp.receives.last_message_time - other.sends.last_message_time;
+  if (same_message(qp, other)) offset = qp.sends.last_message_time - other.receives.last_message_time;
+  return std::clamp<Time>(time + offset, 0, read::kEndOfTime);
+}
+
+}  // namespace rdmatrace::model

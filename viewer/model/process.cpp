@@ -1,0 +1,67 @@
+#include "viewer/model/process.hpp"
+
+#include <algorithm>
+
+namespace rdmatrace::model {
+
+const Device* Process::device(ObjectId context) const { return find_in(devices, context); }
+
+const Device* Process::device_of(ObjectId object) const {
+  const auto through = [&](const auto* owner) { return owner != nullptr ? device(owner->context) : nullptr; };
+  switch (format::kind_of(object)) {
+    case ObjectKind::Pd: return through(find_in(pds, object));
+    case ObjectKind::Cq: return through(find_in(cqs, object));
+    case ObjectKind::Srq: return through(find_in(srqs, object));
+    case ObjectKind::CmId: return through(find_in(ids, object));
+    case ObjectKind::Qp: return through(qp(object));
+    default: return device(object);
+  }
+}
+
+const Port* Process::port(ObjectId context, uint32_t number) const {
+  const Device* owner = device(context);
+  return owner != nullptr ? find_in(owner->ports, number) : nullptr;
+}
+
+const Qp* Process::qp(ObjectId id) const {
+  const auto found = std::find_if(qps.rbegin(), qps.rend(), [&](const auto& each) { return each->id == id; });
+  return found != qps.rend() ? found->get() : nullptr;
+}
+
+const Region* Process::region(ObjectId context, uint32_t key, bool remote, Time time) const {
+  const Device* wanted = device(context);
+  const auto rank = [&](const Region& each) {
+    const bool made = each.life.made.time <= time;
+    const bool alive = made && !each.life.ended_before(time);
+    return std::tuple(alive, made, each.context == context, made ? each.life.made.time : -each.life.made.time);
+  };
+  const Region* best = nullptr;
+  const auto consider = [&](const Region& each) {
+    if ((remote ? each.rkey : each.lkey) != key || (!remote && format::kind_of(each.id) != ObjectKind::Mr)) return;
+    // A key means something only on its own device, through whichever context.
+    const Device* own = device(each.context);
+    if (own != nullptr && wanted != nullptr && own->name != wanted->name) return;
+    if (best == nullptr || rank(each) > rank(*best)) best = &each;
+  };
+  auto each = std::partition_point(regions.begin(), regions.end(), [&](const Region& r) { return r.rkey < key; });
+  for (; each != regions.end() && each->rkey == key; ++each) consider(*each);
+  // Most providers give both keys one value.
+  if (best == nullptr && !remote) std::for_each(regions.begin(), regions.end(), consider);
+  return best;
+}
+
+bool Process::knows_all_keys(Time time) const { return is_whole && !has_unseen_keys && time > regions_known_from; }
+
+std::optional<bool> Process::same_domain(ObjectId pd, ObjectId other) const {
+  if (pd == other) return true;
+  const Pd* first = find_in(pds, pd);
+  const Pd* second = find_in(pds, other);
+  if (first == nullptr || second == nullptr || first->root == 0 || second->root == 0) return std::nullopt;
+  return first->root == second->root;
+}
+
+bool share_a_clock(const Process& a, const Process& b) {
+  return a.trace->header().boot_id == b.trace->header().boot_id && a.trace->process().host == b.trace->process().host;
+}
+
+}  // namespace rdmatrace::model

@@ -1,0 +1,82 @@
+// One traced process, rebuilt from its events.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "viewer/model/failure.hpp"
+#include "viewer/read/trace.hpp"
+
+namespace rdmatrace::model {
+
+/// The gist of a call.
+struct Action {
+  const read::CallType* call = nullptr;
+  Moment at;
+  ObjectId object = 0;
+  std::optional<uint64_t> wr_id;
+};
+
+struct Process {
+  const read::Trace* trace = nullptr;
+  size_t index = 0;  // In Job::processes.
+
+  // Destroyed objects stay too, the latest so many of them.
+  std::map<ObjectId, Device> devices;
+  std::unordered_map<ObjectId, Pd> pds;
+  std::map<ObjectId, Cq> cqs;
+  std::map<ObjectId, Srq> srqs;
+  std::map<ObjectId, CmId> ids;
+  std::vector<std::unique_ptr<Qp>> qps;  // In order of making.
+  std::vector<Region> regions;           // By rkey.
+  std::map<ObjectId, LiveObject> live;
+  uint64_t forgotten_qps = 0;
+  Time regions_known_from = 0;  // Regions that ended before this may be missing.
+  bool has_unseen_keys = false;
+
+  std::vector<Failure> failures;  // In order of their first time.
+  uint64_t failures_left_out = 0;
+  std::vector<QpFailure> stray_failures;  // Failed completions of no known QP.
+  std::vector<AsyncEvent> async_events;
+  std::vector<Call> unfinished;
+  std::vector<ErrnoOrigin> errno_origins;  // The latest for each value.
+  std::optional<Call> short_device_list;   // One that lacked a device of the kernel's.
+  bool found_devices = false;
+  bool has_read_a_gid = false;
+
+  Action last_action;      // Its last call that did more than find nothing.
+  Time last_progress = 0;  // Its last post, successful completion or connection.
+  Time last_creation = 0;
+  Time traffic_whole_from = 0;  // No traffic after this was overwritten.
+  Time last_seen = 0;           // Its last sign of life, short of its end.
+  bool sees_end = true;         // False if the window of time, or damage, hides how things stood at the end.
+  bool sees_traffic = true;
+  bool is_whole = true;  // No control call is missing.
+
+  [[nodiscard]] const read::Ending& ending() const { return trace->ending(); }
+  [[nodiscard]] std::optional<int> rank() const { return trace->process().rank; }
+
+  [[nodiscard]] const Device* device(ObjectId context) const;
+  /// The device that an object belongs to.
+  [[nodiscard]] const Device* device_of(ObjectId object) const;
+  [[nodiscard]] const Port* port(ObjectId context, uint32_t number) const;
+  /// The latest QP of that id.
+  [[nodiscard]] const Qp* qp(ObjectId id) const;
+  /// The region with that key that was alive at `time`; or else the last to end before it; or else the next made.
+  [[nodiscard]] const Region* region(ObjectId context, uint32_t key, bool remote, Time time) const;
+  /// Whether a key that no region has at `time` really was not valid.
+  [[nodiscard]] bool knows_all_keys(Time time) const;
+  /// Unknown if either was imported.
+  [[nodiscard]] std::optional<bool> same_domain(ObjectId pd, ObjectId other) const;
+};
+
+template <class Map>
+auto find_in(Map& map, ObjectId id) -> decltype(&map.begin()->second) {
+  const auto found = map.find(id);
+  return found != map.end() ? &found->second : nullptr;
+}
+
+/// Whether their times can be compared exactly.
+bool share_a_clock(const Process& a, const Process& b);
+
+}  // namespace rdmatrace::model

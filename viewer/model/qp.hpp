@@ -1,0 +1,156 @@
+// QPs and SRQs, with the requests that they hold.
+#pragma once
+
+#include <memory>
+
+#include "viewer/model/fifo.hpp"
+#include "viewer/model/objects.hpp"
+
+namespace rdmatrace::model {
+
+struct Process;
+
+/// A request that was posted.
+struct Work {
+  read::Request request;
+  Moment posted;
+  uint32_t tid = 0;
+  bool is_receive = false;
+  bool is_signalled = true;
+  // The queue's counters before it, modulo 2^32.
+  uint32_t position = 0;
+  uint32_t signalled_index = 0;
+  uint32_t message_index = 0;
+
+  void set_sges(std::span<const read::Sge> all) {
+    if (all.size() == 1) only_sge_ = all.front();
+    if (all.size() > 1) sges_.assign(all.begin(), all.end());
+  }
+  [[nodiscard]] std::span<const read::Sge> sges() const {
+    return request.sge_count == 1 ? std::span(&only_sge_, 1) : std::span(sges_);
+  }
+  /// Whether request.length is all of it.
+  [[nodiscard]] bool has_length() const { return request.num_sge == request.sge_count; }
+
+ private:
+  read::Sge only_sge_{};
+  std::vector<read::Sge> sges_;
+};
+
+struct WorkQueue {
+  /// Posted and not known to have completed, oldest first. Some may be missing: Counts has the exact numbers.
+  Fifo<Work> pending;
+  std::optional<uint32_t> retired;  // Requests that are known to have left the queue, modulo 2^32.
+  uint32_t done = 0;                // Successful completions when `retired` was last known.
+  uint32_t drift = 0;               // Added to a completion's position, it gives its request's signalled_index.
+  uint64_t guessed = 0;             // Successful completions that only their wr_id placed here.
+  uint64_t awaited = 0;             // Its share of Cq::awaited.
+  uint64_t deepest = 0;
+  Time first_post = 0;
+  Moment last_post;
+  uint64_t last_wr_id = 0;
+  Time last_success = 0;
+  uint32_t last_message = 0;   // The index of the message that `last_message_time` is of.
+  Time last_message_time = 0;  // When the latest message was posted here, or received.
+  bool ran_dry = false;
+};
+
+/// Since the QP was made or last reset.
+struct Counts {
+  uint64_t sends = 0;
+  uint64_t signalled = 0;
+  uint64_t messages = 0;
+  uint64_t bytes_sent = 0;
+  uint64_t sends_done = 0;
+  uint64_t receives = 0;
+  uint64_t receives_done = 0;
+  uint64_t bytes_received = 0;
+  uint64_t errors = 0;
+  bool exact = false;  // If not, they are at least this.
+};
+
+struct Srq {
+  ObjectId id = 0;
+  ObjectId context = 0;
+  ObjectId pd = 0;
+  std::optional<uint64_t> max_wr;
+  std::optional<uint64_t> max_sge;
+  Life life;
+  WorkQueue receives;
+  Counts counts;
+};
+
+/// A QP's failed completions.
+struct QpFailure {
+  read::Completion wc{};  // The first that is not a flush, or else the first.
+  Moment polled;
+  Time first_time = 0;
+  ObjectId cq = 0;
+  std::optional<Work> work;
+  bool is_guess = false;  // Only a wr_id says that it is this QP's.
+  bool injected = false;
+  read::KeptValue evidence;
+  uint64_t flushes = 0;
+  uint64_t others = 0;
+  // What was outstanding at the first, oldest first.
+  std::vector<Work> sends;
+  std::vector<Work> receives;
+};
+
+/// The datagrams of one QP to one destination with one qkey.
+struct Flow {
+  std::optional<Path> path;
+  uint64_t count = 0;
+  Time first_time = 0;
+  Work last;
+  Work longest;
+};
+
+/// A QP from its making to its destruction. A reset ends it, and begins another with the same id.
+struct Qp {
+  const Process* process = nullptr;
+  ObjectId id = 0;
+  uint32_t qp_num = 0;
+  int type = 0;
+  ObjectId context = 0;
+  ObjectId pd = 0;
+  ObjectId send_cq = 0;
+  ObjectId recv_cq = 0;
+  ObjectId srq = 0;
+  std::optional<ibv_qp_cap> cap;
+  bool signals_all = false;
+  Life life;
+  bool follows_reset = false;
+  bool ended_by_reset = false;
+  const Qp* successor = nullptr;
+  bool is_opaque = false;  // Its state or its traffic may have changed unseen.
+
+  int state = IBV_QPS_RESET;  // As the program last set it.
+  Moment state_set;
+  std::optional<Moment> connected;  // At RTR.
+  std::optional<Moment> drained;    // Moved to the error state on purpose.
+  std::optional<Path> path;
+  uint32_t port = 0;
+  std::optional<uint32_t> dest_qp_num, sq_psn, rq_psn, qkey, path_mtu, access;
+  std::optional<uint8_t> timeout, retry_cnt, rnr_retry, max_rd_atomic, max_dest_rd_atomic;
+  Time qkey_set = 0;
+  ObjectId cm_id = 0;
+
+  WorkQueue sends;
+  WorkQueue receives;
+  Counts counts;
+  Counts base;  // The recorder's counters when it began.
+  std::optional<Moment> first_receive_poll;
+  std::unique_ptr<QpFailure> failure;
+  std::vector<Flow> flows;
+  bool has_more_flows = false;
+  bool is_named = false;  // By a failure, so it is never forgotten.
+
+  const Qp* peer = nullptr;              // The QP that it sends to, if that was traced.
+  std::vector<const Qp*> pointed_at_by;  // Those whose peer it is.
+
+  [[nodiscard]] bool is_datagram() const { return type == IBV_QPT_UD; }
+  [[nodiscard]] bool has_worked() const { return counts.sends_done != 0 || counts.receives_done != 0; }
+};
+
+}  // namespace rdmatrace::model

@@ -1,0 +1,394 @@
+#include "viewer/model/traffic_tracker.hpp"
+
+#include <algorithm>
+
+#include "tracer/format/requests.hpp"
+
+namespace rdmatrace::model {
+namespace {
+
+using read::Completion;
+using read::Event;
+
+/// Beyond this the oldest go: they are unsignalled, or their completions were not seen.
+constexpr size_t kMaxPending = 1 << 16;
+/// How far from the front of a queue a wr_id is looked for.
+constexpr size_t kSearchDepth = 1024;
+constexpr size_t kMaxStrayFailures = 16;
+constexpr size_t kMaxFailedQps = 8192;
+constexpr size_t kNone = SIZE_MAX;
+
+int32_t distance(uint32_t from, uint32_t to) { return static_cast<int32_t>(to - from); }
+
+Work work_of(const Event& event, const read::Request& request) {
+  Work work;
+  work.request = request;
+  work.posted = {event.start, event.site};
+  work.tid = event.tid;
+  work.is_receive = event.is_receive;
+  work.set_sges(event.sges_of(request));
+  return work;
+}
+
+/// The first request with that wr_id. Only a signalled one can complete with success.
+size_t find_by_id(const WorkQueue& queue, uint64_t wr_id, bool must_be_signalled) {
+  const auto pending = queue.pending.items();
+  for (size_t i = 0, tried = 0; i < pending.size() && tried < kSearchDepth; ++i) {
+    if (must_be_signalled && !pending[i].is_signalled) continue;
+    if (pending[i].request.wr_id == wr_id) return i;
+    ++tried;
+  }
+  return kNone;
+}
+
+/// How many requests stand before the one that is signalled as number `index`.
+size_t count_before(const WorkQueue& queue, uint32_t index) {
+  const auto pending = queue.pending.items();
+  size_t count = 0;
+  for (; count < pending.size(); ++count) {
+    const int32_t ahead = distance(index, pending[count].signalled_index);
+    if (ahead > 0 || (ahead == 0 && pending[count].is_signalled)) break;
+  }
+  return count;
+}
+
+std::vector<Work> first_of(const WorkQueue& queue, size_t skip, size_t count) {
+  const auto pending = queue.pending.items().subspan(skip);
+  return {pending.begin(), pending.begin() + static_cast<ptrdiff_t>(std::min(count, pending.size()))};
+}
+
+}  // namespace
+
+TrafficTracker::TrafficTracker(Process& process, ObjectTracker& objects, Time since, const Allowance& allowance,
+                               Observer& observer)
+    : process_(process), objects_(objects), since_(since), allowance_(allowance), observer_(observer) {
+  const format::Loss& loss = process.trace->header().loss;
+  if (loss.traffic_chunks != 0) whole_from_ = process.trace->clock().time(loss.traffic_until);
+  process.traffic_whole_from = whole_from_;
+}
+
+Cq* TrafficTracker::cq(ObjectId id) { return find_in(process_.cqs, id); }
+
+WorkQueue& TrafficTracker::receives_of(Qp& qp) {
+  Srq* shared = qp.srq != 0 ? find_in(process_.srqs, qp.srq) : nullptr;
+  return shared != nullptr ? shared->receives : qp.receives;
+}
+
+WorkQueue* TrafficTracker::queue_of(const Event& event) {
+  if (Qp* qp = objects_.qp(event.object)) return event.is_receive ? &qp->receives : &qp->sends;
+  Srq* srq = find_in(process_.srqs, event.object);
+  return srq != nullptr ? &srq->receives : nullptr;
+}
+
+void TrafficTracker::take(const Event& event) {
+  if (!event.verb) return take_frequent(event);
+  if (event.verb <= format::Verb::PostWqRecv || event.verb == format::Verb::WrComplete) return take_post(event);
+  if (event.verb <= format::Verb::NextPoll) take_poll(event);
+}
+
+void TrafficTracker::take_frequent(const Event& event) {
+  if (event.failed || event.unfinished || event.abandoned) return;
+  if (event.is(CallId::fact_incident)) {
+    const auto* latest = find_in(latest_failures_, event.tid);
+    QpFailure* failure = latest != nullptr ? latest->first->failure.get() : nullptr;
+    if (failure != nullptr && failure->polled.time == latest->second &&
+        event.args["status"].number() == failure->wc.status && !failure->evidence) {
+      failure->evidence = read::KeptValue(event.evidence);
+    }
+  } else if (Cq* armed = event.is(CallId::ibv_req_notify_cq) ? cq(event.object) : nullptr) {
+    armed->last_notify = {event.start, event.site};
+    armed->solicited_only = event.args["solicited_only"].number() != 0;
+  } else if (Cq* woken = event.is(CallId::ibv_get_cq_event) ? cq(event.args["cq"].handle()) : nullptr) {
+    woken->last_event = event.end;
+  } else if (const Qp* qp = event.is(CallId::ibv_bind_mw) ? objects_.qp(event.object) : nullptr) {
+    const read::Value info = event.args["mw_bind"]["bind_info"];
+    const ObjectId mw = event.args["mw"].handle();
+    const auto rkey = static_cast<uint32_t>(event.args["object"]["rkey"].number());
+    objects_.bind_window(mw, {mw,
+                              qp->pd,
+                              qp->context,
+                              0,
+                              rkey,
+                              info["addr"].number(),
+                              info["length"].number(),
+                              static_cast<uint32_t>(info["mw_access_flags"].number()),
+                              true,
+                              {{event.start, event.site}, {}}});
+  }
+}
+
+void TrafficTracker::take_post(const Event& event) {
+  WorkQueue* queue = queue_of(event);
+  if (queue == nullptr || event.accepted == 0) return;
+  Qp* qp = objects_.qp(event.object);
+  uint32_t signalled = event.is_receive ? event.position : event.signalled;
+  uint32_t messages = event.messages;
+  const size_t count = std::min<size_t>(event.accepted, event.requests.size());
+  for (size_t i = 0; i < count; ++i) {
+    const read::Request& request = event.requests[i];
+    if (queue->pending.size() == kMaxPending) queue->pending.pop(1);
+    Work& work = queue->pending.push() = work_of(event, request);
+    work.is_signalled =
+        event.is_receive || (request.send_flags & IBV_SEND_SIGNALED) != 0 || (qp != nullptr && qp->signals_all);
+    work.position = event.position + i;
+    work.signalled_index = signalled;
+    work.message_index = messages;
+    signalled += work.is_signalled ? 1 : 0;
+    messages += !event.is_receive && format::is_message(request.opcode) ? 1 : 0;
+    queue->last_wr_id = request.wr_id;
+    if (qp != nullptr && !event.is_receive) note_send(*qp, work);
+  }
+  if (qp != nullptr && event.is_receive) qp->counts.receives += event.accepted;
+  if (queue->first_post == 0) queue->first_post = event.start;
+  queue->last_post = {event.start, event.site};
+  process_.last_progress = event.start;
+  // Until a completion has been seen since the gap, old requests would be counted as still there.
+  if (event.start > whole_from_ && (whole_from_ == 0 || queue->last_success > whole_from_)) {
+    queue->deepest = std::max<uint64_t>(queue->deepest, queue->pending.size());
+    if (qp != nullptr && !event.is_receive) update_awaited(*qp, signalled - queue->drift - queue->done);
+  }
+}
+
+void TrafficTracker::update_awaited(Qp& qp, uint32_t awaited) {
+  Cq* own = qp.sends.awaited != awaited && qp.sends.guessed == 0 && awaited <= kMaxPending ? cq(qp.send_cq) : nullptr;
+  if (own == nullptr) return;
+  own->awaited = own->awaited - std::min(own->awaited, qp.sends.awaited) + awaited;
+  own->most_awaited = std::max(own->most_awaited, own->awaited);
+  qp.sends.awaited = awaited;
+}
+
+void TrafficTracker::note_send(Qp& qp, const Work& work) {
+  const read::Request& request = work.request;
+  ++qp.counts.sends;
+  qp.counts.signalled += work.is_signalled ? 1 : 0;
+  qp.counts.bytes_sent += request.length;
+  if (format::is_message(request.opcode)) {
+    ++qp.counts.messages;
+    qp.sends.last_message = work.message_index;
+    qp.sends.last_message_time = work.posted.time;
+  }
+  if (request.has_destination) note_datagram(qp, work);
+  if (request.opcode == IBV_WR_LOCAL_INV) objects_.invalidate(request.imm_data, work.posted);
+  if (request.opcode == IBV_WR_BIND_MW) {
+    const auto mw = static_cast<ObjectId>(request.extra.second);
+    objects_.bind_window(mw, {mw,
+                              qp.pd,
+                              qp.context,
+                              0,
+                              request.rkey,
+                              request.remote_addr,
+                              request.extra.first,
+                              request.extra.access,
+                              true,
+                              {work.posted, {}}});
+  }
+}
+
+void TrafficTracker::note_datagram(Qp& qp, const Work& work) {
+  const Path* known = objects_.address(work.request.ah);
+  const std::optional<Path> path = known != nullptr ? std::optional(*known) : std::nullopt;
+  auto flow = std::find_if(qp.flows.rbegin(), qp.flows.rend(), [&](const Flow& each) {
+    const read::Request& last = each.last.request;
+    return last.remote_qpn == work.request.remote_qpn && last.remote_qkey == work.request.remote_qkey &&
+           each.path == path;
+  });
+  if (flow == qp.flows.rend()) {
+    qp.has_more_flows = qp.has_more_flows || qp.flows.size() == allowance_.flows;
+    if (qp.has_more_flows) return;
+    qp.flows.push_back({path, 0, work.posted.time, work, work});
+    flow = qp.flows.rbegin();
+  }
+  ++flow->count;
+  flow->last = work;
+  if (work.request.length > flow->longest.request.length) flow->longest = work;
+}
+
+Refusal TrafficTracker::refusal(const Event& event) {
+  Refusal refused;
+  refused.accepted = event.accepted;
+  for (size_t i = event.accepted; i < event.requests.size() && refused.batch.size() < 64; ++i) {
+    refused.batch.push_back(work_of(event, event.requests[i]));
+  }
+  if (!refused.batch.empty()) refused.work = refused.batch.front();
+  if (event.verb != format::Verb::WrComplete) refused.batch.resize(std::min<size_t>(refused.batch.size(), 1));
+  const WorkQueue* queue = queue_of(event);
+  if (queue == nullptr) return refused;
+
+  const Qp* qp = objects_.qp(event.object);
+  const uint32_t posted = event.position + event.accepted;
+  const uint32_t done = event.done + queue->guessed;
+  uint32_t signalled = event.is_receive ? posted : event.signalled;
+  for (size_t i = 0; !event.is_receive && i < std::min<size_t>(event.accepted, event.requests.size()); ++i) {
+    signalled += (event.requests[i].send_flags & IBV_SEND_SIGNALED) != 0 || (qp != nullptr && qp->signals_all) ? 1 : 0;
+  }
+  refused.signalled_outstanding = std::max(distance(done + (queue->guessed == 0 ? queue->drift : 0), signalled), 0);
+  if (signalled == posted) refused.outstanding = refused.signalled_outstanding;
+  if (queue->retired && (queue->done == event.done || queue->guessed != 0) && qp != nullptr)
+    refused.outstanding = posted - *queue->retired;
+  if (!queue->pending.empty() && refused.outstanding == queue->pending.size()) refused.oldest = queue->pending[0];
+  return refused;
+}
+
+void TrafficTracker::take_poll(const Event& event) {
+  Cq* polled = cq(event.object);
+  if (polled == nullptr || event.failed) return;
+  if (event.completions.empty()) {
+    polled->last_empty_poll = {event.start, event.site};
+    return;
+  }
+  polled->last_completion = event.start;
+  for (const Completion& wc : event.completions) {
+    Qp* qp = wc.qp != 0 ? objects_.qp(wc.qp) : nullptr;
+    const bool is_guess = qp == nullptr && (event.wc_fields & IBV_WC_EX_WITH_QP_NUM) == 0;
+    if (is_guess) {
+      polled->lacks_qp_num = true;
+      qp = guess_qp(*polled, wc);
+    }
+    if (wc.status != IBV_WC_SUCCESS) {
+      take_failure(qp, event, wc, is_guess);
+      continue;
+    }
+    process_.last_progress = event.start;
+    if (qp != nullptr)
+      take_success(*qp, event, wc, is_guess || (polled->lacks_qp_num && qp->sends.guessed + qp->receives.guessed != 0));
+  }
+}
+
+/// The QP whose oldest request with that wr_id is the oldest of all.
+Qp* TrafficTracker::guess_qp(const Cq& cq, const Completion& wc) {
+  Qp* best = nullptr;
+  Time oldest = read::kEndOfTime;
+  const bool succeeded = wc.status == IBV_WC_SUCCESS;
+  for (Qp* qp : std::span(cq.qps).first(std::min(cq.qps.size(), kSearchDepth))) {
+    for (const bool receive : {false, true}) {
+      if ((receive ? qp->recv_cq : qp->send_cq) != cq.id || (succeeded && receive != ((wc.opcode & IBV_WC_RECV) != 0)))
+        continue;
+      const WorkQueue& queue = receive ? receives_of(*qp) : qp->sends;
+      // A success can only be that of the first signalled request.
+      const size_t index = succeeded && qp->srq == 0 && !queue.pending.empty()
+                               ? count_before(queue, queue.pending[0].signalled_index)
+                               : find_by_id(queue, wc.wr_id, succeeded);
+      if (index >= queue.pending.size() || queue.pending[index].request.wr_id != wc.wr_id) continue;
+      if (queue.pending[index].posted.time >= oldest) continue;
+      oldest = queue.pending[index].posted.time;
+      best = qp;
+    }
+  }
+  return best;
+}
+
+void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& wc, bool by_id_alone) {
+  const bool is_receive = (wc.opcode & IBV_WC_RECV) != 0;
+  WorkQueue& own = is_receive ? qp.receives : qp.sends;
+  WorkQueue& queue = is_receive ? receives_of(qp) : qp.sends;
+  ++(is_receive ? qp.counts.receives_done : qp.counts.sends_done);
+  own.last_success = queue.last_success = poll.start;
+  own.guessed += wc.qp == 0 ? 1 : 0;
+  if (is_receive) {
+    qp.counts.bytes_received += wc.byte_len;
+    own.last_message = wc.position;
+    own.last_message_time = wc.qp != 0 ? poll.start : 0;
+    if (!qp.first_receive_poll && (poll.wc_fields & IBV_WC_EX_WITH_SRC_QP) != 0)
+      qp.first_receive_poll = Moment{poll.start, poll.site};
+    if ((wc.wc_flags & IBV_WC_WITH_INV) != 0) objects_.invalidate(wc.imm_data, {poll.start, poll.site});
+  }
+
+  // Queue order decides, and the wr_id confirms. It alone decides for an SRQ, whose QPs complete in any order.
+  const bool is_shared = &own != &queue;
+  const uint32_t expected = wc.position + queue.drift;
+  size_t index = is_shared || by_id_alone ? kNone : count_before(queue, expected);
+  const bool is_there = index < queue.pending.size() && queue.pending[index].signalled_index == expected;
+  if (!is_there || queue.pending[index].request.wr_id != wc.wr_id) {
+    const bool post_is_lost = index != kNone && !is_there && (whole_from_ != 0 || poll.trace->damaged_chunks() != 0);
+    if (post_is_lost) queue.pending.pop(index);
+    index = post_is_lost ? kNone : find_by_id(queue, wc.wr_id, true);
+    // A request that we cannot see has completed, or a datagram was dropped with its receive.
+    if (!is_shared && !by_id_alone && !post_is_lost)
+      queue.drift = index != kNone ? queue.pending[index].signalled_index - wc.position : queue.drift;
+  }
+  if (!is_shared && wc.qp != 0) queue.done = wc.position + 1;
+  queue.retired.reset();
+  if (index != kNone) {
+    const Work& work = queue.pending[index];
+    if (poll.start >= since_) observer_.completed(qp, work, poll, wc);
+    queue.retired = work.position + 1;
+    if (is_shared) {
+      queue.pending.erase(index);
+    } else {
+      queue.pending.pop(index + 1);
+    }
+    queue.ran_dry = queue.ran_dry || (queue.pending.empty() && poll.start > whole_from_);
+  }
+  if (!is_receive && qp.sends.awaited != 0) update_awaited(qp, qp.sends.awaited - 1);
+}
+
+void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& wc, bool is_guess) {
+  const bool is_flush = wc.status == IBV_WC_WR_FLUSH_ERR;
+  const Moment polled = {poll.start, poll.site};
+  const auto describe = [&](QpFailure& failure) {
+    failure.wc = wc;
+    failure.polled = polled;
+    failure.cq = poll.object;
+    failure.is_guess = is_guess;
+    failure.injected = wc.injected != 0;
+    failure.evidence = {};
+  };
+  if (qp == nullptr) {
+    auto& strays = process_.stray_failures;
+    auto same = std::find_if(strays.begin(), strays.end(),
+                             [&](const QpFailure& f) { return f.wc.status == wc.status && f.cq == poll.object; });
+    if (poll.start < since_ || (same == strays.end() && strays.size() == kMaxStrayFailures)) return;
+    QpFailure& stray = same != strays.end() ? *same : strays.emplace_back();
+    if (stray.flushes + stray.others == 0) describe(stray);
+    ++(is_flush ? stray.flushes : stray.others);
+    return;
+  }
+
+  ++qp->counts.errors;
+  // The opcode is undefined, so the wr_id and the CQ must tell which queue it is of.
+  WorkQueue& receives = receives_of(*qp);
+  if (wc.qp != 0 && qp->sends.guessed == 0) {
+    // What the successes before it have retired, though their polls may be lost.
+    const size_t before = count_before(qp->sends, wc.position + qp->sends.drift - 1);
+    const bool is_there = before < qp->sends.pending.size() &&
+                          qp->sends.pending[before].signalled_index == wc.position + qp->sends.drift - 1;
+    qp->sends.pending.pop(before + (is_there ? 1 : 0));
+  }
+  const size_t send = qp->send_cq == poll.object ? find_by_id(qp->sends, wc.wr_id, false) : kNone;
+  const size_t receive = qp->recv_cq == poll.object ? find_by_id(receives, wc.wr_id, false) : kNone;
+  const bool only_receives_get_it = wc.status == IBV_WC_LOC_LEN_ERR || wc.status == IBV_WC_LOC_ACCESS_ERR;
+  const bool is_receive = receive != kNone && (send == kNone || (only_receives_get_it && receive == 0));
+  WorkQueue& queue = is_receive ? receives : qp->sends;
+  const size_t index = is_receive ? receive : send;
+
+  const bool is_expected = is_flush && qp->drained;
+  if (poll.start >= since_ && (qp->failure || failed_qps_ < kMaxFailedQps)) {
+    const bool is_first = !qp->failure;
+    if (is_first) {
+      qp->failure = std::make_unique<QpFailure>();
+      qp->failure->first_time = poll.start;
+      const size_t count = is_expected ? 0 : std::min<size_t>(allowance_.pending, failed_qps_ < 64 ? 256 : 2);
+      qp->failure->sends =
+          first_of(qp->sends, send != kNone && !is_receive ? send - std::min(send, count / 2) : 0, count);
+      qp->failure->receives = first_of(receives, 0, count);
+      failed_qps_ += is_expected ? 0 : 1;
+    }
+    QpFailure& failure = *qp->failure;
+    if (is_first || (!is_flush && failure.wc.status == IBV_WC_WR_FLUSH_ERR)) {
+      describe(failure);
+      failure.work = index != kNone ? std::optional(queue.pending[index]) : std::nullopt;
+      qp->is_named = qp->is_named || !is_expected;
+      if (!is_expected) latest_failures_[poll.tid] = {qp, poll.start};
+    }
+    ++(is_flush ? failure.flushes : failure.others);
+  }
+  if (index == kNone) return;
+  if (poll.start >= since_) observer_.completed(*qp, queue.pending[index], poll, wc);
+  if (&queue != &qp->receives && is_receive) {
+    queue.pending.erase(index);
+  } else {
+    queue.pending.pop(index + 1);
+  }
+}
+
+}  // namespace rdmatrace::model

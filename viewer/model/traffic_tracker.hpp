@@ -1,0 +1,42 @@
+// Follows requests from their post to their completion.
+#pragma once
+
+#include "viewer/model/object_tracker.hpp"
+
+namespace rdmatrace::model {
+
+class TrafficTracker {
+ public:
+  TrafficTracker(Process& process, ObjectTracker& objects, Time since, const Allowance& allowance, Observer& observer);
+
+  /// A Verb, a frequent call, or the evidence of a failed completion.
+  void take(const read::Event& event);
+
+  /// For a post that failed, and has just been taken.
+  [[nodiscard]] Refusal refusal(const read::Event& event);
+
+ private:
+  Cq* cq(ObjectId id);
+  WorkQueue* queue_of(const read::Event& event);
+  void take_post(const read::Event& event);
+  void note_send(Qp& qp, const Work& work);
+  void note_datagram(Qp& qp, const Work& work);
+  void update_awaited(Qp& qp, uint32_t awaited);
+  void take_poll(const read::Event& event);
+  void take_frequent(const read::Event& event);
+  void take_success(Qp& qp, const read::Event& poll, const read::Completion& wc, bool by_id_alone);
+  void take_failure(Qp* qp, const read::Event& poll, const read::Completion& wc, bool is_guess);
+  Qp* guess_qp(const Cq& cq, const read::Completion& wc);
+  WorkQueue& receives_of(Qp& qp);
+
+  Process& process_;
+  ObjectTracker& objects_;
+  Time since_;
+  Allowance allowance_;
+  Observer& observer_;
+  Time whole_from_ = 0;  // No traffic after this was overwritten.
+  size_t failed_qps_ = 0;
+  std::unordered_map<uint32_t, std::pair<Qp*, Time>> latest_failures_;  // By thread.
+};
+
+}  // namespace rdmatrace::model
