@@ -12,17 +12,15 @@ namespace {
 using format::Verb;
 
 // One struct serves for calls, requests and SGEs alike: each writes only the fields that it has.
-#define FIELDS(X)                                                                                                     \
-  X(qp, Handle)                                                                                                       \
-  X(cq, Handle)                                                                                                       \
-  X(srq, Handle)                                                                                                      \
-  X(wq, Handle) X(ah, Handle) X(mw, Handle) X(mr, Handle) X(wr, Struct) X(recv_wr, Struct) X(sg_list, Struct)         \
-      X(buf_list, Struct) X(wr_id, Uint) X(opcode, Enum) X(send_flags, Flags) X(wr_flags, Flags)                      \
-          X(mw_access_flags, Flags) X(num_sge, Int) X(addr, Address) X(length, Uint) X(lkey, Key) X(rkey, Key)        \
-              X(remote_addr, Address) X(imm_data, Hex) X(invalidate_rkey, Key) X(compare_add, Hex) X(compare, Hex)    \
-                  X(add, Hex) X(swap, Hex) X(remote_qpn, Hex) X(remote_qkey, Key) X(remote_srqn, Hex) X(hdr_sz, Uint) \
-                      X(mss, Uint) X(len, Uint) X(type, Hex) X(level, Uint) X(num_entries, Int) X(bad_wr, Uint)       \
-                          X(requests, Uint)
+// clang-format off
+#define FIELDS(X)                                                                                                    \
+  X(qp, Handle) X(cq, Handle) X(srq, Handle) X(wq, Handle) X(ah, Handle) X(mw, Handle) X(mr, Handle) X(wr, Struct)   \
+  X(recv_wr, Struct) X(sg_list, Struct) X(buf_list, Struct) X(wr_id, Uint) X(opcode, Enum) X(send_flags, Flags)      \
+  X(wr_flags, Flags) X(mw_access_flags, Flags) X(num_sge, Int) X(addr, Address) X(length, Uint) X(lkey, Key)         \
+  X(rkey, Key) X(remote_addr, Address) X(imm_data, Hex) X(invalidate_rkey, Key) X(compare_add, Hex) X(compare, Hex)  \
+  X(add, Hex) X(swap, Hex) X(remote_qpn, Hex) X(remote_qkey, Key) X(remote_srqn, Hex) X(hdr_sz, Uint) X(mss, Uint)   \
+  X(len, Uint) X(type, Hex) X(level, Uint) X(num_entries, Int) X(bad_wr, Uint) X(requests, Uint)
+// clang-format on
 
 enum class Name : uint8_t {
 #define X(name, kind) name,

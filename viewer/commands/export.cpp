@@ -1,0 +1,67 @@
+// rdmatrace export
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "viewer/commands/input.hpp"
+#include "viewer/export/exports.hpp"
+#include "viewer/read/blind_spots.hpp"
+#include "viewer/read/error.hpp"
+#include "viewer/render/output_file.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+struct ExportOptions {
+  InputOptions input;
+  std::string format;
+  std::string output;
+};
+
+void export_tables(const exports::Job& job, const std::string& folder, const std::vector<std::string>& inputs) {
+  if (folder == "-") throw InputError("--format csv writes several tables, so -o must name a folder");
+  const bool made = mkdir(folder.c_str(), 0777) == 0;
+  if (!made && errno != EEXIST) throw InputError("cannot make " + folder + ": " + std::strerror(errno));
+  try {
+    exports::write_csv(job, folder, inputs);
+  } catch (...) {
+    if (made) rmdir(folder.c_str());
+    throw;
+  }
+}
+
+int export_traces(const ExportOptions& options) {
+  if (options.format.empty()) throw InputError("--format csv or --format perfetto is missing");
+  if (options.output.empty()) throw InputError("-o OUT is missing; see `rdmatrace export --help`");
+  Input input(options.input);
+  for (const std::string& spot : read::blind_spots(input.traces(), input.start)) render::say(spot);
+  render::Progress progress("exporting", input.bytes());
+  const exports::Job job{input.traces(), input.symbolizer, input.start, input.since, input.until, progress};
+  if (options.format == "csv") {
+    export_tables(job, options.output, input.set.files());
+  } else {
+    render::OutputFile out(options.output, input.set.files());
+    exports::write_perfetto(job, out);
+    out.commit();
+  }
+  progress.finish();
+  input.set.warn_about_damage();
+  return 0;
+}
+
+}  // namespace
+
+void define_export(Command& command) {
+  auto& options = command.options<ExportOptions>();
+  command.option("--format", "FORMAT", "csv for tables, or perfetto for a timeline", [&](const std::string& format) {
+    if (format != "csv" && format != "perfetto") throw InputError("expected csv or perfetto");
+    options.format = format;
+  });
+  command.option("-o,--output", "OUT", "The folder for the tables, or the file for the timeline", options.output);
+  add_window_options(command, options.input);
+  add_input_options(command, options.input);
+  command.run = [&] { return export_traces(options); };
+}
+
+}  // namespace rdmatrace::commands
