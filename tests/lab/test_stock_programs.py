@@ -32,6 +32,9 @@ DAT_CONF = 'lab u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "lab0 0" ""'
 DAPL = f"echo '{DAT_CONF}' >dat-$$.conf; DAT_OVERRIDE=dat-$$.conf dtestcm -P lab -c 2"
 UCX = "ucx_perftest -t am_lat -x rc_verbs -d rxe0:1 -n 100 -w 10"
 LIBFABRIC = "fi_pingpong -p verbs -e msg -I 20 -S 64"
+# Untraced too, it waits for ever if its client leaves before acknowledging the reply. Then the pair is run again.
+RDMA_SERVER = "timeout 20 rdma_server"
+TIMED_OUT = 124
 
 PAIRS = {
     "rc_pingpong": pingpong("rc"),
@@ -48,7 +51,7 @@ PAIRS = {
     "ucmatose": same_at_both_ends("ucmatose", "-s 192.0.2.1", "return status 0", "rdma_disconnect"),
     "udaddy": same_at_both_ends("udaddy", "-s 192.0.2.1", "return status 0", "ibv_create_ah_from_wc"),
     "rstream": same_at_both_ends("rstream -S 100 -C 10 -I 10", "-s 192.0.2.1", "custom +100 +10 +10 ", "rdma_listen"),
-    "rdma_server": Pair("rdma_server", "rdma_client -s 192.0.2.1", "rdma_client: end 0", "rdma_get_request"),
+    "rdma_server": Pair(RDMA_SERVER, "rdma_client -s 192.0.2.1", "rdma_client: end 0", "rdma_get_request"),
     "libfabric": same_at_both_ends(LIBFABRIC, "192.0.2.1", "64 +20 +=20", "rdma_connect"),
     "ucx": same_at_both_ends(UCX, "127.0.0.1", "Final: +100 ", "ibv_post_send"),
     "qperf": Pair("qperf", "qperf 192.0.2.1 -cm1 -t 1 rc_lat quit", "latency +=", "ibv_get_cq_event"),
@@ -59,7 +62,10 @@ PAIRS = {
 @pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 def test_a_pair_works_traced_as_it_does_untraced(lab, rdmatrace, pair):
     for run in (lab.pair, lab.trace_pair):
-        server, client = run(pair.server, pair.client, timeout=120)
+        for _ in range(5):
+            server, client = run(pair.server, pair.client, timeout=120)
+            if server.status != TIMED_OUT:
+                break
         assert (server.status, client.status) == (0, 0), (run.__name__, server.output, client.output)
         assert re.search(pair.prints, client.output), (run.__name__, client.output)
     assert server.warnings + client.warnings == []
