@@ -2,6 +2,7 @@
 #include <cerrno>
 
 #include "preload/hook.hpp"
+#include "preload/rules.hpp"
 #include "tracer/record/session.hpp"
 
 using rdmatrace::preload::Word;
@@ -19,6 +20,7 @@ namespace {
 [[gnu::constructor]] void on_load() {
   const int errno_before = errno;
   rdmatrace::record::on_load();
+  rdmatrace::preload::watch_forks_for_rules();
   errno = errno_before;
 }
 

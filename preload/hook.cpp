@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "preload/imports.hpp"
+#include "preload/inject.hpp"
+#include "preload/rules.hpp"
 #include "preload/slots.hpp"
 #include "tracer/record/control.hpp"
 #include "tracer/record/output.hpp"
@@ -46,10 +48,6 @@ Word absent(const api::Call& call) {
   return call.result.kind == format::Kind::Int ? ~Word{0} : 0;
 }
 
-Word forward(void* real, const api::Words& w) {
-  return reinterpret_cast<AnyFunction>(real)(w[0], w[1], w[2], w[3], w[4], w[5], w[6]);
-}
-
 }  // namespace
 
 bool is_ours(const void* address) { return address >= __ehdr_start && address < __etext; }
@@ -86,7 +84,8 @@ Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target 
   if (real == nullptr) return absent(call);
   record::begin_call(frame);
   if (frame.is_recorded && !call.has(format::kFrequent)) watch_imports();
-  result = forward(real, frame.words);
+  const bool has_rule = frame.is_recorded && has_rule_for(api::id_of(call));
+  result = has_rule ? inject::control_call(frame, real) : forward(real, frame.words);
   record::end_call(frame);
   if (frame.is_recorded && !format::has_failed(call.result.convention, record::result_of(call, result)))
     patch_slots_after(frame);

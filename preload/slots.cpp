@@ -1,5 +1,6 @@
 #include "preload/slots.hpp"
 
+#include "preload/inject.hpp"
 #include "preload/verb_hook.hpp"
 #include "tracer/api/newer.hpp"
 #include "tracer/record/surroundings.hpp"
@@ -30,15 +31,15 @@ void patch_context(ibv_context* context) {
     patch_rows(Catch::ExtendedSlot, extended, sizeof *extended - std::min(extended->sz, sizeof *extended));
   }
   if (!traces_traffic()) return;
-  patch<record::post_send>(context->ops.post_send);
-  patch<record::post_recv>(context->ops.post_recv);
-  patch<record::post_srq_recv>(context->ops.post_srq_recv);
-  patch<record::poll_cq>(context->ops.poll_cq);
+  patch<record::post_send, inject::post_send>(context->ops.post_send, CallId::ibv_post_send);
+  patch<record::post_recv, inject::post_recv>(context->ops.post_recv, CallId::ibv_post_recv);
+  patch<record::post_srq_recv, inject::post_srq_recv>(context->ops.post_srq_recv, CallId::ibv_post_srq_recv);
+  patch<record::poll_cq, inject::poll_cq>(context->ops.poll_cq, CallId::ibv_poll_cq);
 }
 
 void patch_cq(ibv_cq_ex* cq) {
-  patch<record::start_poll>(cq->start_poll);
-  patch<record::next_poll>(cq->next_poll);
+  patch<record::start_poll, inject::start_poll>(cq->start_poll, CallId::ibv_start_poll);
+  patch<record::next_poll, inject::next_poll>(cq->next_poll, CallId::ibv_next_poll);
   patch<record::end_poll>(cq->end_poll);
 }
 
@@ -51,7 +52,7 @@ void patch_qp(ibv_qp_ex* qp, record::Object& object) {
   record::store_relaxed(object.is_extended, true);
   patch<record::wr_start>(qp->wr_start);
   patch<record::wr_abort>(qp->wr_abort);
-  patch<record::wr_complete>(qp->wr_complete);
+  patch<record::wr_complete, inject::wr_complete>(qp->wr_complete, CallId::ibv_wr_complete);
   patch<record::wr_atomic_cmp_swp>(qp->wr_atomic_cmp_swp);
   patch<record::wr_atomic_fetch_add>(qp->wr_atomic_fetch_add);
   patch<record::wr_bind_mw>(qp->wr_bind_mw);
@@ -91,7 +92,9 @@ void patch_slots_after(const record::CallFrame& frame) {
   if (made == ObjectKind::Dm) patch_rows(Catch::DmSlot, result);
   if (!traces_traffic()) return;
   if (made == ObjectKind::Cq && id != CallId::ibv_create_cq) patch_cq(static_cast<ibv_cq_ex*>(result));
-  if (made == ObjectKind::Wq) patch<record::post_wq_recv>(static_cast<ibv_wq*>(result)->post_recv);
+  if (made == ObjectKind::Wq)
+    patch<record::post_wq_recv, inject::post_wq_recv>(static_cast<ibv_wq*>(result)->post_recv,
+                                                      CallId::ibv_post_wq_recv);
   if (frame.subject == nullptr) return;
   if (id == CallId::ibv_qp_to_qp_ex && result != nullptr) patch_qp(static_cast<ibv_qp_ex*>(result), *frame.subject);
   // mlx5 rewrites wr_complete when the state changes.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "preload/hook.hpp"
+#include "preload/rules.hpp"
 #include "tracer/record/atomics.hpp"
 #include "tracer/record/output.hpp"
 #include "tracer/record/verbs.hpp"
@@ -51,6 +52,15 @@ template <auto Traced, class Result, class... Arguments>
 void patch(Result (*&slot)(Arguments...)) {
   const auto provider = record::load_relaxed(slot);
   if (provider == nullptr || is_ours(reinterpret_cast<void*>(provider))) return;
+  record::store_release(slot, VerbHooks<Traced, Result, Arguments...>::bind(provider));
+}
+
+/// The same for a verb that can fail. If a rule names it, `Injected` goes between our hook and the provider.
+template <auto Traced, auto Injected, class Result, class... Arguments>
+void patch(Result (*&slot)(Arguments...), api::CallId verb) {
+  auto provider = record::load_relaxed(slot);
+  if (provider == nullptr || is_ours(reinterpret_cast<void*>(provider))) return;
+  if (has_rule_for(verb)) provider = VerbHooks<Injected, Result, Arguments...>::bind(provider);
   record::store_release(slot, VerbHooks<Traced, Result, Arguments...>::bind(provider));
 }
 

@@ -12,11 +12,13 @@ add_library(host_loop STATIC loop.c)
 set_target_properties(host_scenario host_loop PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(host_loop PUBLIC host_scenario ibverbs Threads::Threads)
 
-foreach(source lifecycle.c long_run.c own_allocator.c own_spdlog.cpp quirks.c ring.c signals.c threads.c traffic.c)
+foreach(source error_paths.c lifecycle.c long_run.c own_allocator.c own_spdlog.cpp quirks.c ring.c signals.c threads.c
+               traffic.c)
   cmake_path(GET source STEM name)
   add_executable(host_${name} ${source})
   target_link_libraries(host_${name} PRIVATE host_loop)
 endforeach()
+target_link_libraries(host_error_paths PRIVATE rdmacm)
 target_link_libraries(host_own_spdlog PRIVATE spdlog::spdlog)
 target_link_libraries(host_quirks PRIVATE rdmacm mlx5 efa)
 

@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <link.h>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -151,6 +152,28 @@ static void fork_among_threads(char** args) {
   puts("done");
 }
 
+static void* query_for_ever(void* context) {
+  for (;;) ibv_get_device_name(((struct ibv_context*)context)->device);
+  return NULL;
+}
+
+static int stop_at_once(struct dl_phdr_info* module, size_t size, void* unused) { return 1; }
+
+/* The loader's lock is not reset in a child, and this program never takes it in the parent. */
+static void fork_during_control_calls(char** args) {
+  pthread_t thread;
+  NEED(!pthread_create(&thread, NULL, query_for_ever, loop_open().context));
+  for (int i = 0; i < 300; i++) {
+    pid_t child = fork();
+    if (!child) {
+      alarm(10);
+      _exit(!dl_iterate_phdr(stop_at_once, NULL));
+    }
+    await_child(child);
+  }
+  puts("done");
+}
+
 /* exec PROGRAM [ARGUMENT...] */
 static void exec(char** args) {
   struct loop loop = begin();
@@ -168,9 +191,18 @@ static void daemonise(char** args) {
 }
 
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {
-      SCENARIO(list_descriptors),   SCENARIO(reuse_descriptors),  SCENARIO(no_descriptors), SCENARIO(file_size_limit),
-      SCENARIO(delete_folder),      SCENARIO(change_directory),   SCENARIO(change_user),    SCENARIO(fork_busy_child),
-      SCENARIO(fork_idle_children), SCENARIO(fork_among_threads), SCENARIO(exec),           SCENARIO(daemonise)};
+  static const struct scenario table[] = {SCENARIO(list_descriptors),
+                                          SCENARIO(reuse_descriptors),
+                                          SCENARIO(no_descriptors),
+                                          SCENARIO(file_size_limit),
+                                          SCENARIO(delete_folder),
+                                          SCENARIO(change_directory),
+                                          SCENARIO(change_user),
+                                          SCENARIO(fork_busy_child),
+                                          SCENARIO(fork_idle_children),
+                                          SCENARIO(fork_among_threads),
+                                          SCENARIO(exec),
+                                          SCENARIO(daemonise),
+                                          SCENARIO(fork_during_control_calls)};
   return RUN_SCENARIO(table, argc, argv);
 }

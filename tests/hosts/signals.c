@@ -78,6 +78,13 @@ static void ignored_signal(char** args) {
   puts("survived");
 }
 
+/* signal(2) puts back the handler that it found, but not its SA_SIGINFO. */
+static void restored_handler(char** args) {
+  short_session(10);
+  signal(SIGTERM, signal(SIGTERM, SIG_IGN));
+  raise(SIGTERM);
+}
+
 static void list_handlers(char** args) {
   sigset_t blocked;
   struct sigaction action;
@@ -103,8 +110,9 @@ static void frequent_timer(char** args) {
 }
 
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(segfault),      SCENARIO(raise_signal),     SCENARIO(overflow_stack),
-                                          SCENARIO(own_handler),   SCENARIO(chaining_handler), SCENARIO(ignored_signal),
-                                          SCENARIO(list_handlers), SCENARIO(frequent_timer)};
+  static const struct scenario table[] = {
+      SCENARIO(segfault),      SCENARIO(raise_signal),     SCENARIO(overflow_stack),
+      SCENARIO(own_handler),   SCENARIO(chaining_handler), SCENARIO(ignored_signal),
+      SCENARIO(list_handlers), SCENARIO(frequent_timer),   SCENARIO(restored_handler)};
   return RUN_SCENARIO(table, argc, argv);
 }

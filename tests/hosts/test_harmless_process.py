@@ -78,6 +78,10 @@ def test_a_fork_while_another_thread_records_does_not_hang(standin):
     assert len(result.trace_files) == 31
 
 
+def test_a_forked_child_never_finds_the_loaders_lock_held(standin):
+    standin.trace_unchanged("host_lifecycle", "fork_during_control_calls", stdout="done\n")
+
+
 def test_exec_ends_one_trace_and_starts_another(standin, rdmatrace):
     result = standin.trace_unchanged("host_lifecycle", "exec", PROGRAMS / "host_traffic", "writes", 3, stdout="done\n")
     assert posts_by_process(rdmatrace, result) == [3, 10]
@@ -176,6 +180,7 @@ def test_a_raised_signal_still_kills_and_is_recorded(standin, rdmatrace, fatal):
         ("own_handler first", "recovered 100 times\n", 0, 100),
         ("own_handler later", "recovered 100 times\n", 0, 100),
         ("chaining_handler", "host crash report\n", 128 + signal.SIGSEGV, 10),
+        ("restored_handler", "", 128 + signal.SIGTERM, 10),
         ("ignored_signal", "survived\n", 0, 10),
         ("frequent_timer", "interrupted\n", 0, 200_000),
     ],

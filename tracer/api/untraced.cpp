@@ -17,7 +17,7 @@ constexpr Untraced kUntraced[] = {
     {"ibv_rate_to_mbps", kPure}, {"mult_to_ibv_rate", kPure}, {"mbps_to_ibv_rate", kPure}, {"ibv_inc_rkey", kPure},
     {"ibv_is_qpt_supported", kPure}, {"ibv_flow_label_to_udp_sport", kPure}, {"ibv_cq_ex_to_cq", kPure},
     {"rdma_event_str", kPure}, {"rdma_get_src_port", kPure}, {"rdma_get_dst_port", kPure},
-    {"rdma_get_local_addr", kPure}, {"rdma_get_peer_addr", kPure},
+    {"rdma_seterrno", kPure}, {"rdma_get_local_addr", kPure}, {"rdma_get_peer_addr", kPure},
     {"ibv_copy_ah_attr_from_kern", kInternal}, {"ibv_copy_path_rec_from_kern", kInternal},
     {"ibv_copy_path_rec_to_kern", kInternal}, {"ibv_copy_qp_attr_from_kern", kInternal},
     {"ibv_get_sysfs_path", kInternal}, {"ibv_read_sysfs_file", kInternal}, {"ibv_dofork_range", kInternal},

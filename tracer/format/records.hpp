@@ -63,6 +63,7 @@ enum RecordFlag : uint8_t {
   kContinued = 1U << 4,  // More of the previous record's call, which was too long for one chunk.
   kAbandoned = 1U << 5,  // The thread left the call by cancellation, an exception or longjmp.
   kDatagram = 1U << 6,   // The Sends of this record that are not RDMA or atomic requests name their destination.
+  kDelayed = 1U << 7,    // An injection rule held the call up. Polls do not say so.
 };
 
 #pragma pack(push, 4)

@@ -1,5 +1,7 @@
 #include "tracer/record/control.hpp"
 
+#include <bit>
+
 #include "tracer/record/aside.hpp"
 #include "tracer/record/encoder.hpp"
 #include "tracer/record/evidence.hpp"
@@ -94,11 +96,22 @@ unsigned depth_of(const Thread& thread, const CallFrame& frame) {
   return caller.head.depth + 1;
 }
 
+/// Of the arguments, each cut to its width, since the rest of a register is junk.
+uint64_t digest_of(const CallFrame& frame) {
+  uint64_t digest = 0;
+  for (const api::Field& field : frame.call->fields) {
+    if ((field.flags & format::kDetail) != 0) continue;
+    const unsigned unused_bits = field.hops != 0 ? 0 : 64 - 8 * field.size;
+    digest = std::rotl(digest * 0x9e3779b97f4a7c15, 29) + (frame.words[field.offset / sizeof(uint64_t)] << unused_bits);
+  }
+  return digest;
+}
+
 /// Another preload may pass a call on through a pointer that leads to us again.
 bool is_echo(const Thread& thread, const CallFrame& frame) {
   const OpenCall* caller = thread.open_count != 0 ? &thread.open_calls[thread.open_count - 1] : nullptr;
   if (caller == nullptr || caller->call != frame.call || frame.call->has(format::kBlocks)) return false;
-  return frame.call->fields.empty() || caller->first_argument == frame.words[0];
+  return caller->arguments_digest == digest_of(frame);
 }
 
 void open_call(Thread& thread, CallFrame& frame, int errno_before) {
@@ -117,7 +130,8 @@ void open_call(Thread& thread, CallFrame& frame, int errno_before) {
   store_release(thread.slot->open_size, offset + record.size);
   frame.is_recorded = true;
   frame.index = thread.open_count;
-  thread.open_calls[thread.open_count++] = {&frame, frame.call, frame.words[0],
+  if (record.depth != 0) frame.caller = thread.open_calls[thread.open_count - 1].call;
+  thread.open_calls[thread.open_count++] = {&frame, frame.call, digest_of(frame),
                                             0,      record,     static_cast<uint16_t>(offset)};
 }
 
@@ -148,7 +162,7 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
 
   const OpenCall& open = pop_call(thread);
   CallRecord& record = scratch_record(thread);
-  record.flags |= format::kReturned | (failed ? format::kFailed : 0) | (frame.injected ? format::kInjected : 0);
+  record.flags |= format::kReturned | (failed ? format::kFailed : 0) | frame.marks;
   record.object = outcome.object;
   record.end_ticks = now;
   record.result = call.result.kind == format::Kind::Handle && !failed ? outcome.object : result;

@@ -11,11 +11,12 @@ struct CallFrame {
   const api::Call* call;
   api::Words words;
   uint64_t site;
-  bool injected = false;
+  uint8_t marks = 0;  // kInjected and kDelayed.
 
   // Set by begin_call.
   bool is_recorded = false;
-  size_t index = 0;  // In Thread::open_calls.
+  size_t index = 0;                   // In Thread::open_calls.
+  const api::Call* caller = nullptr;  // The call that it is nested in.
   Object* subject = nullptr;
   ObjectId subject_id = 0;
   void* subject_address = nullptr;

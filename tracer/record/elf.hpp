@@ -8,6 +8,8 @@
 #include <span>
 #include <string_view>
 
+#include "tracer/record/fork_gate.hpp"
+
 namespace rdmatrace::record {
 
 /// strcmp's answer to "equal?", without libc.
@@ -100,6 +102,7 @@ void each_module(const Visit& visit) {
     const Visit& visit;
     size_t index;
   } state{visit, 0};
+  const NoFork no_fork;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* argument) {
         auto& walk = *static_cast<State*>(argument);

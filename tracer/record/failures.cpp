@@ -129,9 +129,8 @@ void gather_memory(const CallFrame& frame, Gatherer& gatherer) {
 /// `describe` gives the line for the log.
 template <class Describe>
 void report(Thread& thread, format::Verb verb, ObjectId object, const api::IncidentFact& fact, uint64_t site,
-            ibv_context* context, const Describe& describe) {
+            ibv_context* context, bool injected, const Describe& describe) {
   const KeepErrno keep;
-  const bool injected = std::exchange(thread.injecting, false);
   trace_file()->set_flag(format::kHadFailure);
   const FailureKind kind = {site, static_cast<uint32_t>(verb), fact.error - fact.status};
   RecentFailure& recent = recall(thread, kind);
@@ -187,15 +186,14 @@ void report_verb_failure(Thread& thread, format::Verb verb, ObjectId object, con
   const api::Call& call = api::call(api::id_of(verb));
   const int error =
       failure.result != 0 ? format::error_of(call.result.convention, failure.result, failure.errno_after) : 0;
-  report(thread, verb, object, {call.name, error, 0}, failure.site, nullptr,
+  report(thread, verb, object, {call.name, error, 0}, failure.site, nullptr, std::exchange(thread.injecting, false),
          [&] { return call.name + object_words(object) + " failed: " + error_words(error); });
 }
 
-void report_failed_completion(Thread& thread, format::Verb verb, ibv_context* context, format::Completion& completion,
-                              uint64_t site) {
-  completion.injected = thread.injecting ? 1 : 0;
+void report_failed_completion(Thread& thread, format::Verb verb, ibv_context* context,
+                              const format::Completion& completion, uint64_t site) {
   const api::IncidentFact fact = {api::call(api::id_of(verb)).name, 0, static_cast<int32_t>(completion.status)};
-  report(thread, verb, completion.qp, fact, site, context, [&] {
+  report(thread, verb, completion.qp, fact, site, context, completion.injected != 0, [&] {
     return "wr_id " + std::to_string(completion.wr_id) + object_words(completion.qp) + " completed with " +
            std::string(api::kWcStatus.name_of(completion.status)) + ", vendor_err " + hex(completion.vendor_err);
   });

@@ -24,7 +24,7 @@ void put_result(Thread& thread, const VerbFailure& failure, uint32_t accepted, u
                                        const VerbFailure& failure);
 [[gnu::cold]] void report_verb_failure(Thread& thread, format::Verb verb, ObjectId object, const VerbFailure& failure);
 [[gnu::cold]] void report_failed_completion(Thread& thread, format::Verb verb, ibv_context* context,
-                                            format::Completion& completion, uint64_t site);
+                                            const format::Completion& completion, uint64_t site);
 
 /// Appends the record at the start of the thread's scratch, of a call that failed or that brought bad news.
 /// `first_serial` is that of the first call nested in it, or 0.

@@ -78,7 +78,8 @@ void Keeper::note_dropped(const format::CallRecord& record) {
   const Role role = role_of(record);
   if (role == Role::Ends) forget(record.object);
   const auto life = role == Role::Describes ? lives_.find(record.object) : lives_.end();
-  if (life != lives_.end() && life->second.descriptions != 0) --life->second.descriptions;
+  // Also for an object that is never destroyed, or there would be no end to what is remembered.
+  if (life != lives_.end() && life->second.descriptions != 0 && --life->second.descriptions == 0) forget(record.object);
 }
 
 }  // namespace rdmatrace::record

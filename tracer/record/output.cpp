@@ -41,7 +41,10 @@ void write_quietly(int fd, std::string_view line) {
 }  // namespace
 
 void warn(std::string_view message) {
-  if (has_warned.exchange(true, std::memory_order_relaxed)) return;
+  if (!has_warned.exchange(true, std::memory_order_relaxed)) say(message);
+}
+
+void say(std::string_view message) {
   std::string line = std::string("rdmatrace: ").append(message);
   std::replace_if(
       line.begin(), line.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');

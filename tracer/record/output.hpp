@@ -10,6 +10,9 @@ namespace rdmatrace::record {
 /// Says what went wrong with tracing. Only a process's first warning is written.
 void warn(std::string_view message);
 
+/// Writes one line to standard error, after our name.
+void say(std::string_view message);
+
 /// The text of an errno value, in English.
 std::string error_text(int error);
 

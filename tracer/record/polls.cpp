@@ -118,7 +118,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   return qps_by_number.find(number_key(cq.context, qp_num));
 }
 
-[[gnu::noinline]] void record_completions(ibv_cq* handle, int num_entries, std::span<const ibv_wc> all, uint64_t site) {
+[[gnu::noinline]] void record_completions(ibv_cq* handle, int num_entries, std::span<ibv_wc> all, uint64_t site) {
   Thread* thread = enter_recorder();
   if (thread == nullptr) [[unlikely]] {
     return;
@@ -136,9 +136,10 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
     auto* out = reinterpret_cast<Completion*>(poll != nullptr ? reinterpret_cast<std::byte*>(poll + 1)
                                                               : thread->scratch.data());
     Completion* failed = nullptr;
-    for (const ibv_wc& wc : part) {
+    for (ibv_wc& wc : part) {
       std::memcpy(out, &wc, sizeof wc);
       const bool is_news = place(*thread, *cq, qp_numbered(*cq, wc.qp_num), *out, wc.status, wc.opcode, wc.byte_len);
+      if (thread->injecting) out->injected = injection_mark(wc);
       // The first, unless it is a flush and a cause follows.
       if (is_news && (failed == nullptr || (failed->status == IBV_WC_WR_FLUSH_ERR && wc.status != failed->status)))
         failed = out;
@@ -149,6 +150,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
       report_failed_completion(*thread, Verb::PollCq, handle->context, *failed, site);
     }
   }
+  thread->injecting = false;
   leave_recorder(thread);
 }
 
@@ -209,6 +211,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
     const uint32_t present = read_fields(handle, cq->wc_fields, *out, *extra);
     Object* qp = (present & IBV_WC_EX_WITH_QP_NUM) != 0 ? qp_numbered(*cq, out->qp_num) : only_qp_of(*cq);
     const bool is_news = place(*thread, *cq, qp, *out, out->status, out->opcode, out->byte_len);
+    out->injected = std::exchange(thread->injecting, false) ? 1 : 0;
     if (poll != nullptr) {
       poll->argument = static_cast<int32_t>(present);
       thread->commit((present & ~IBV_WC_STANDARD_FLAGS) != 0 ? extra + 1 : extra);

@@ -5,6 +5,7 @@
 #include "tracer/record/arena.hpp"
 #include "tracer/record/aside.hpp"
 #include "tracer/record/ending.hpp"
+#include "tracer/record/fork_gate.hpp"
 #include "tracer/record/modules.hpp"
 #include "tracer/record/mutex.hpp"
 #include "tracer/record/objects.hpp"
@@ -43,6 +44,7 @@ bool take_lock() {
 
 /// The child is a new process that happens to hold objects. All that the parent recorded with is left behind.
 void start_afresh_in_child() {
+  reset_fork_gate();
   arena::reset_after_fork();
   mutex.reset();
   forget_thread();
@@ -56,7 +58,7 @@ void start_afresh_in_child() {
 
 void watch_process() {
   if (is_watching.exchange(true, std::memory_order_relaxed)) return;
-  pthread_atfork(nullptr, nullptr, start_afresh_in_child);
+  pthread_atfork(close_fork_gate, open_fork_gate, start_afresh_in_child);
   watch_exit();
 }
 
@@ -109,6 +111,8 @@ bool ensure_started(Thread& first) {
     std::string complaints;
     for (const std::string& complaint : start.complaints) complaints += (complaints.empty() ? "" : "; ") + complaint;
     if (!complaints.empty()) warn(complaints);
+    if (!start.rules.empty())
+      say("injecting faults into pid " + std::to_string(getpid()) + ": " + start.settings.inject);
     record_process(first, launcher);
     if (start.settings.stacks) load_unwinder();
     if (start.settings.signals) watch_fatal_signals();

@@ -52,7 +52,8 @@ void on_fatal_signal(int signal, siginfo_t* info, void* context) {
   struct sigaction fatal {};
   fatal.sa_handler = SIG_DFL;
   sigaction(signal, &fatal, nullptr);
-  const bool has_details = !is_chained || (current.sa_flags & SA_SIGINFO) != 0;
+  // A program that puts us back with signal(2) drops the flag too.
+  const bool has_details = (current.sa_flags & SA_SIGINFO) != 0;
   format::Ending* ending = is_dying.exchange(true, std::memory_order_relaxed) ? nullptr : begin_ending(signal);
   if (ending != nullptr) {
     ending->signal_code = has_details ? info->si_code : SI_KERNEL;

@@ -108,6 +108,7 @@ link_map* open_quietly(const char* name) {
 }
 
 size_t walk(unw_context_t* context, int flags, std::span<uint64_t> into) {
+  const NoFork no_fork;
   unw_cursor_t cursor;
   size_t count = 0;
   users.fetch_add(1, std::memory_order_relaxed);

@@ -30,6 +30,10 @@ Surroundings* take() {
     std::string complaint = api::apply_variable(*entry, settings);
     if (!complaint.empty()) found->complaints.push_back(std::move(complaint));
   }
+  api::Injection injection = api::parse_injection(settings);
+  if (!injection.complaint.empty()) found->complaints.push_back("ignoring RDMATRACE_INJECT: " + injection.complaint);
+  if (injection.rules.empty()) settings.inject.clear();
+  found->rules = std::move(injection.rules);
   make_absolute(settings.dir);
   make_absolute(settings.home);
   if (settings.log != "stderr" && settings.log != "syslog") make_absolute(settings.log);

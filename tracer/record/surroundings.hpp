@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tracer/api/injection.hpp"
 #include "tracer/api/launcher.hpp"
 #include "tracer/api/settings.hpp"
 #include "tracer/format/layout.hpp"
@@ -15,6 +16,7 @@ namespace rdmatrace::record {
 
 struct Surroundings {
   api::Settings settings;  // Its paths are absolute.
+  std::vector<api::Rule> rules;
   std::vector<std::string> complaints;
   api::Launcher launcher;
   format::Anchor loaded;

@@ -16,7 +16,7 @@ namespace rdmatrace::record {
 struct OpenCall {
   const void* stack_address;
   const api::Call* call;
-  uint64_t first_argument;
+  uint64_t arguments_digest;
   uint64_t first_serial;  // Of the calls nested in it; 0 until there is one.
   format::CallRecord head;
   uint16_t offset;  // Of its record in ThreadSlot::open_calls.

@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <cstddef>
 #include <cstdint>
 
 namespace rdmatrace::record {
@@ -17,6 +18,11 @@ struct Via {
     return reinterpret_cast<Result (*)(Arguments...)>(real)(arguments...);
   }
 };
+
+/// The padding that ends a completion. While Thread::injecting, it says whether this one's status was injected.
+inline uint8_t& injection_mark(ibv_wc& wc) {
+  return reinterpret_cast<uint8_t*>(&wc)[offsetof(ibv_wc, dlid_path_bits) + 1];
+}
 
 int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr, Via via);
 int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr, Via via);

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "tracer/api/injection.hpp"
 #include "viewer/commands/suggest.hpp"
 #include "viewer/read/error.hpp"
 #include "viewer/render/output.hpp"
@@ -74,6 +75,9 @@ Recording::Recording(const Variables& given) {
     }
   }
   for (const auto& [name, value] : given) set(name, value);
+  if (const std::string complaint = api::parse_injection(settings).complaint; !complaint.empty()) {
+    throw InputError(complaint);
+  }
   // The traced processes may each start in another folder.
   if (!settings.dir.empty()) set("DIR", absolute(settings.dir));
   if (!settings.home.empty()) set("HOME", absolute(settings.home));
