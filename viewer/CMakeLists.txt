@@ -7,7 +7,8 @@ find_path(RAPIDJSON_INCLUDE_DIR NAMES rapidjson/writer.h REQUIRED)
 
 # All of the viewer but its command line, so that tests and the fuzzer can link to it.
 file(GLOB viewer_sources CONFIGURE_DEPENDS
-     glossary/*.cpp read/*.cpp symbols/*.cpp model/*.cpp rules/*.cpp render/*.cpp pack/*.cpp export/*.cpp)
+     glossary/*.cpp read/*.cpp symbols/*.cpp model/*.cpp rules/*.cpp render/*.cpp pack/*.cpp export/*.cpp
+     summary/*.cpp)
 add_library(rdmatrace_viewer STATIC ${viewer_sources})
 target_include_directories(rdmatrace_viewer SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt PRIVATE PkgConfig::DW PkgConfig::ZSTD)
@@ -16,9 +17,9 @@ file(GLOB command_sources CONFIGURE_DEPENDS commands/*.cpp)
 add_executable(rdmatrace ${command_sources})
 target_include_directories(rdmatrace SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
 target_link_libraries(rdmatrace PRIVATE rdmatrace_viewer)
-# The parser runs once, and optimising it would take longer than any other file.
+# The parser runs once. Not -O0: the linker would use its copies of inline functions for the whole program.
 set_source_files_properties(commands/main.cpp PROPERTIES
-                            COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS RDMATRACE_VERSION="${PROJECT_VERSION}")
+                            COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS RDMATRACE_VERSION="${PROJECT_VERSION}")
 file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_source_files_properties(commands/recording.cpp PROPERTIES
                             COMPILE_DEFINITIONS RDMATRACE_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")

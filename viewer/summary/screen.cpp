@@ -1,0 +1,92 @@
+#include "viewer/summary/screen.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "viewer/summary/names.hpp"
+
+namespace rdmatrace::summary {
+namespace {
+
+/// One long cell should not push the columns after it off the screen.
+constexpr size_t kWidestCell = 76;
+
+size_t height_of(const Section& section) {
+  size_t lines = 1 + section.rows.size() + (section.left_out != 0 ? 1 : 0);
+  for (const Section::Row& row : section.rows) lines += std::count(row[0].begin(), row[0].end(), '\n');
+  return lines;
+}
+
+std::string aligned(const Section::Row& row, const std::string& alignment, const std::vector<size_t>& widths) {
+  std::string line;
+  for (size_t column = 0; column < row.size(); ++column) {
+    if (widths[column] == 0) continue;
+    const std::string padding(widths[column] - width_of(row[column]), ' ');
+    line += (alignment[column] == 'r' ? padding + row[column] : row[column] + padding) + "  ";
+  }
+  line.resize(line.find_last_not_of(' ') + 1);
+  return line;
+}
+
+}  // namespace
+
+std::string Screen::clip(std::string line) const { return is_unlimited_ ? line : clipped(std::move(line), kColumns); }
+
+void Screen::fit(size_t lines) {
+  const auto spare = [](const Section& section) { return section.is_whole ? 0 : section.rows.size(); };
+  size_t total = 0;
+  for (const Section& section : sections_) total += height_of(section);
+  while (total > lines) {
+    // From the end, so that of two as long the later one gives way.
+    Section& longest = *std::max_element(sections_.rbegin(), sections_.rend(),
+                                         [&](const Section& a, const Section& b) { return spare(a) < spare(b); });
+    if (spare(longest) <= 1) return;
+    total -= longest.left_out++ != 0 ? 1 : 0;
+    longest.rows.pop_back();
+  }
+}
+
+void Screen::print(render::Terminal& out, const Section& section) const {
+  std::vector<Section::Row> rows = section.rows;
+  for (Section::Row& row : rows) {
+    row[0].insert(0, "  ");
+    if (is_unlimited_ || section.is_whole) continue;
+    for (size_t column = 0; column + 1 < row.size(); ++column) row[column] = clipped(row[column], kWidestCell);
+  }
+  Section::Row heads = section.heads;
+  if (!heads.empty()) heads[0] = section.title;
+  std::vector<size_t> widths(section.alignment.size());
+  for (size_t column = 0; column < widths.size(); ++column) {
+    for (const Section::Row& row : rows) {
+      if (column < row.size()) widths[column] = std::max(widths[column], width_of(row[column]));
+    }
+    if (widths[column] != 0 && column < heads.size())
+      widths[column] = std::max(widths[column], width_of(heads[column]));
+  }
+  out.line(out.paint(section.style, clip(heads.empty() ? section.title : aligned(heads, section.alignment, widths))));
+  for (const Section::Row& row : rows)
+    out.line(section.is_whole ? row[0] : clip(aligned(row, section.alignment, widths)));
+  if (section.left_out != 0)
+    out.line(out.paint(render::Style::Faint, fmt::format("  ... {} more lines with --all", section.left_out)));
+}
+
+void Screen::print(render::Terminal& out, const std::vector<std::string>& headline) {
+  std::erase_if(sections_, [](const Section& section) { return section.rows.empty(); });
+  size_t total = headline.size();
+  for (Section& section : sections_) {
+    for (Section::Row& row : section.rows) {
+      if (section.is_whole) row[0] = render::wrapped(row[0], 4, kColumns);
+    }
+    total += height_of(section) + 1;
+  }
+  const bool has_room = is_unlimited_ || total <= kLines;
+  if (!has_room) fit(kLines - headline.size());
+  for (const std::string& line : headline) out.line(clip(line));
+  for (const Section& section : sections_) {
+    if (has_room) out.line();
+    print(out, section);
+  }
+}
+
+}  // namespace rdmatrace::summary
