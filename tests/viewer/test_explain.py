@@ -63,5 +63,8 @@ def test_the_man_page_has_every_rule(rdmatrace):
 def test_list_says_what_is_traced_and_why_the_rest_is_not(rdmatrace):
     calls = rdmatrace.known_calls()
     assert calls["ibv_post_send"] == {"call": "ibv_post_send", "traced": True, "reason": None, "class": "post"}
-    assert (calls["ibv_wc_status_str"]["traced"], "pure helper" in calls["ibv_wc_status_str"]["reason"]) == (False, True)
+    assert (calls["ibv_wc_status_str"]["traced"], "pure helper" in calls["ibv_wc_status_str"]["reason"]) == (
+        False,
+        True,
+    )
     assert [line.split()[0] for line in rdmatrace.text("list").splitlines()] == list(calls)

@@ -34,7 +34,9 @@ def timeline(rdmatrace):
 def test_calls_are_those_that_show_prints(tables, rdmatrace, ring):
     read = tables(ring)
     ranks = {row["process"]: int(row["rank"]) for row in read["processes"]}
-    exported = [(float(row["time"]), ranks[row["process"]], row["call"], int(row["line"] or 0)) for row in read["calls"]]
+    exported = [
+        (float(row["time"]), ranks[row["process"]], row["call"], int(row["line"] or 0)) for row in read["calls"]
+    ]
     shown = [(call["time"], call["rank"], call["call"], call["site"]["line"] or 0) for call in rdmatrace.show(ring)]
     assert sorted(exported) == sorted(shown)
     assert [pick(row, "host", "rank", "job", "ending") for row in read["processes"]][1:3] == [
@@ -108,7 +110,12 @@ def test_a_timeline_has_a_track_for_each_thread_and_qp(timeline, rdmatrace, ring
     for event in events:
         if event["ph"] == "M" and "name" in event["args"]:
             names[event["pid"]].append(event["args"]["name"])
-    assert [name.partition(", pid")[0] for name in sorted(names[3])] == ["main", "qp#1 (0x2011)", "qp#2 (0x2012)", "rank 2 (node1"]
+    assert [name.partition(", pid")[0] for name in sorted(names[3])] == [
+        "main",
+        "qp#1 (0x2011)",
+        "qp#2 (0x2012)",
+        "rank 2 (node1",
+    ]
     calls = sorted((event["ts"], event["name"]) for event in events if event["ph"] == "X" and event["cat"] != "qp")
     assert [name for _, name in calls] == [call["call"] for call in rdmatrace.show(ring)]
 

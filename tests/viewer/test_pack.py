@@ -81,7 +81,9 @@ def test_a_failed_write_leaves_the_earlier_file(rdmatrace, ring, tmp_path):
     (tmp_path / "out").mkdir()
     output = tmp_path / "out/job.zst"
     output.write_text("earlier")
-    result = rdmatrace("pack", "-o", output, ring, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)))
+    result = rdmatrace(
+        "pack", "-o", output, ring, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+    )
     assert (result.status, result.stderr) == (2, f"rdmatrace: cannot write {output}: File too large\n")
     assert (list(output.parent.iterdir()), output.read_text()) == ([output], "earlier")
 
@@ -131,7 +133,9 @@ def test_a_redacted_pack_holds_no_name_or_address(rdmatrace, ring, pack):
     assert [name for name in names if name in content] == []
     addresses = {int(text, 16) for text in re.findall(r'"(0x[0-9a-f]{10,})"', json.dumps(rdmatrace.show(ring)))}
     assert addresses
-    assert [address for address in addresses if struct.pack("<Q", address) in content or varint(address) in content] == []
+    assert [
+        address for address in addresses if struct.pack("<Q", address) in content or varint(address) in content
+    ] == []
 
 
 def test_redaction_is_consistent_across_traces(rdmatrace, ring, pack):
@@ -145,7 +149,9 @@ def test_redaction_is_consistent_across_traces(rdmatrace, ring, pack):
         ("host2", "::ffff:240.0.1.2"),
         ("host2", "::ffff:240.0.1.2"),
     ]
-    paths = [call["args"]["attr"].get("ah_attr") for call in calls if call["call"] == "ibv_modify_qp" and call["rank"] == 1]
+    paths = [
+        call["args"]["attr"].get("ah_attr") for call in calls if call["call"] == "ibv_modify_qp" and call["rank"] == 1
+    ]
     assert [path["grh"]["dgid"] for path in paths if path] == ["::ffff:240.0.1.2", "::ffff:240.0.1.1"]
 
 
@@ -174,3 +180,11 @@ def test_a_redacted_crash_keeps_its_address_and_its_owner_can_find_the_line(stan
 def test_private_data_is_redacted(standin, pack):
     traces = standin.trace("host_quirks", "cm_secret", env={"RDMATRACE_PRIVATE_DATA": 1}).traces
     assert (b"SECRET" in expanded(pack(traces)), b"SECRET" in expanded(pack("--redact", traces))) == (True, False)
+
+
+@pytest.mark.parametrize("options", [[], ["--redact"]])
+def test_a_pack_gets_the_same_diagnosis(rdmatrace, ring, pack, options):
+    rules = [pick(finding, "rule", "severity") for finding in rdmatrace.findings(ring)]
+    assert (
+        rules and [pick(finding, "rule", "severity") for finding in rdmatrace.findings(pack(*options, ring))] == rules
+    )

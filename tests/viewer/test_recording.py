@@ -67,12 +67,16 @@ def test_paths_are_made_absolute_and_rules_add_up(rdmatrace, tmp_path):
 
 def test_a_bad_variable_is_warned_about_once_for_all_processes(run):
     result = run("-q", "sh", "-c", f"{TRAFFIC} writes 1; {TRAFFIC} writes 1", RDMATRACE_SIEZ="1M")
-    assert result.stderr == "rdmatrace: ignoring RDMATRACE_SIEZ: there is no such setting (did you mean RDMATRACE_SIZE?)\n"
+    assert (
+        result.stderr == "rdmatrace: ignoring RDMATRACE_SIEZ: there is no such setting (did you mean RDMATRACE_SIZE?)\n"
+    )
 
 
 def test_the_traces_of_an_earlier_run_of_the_same_name_are_not_counted(run, home):
     assert f"the trace is {home}/nightly/" in run("--run", "nightly", TRAFFIC, "writes", 1).stderr
-    assert run("--run", "nightly", "true").stderr == "rdmatrace: nothing was recorded: no RDMA call was seen from true\n"
+    assert (
+        run("--run", "nightly", "true").stderr == "rdmatrace: nothing was recorded: no RDMA call was seen from true\n"
+    )
 
 
 def test_a_rank_says_nothing_and_joins_the_folder_of_its_job(run, rdmatrace, home):

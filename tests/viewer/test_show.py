@@ -66,7 +66,12 @@ def test_src_qp_is_undefined_on_a_connected_qp_and_the_peer_is_named(rdmatrace, 
 
 def test_src_qp_is_defined_on_a_datagram(standin, rdmatrace):
     (wc,) = completions(rdmatrace.show(standin.trace("host_traffic", "datagram").traces))
-    assert pick(wc, "src_qp", "wc_flags", "qp", "undefined") == (0x11, ["IBV_WC_GRH"], "qp#2", ["imm_data", "pkey_index"])
+    assert pick(wc, "src_qp", "wc_flags", "qp", "undefined") == (
+        0x11,
+        ["IBV_WC_GRH"],
+        "qp#2",
+        ["imm_data", "pkey_index"],
+    )
 
 
 def test_after_an_error_only_four_fields_are_defined(rdmatrace, ring):
@@ -102,7 +107,11 @@ def test_a_qp_number_selects_the_call_that_made_the_qp_through_another(standin, 
 def test_details_are_keys_of_their_own(rdmatrace, writes):
     (call,) = rdmatrace.show("--call", "ibv_create_qp", writes)
     assert (list(call["args"]), call["ret"], call["error"]) == (["pd", "qp_init_attr"], "qp#1", None)
-    assert (call["object"]["qp_num"], call["granted"]["max_send_wr"], call["args"]["qp_init_attr"]["srq"]) == (17, 16, None)
+    assert (call["object"]["qp_num"], call["granted"]["max_send_wr"], call["args"]["qp_init_attr"]["srq"]) == (
+        17,
+        16,
+        None,
+    )
     assert [frame["function"] for frame in call["stack"]][:3] == ["loop_add_qp", "loop_open", "short_session"]
 
 
@@ -125,7 +134,9 @@ def test_a_time_that_was_printed_selects_its_call(standin, rdmatrace):
     traces = standin.trace("host_traffic", "writes", 3, env={"STANDIN_DELAY_US": 2000}).traces
     utc = {"TZ": "UTC"}
     relative = rdmatrace.text("show", "--call", "ibv_post_send", traces).splitlines()[1].split()[0]
-    date, time = rdmatrace("show", "--wall", "--call", "ibv_post_send", traces, env=utc).stdout.splitlines()[1].split()[:2]
+    date, time = (
+        rdmatrace("show", "--wall", "--call", "ibv_post_send", traces, env=utc).stdout.splitlines()[1].split()[:2]
+    )
     assert abs(datetime.datetime.fromisoformat(f"{date} {time}+00:00").timestamp() - traces.stat().st_mtime) < 10
     for moment in (relative, f"{float(relative) * 1000:.3f}ms", f"{date}T{time}Z", f"{time}Z"):
         assert posted_ids(rdmatrace.show("--since", moment, "--until", moment, traces)) == [2], moment
@@ -205,3 +216,14 @@ def test_run_live_prints_calls_while_the_command_waits(standin):
         assert any("= 1 {wr_id=5," in line for line in running.stderr)
         running.send_signal(signal.SIGTERM)
         assert [line.partition(" from pid")[0] for line in steady(running.stderr.read())] == ["+++ killed by SIGTERM"]
+
+
+def test_injected_results_are_marked(show):
+    (refused,) = show(
+        ["host_traffic", "writes", 1], "--call", "ibv_alloc_pd", env={"RDMATRACE_INJECT": "ibv_alloc_pd:error=EPERM"}
+    )
+    assert refused == "ibv_alloc_pd(context#1) = NULL EPERM (INJECTED) <T> at loop_on (loop.c)"
+    (poll,) = show(
+        ["host_traffic", "writes", 1], "--class", "poll", env={"RDMATRACE_INJECT": "ibv_poll_cq:status=RETRY_EXC_ERR"}
+    )
+    assert "= 1 {wr_id=1, status=IBV_WC_RETRY_EXC_ERR (INJECTED), opcode=" in poll

@@ -33,7 +33,8 @@ int make_pack(const PackOptions& options) {
                             summary.unresolved, read::count_text(summary.sites, "call site")));
   }
   render::say(fmt::format("packed {}{} into {} ({})", read::count_text(input.traces().size(), "trace"),
-                          options.redact ? ", redacted," : "", options.output, read::size_text(summary.bytes)));
+                          options.redact ? ", redacted," : "",
+                          options.output == "-" ? "standard output" : options.output, read::size_text(summary.bytes)));
   return 0;
 }
 

@@ -35,6 +35,9 @@ void follow(Input& input, const CallFilter& filter, Listing& listing, Terminal& 
     input.set.refresh();
     for (const std::string& folder : input.set.folders()) input.set.add_new(folder);
   }
+  // Destructors may make calls after the process has recorded its exit.
+  pause_for_traces();
+  input.set.refresh(true);
 }
 
 int show(ShowOptions& options) {

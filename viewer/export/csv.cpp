@@ -136,7 +136,7 @@ class Tables {
     if (done && event.call->has(format::kDestroys)) known_[event.object].destroyed = event.end;
     if (const ObjectId made = done && event.call->has(format::kCreates) ? event.object : request) {
       Object& object = known_[made];
-      object.created = event.start;
+      object.created = event.end;
       if (const read::Value length = event.args["object"]["length"]) object.length = length.number();
       made_beneath_[event.tid].push_back(made);
     }

@@ -33,7 +33,8 @@ struct Request {
   format::SendExtra extra{};
 };
 
-struct Completion : format::Completion {
+/// Aligned, though its base is packed, so that references to its 64-bit members are valid in a vector.
+struct alignas(8) Completion : format::Completion {
   format::CompletionExtra extra{};
 };
 
