@@ -58,7 +58,7 @@ struct SlowCall {
 
 struct Figures {
   std::map<std::string, Tally> calls;
-  std::map<std::string, Tally> system_calls;     // Only their failures are recorded.
+  std::map<std::string, Tally> system_calls;     // Those that failed, from the records that were kept.
   std::map<uint32_t, Tally> failed_completions;  // By status, from the records that were kept.
   std::vector<ProcessFigures> processes;         // As Job::processes.
   ByOpcode opcodes;
