@@ -15,7 +15,8 @@ file(GLOB record_sources CONFIGURE_DEPENDS record/*.cpp record/*.S)
 add_library(rdmatrace_record STATIC ${record_sources})
 target_include_directories(rdmatrace_record SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR} ${UNWIND_INCLUDE_DIR})
 target_link_libraries(rdmatrace_record PUBLIC rdmatrace_api Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_definitions(rdmatrace_record PRIVATE SPDLOG_NO_EXCEPTIONS SPDLOG_NO_TLS FMT_HEADER_ONLY)
+target_compile_definitions(rdmatrace_record PRIVATE SPDLOG_NO_EXCEPTIONS SPDLOG_NO_TLS FMT_HEADER_ONLY
+                           FMT_STATIC_THOUSANDS_SEPARATOR=',')
 target_compile_options(rdmatrace_record PUBLIC
   $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fasynchronous-unwind-tables -fno-strict-aliasing -fno-plt
                             -ffunction-sections -fdata-sections>)

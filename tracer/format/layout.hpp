@@ -57,7 +57,7 @@ struct Loss {
   uint64_t control_until;     // Ticks. All control calls after this are still there.
   uint64_t object_records;    // Dropped for lack of room, though they described an object or a failure.
   uint64_t unrecorded_calls;  // Counted, but there was no chunk to write them to.
-  uint64_t untabled;          // Threads and queues whose counters found no room in the file.
+  uint64_t untabled;          // Threads whose open calls, and queues whose counters, found no room in the file.
 };
 
 enum HeaderFlag : uint32_t {

@@ -11,6 +11,10 @@ namespace rdmatrace::format {
 
 constexpr bool is_among(uint32_t opcode, uint32_t set) { return opcode < 32 && (set >> opcode & 1) != 0; }
 
+/// Those whose Send is followed by a SendExtra.
+inline constexpr uint32_t kOpcodesWithExtra =
+    1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD | 1U << IBV_WR_BIND_MW | 1U << IBV_WR_TSO;
+
 /// Whether it takes a receive from the peer's queue.
 constexpr bool is_message(uint32_t opcode) {
   return is_among(opcode, 1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM | 1U << IBV_WR_SEND_WITH_INV |

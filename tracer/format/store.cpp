@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 
 #include "tracer/format/layout.hpp"
 #include "tracer/format/liveness.hpp"
+#include "tracer/format/small_file.hpp"
 
 namespace rdmatrace::format {
 namespace {
@@ -127,6 +129,18 @@ class Store {
   std::vector<TraceFile> traces_;
 };
 
+/// 9p passes on the type of its server's file system, so only the table of mounts gives it away.
+bool is_on_9p(const char* path) {
+  struct stat file {};
+  if (stat(path, &file) != 0 || major(file.st_dev) != 0) return false;
+  const std::string device = " 0:" + std::to_string(minor(file.st_dev)) + ' ';
+  bool found = false;
+  each_line("/proc/self/mountinfo", [&](std::string_view mount) {
+    found = found || (mount.find(device) != std::string_view::npos && mount.find(" - 9p ") != std::string_view::npos);
+  });
+  return found;
+}
+
 uint64_t above(uint64_t value, uint64_t limit) { return value > limit ? value - limit : 0; }
 
 }  // namespace
@@ -183,8 +197,8 @@ bool is_on_network(const char* path) {
       0x7461636f,  // OCFS2
   };
   struct statfs system {};
-  return statfs(path, &system) == 0 &&
-         std::count(std::begin(kTypes), std::end(kTypes), static_cast<uint32_t>(system.f_type)) != 0;
+  if (statfs(path, &system) != 0) return false;
+  return std::count(std::begin(kTypes), std::end(kTypes), static_cast<uint32_t>(system.f_type)) != 0 || is_on_9p(path);
 }
 
 uint64_t free_bytes(int fd) {

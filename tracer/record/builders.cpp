@@ -26,9 +26,11 @@ template <class Fill>
   thread->count(verb);
   if (Object* qp = find_or_adopt(*thread, ObjectKind::Qp, handle)) [[likely]] {
     if (size > kShortRecord / 2 && thread->chunk != nullptr) thread->prepare(size, now, site);
-    format::Head* head = thread->begin(verb, format::kReturned, qp->id, now, site);
-    std::byte* end = fill(*qp, head != nullptr ? reinterpret_cast<std::byte*>(head + 1) : thread->scratch.data());
-    if (head != nullptr) thread->commit(end);
+    if (format::Head* head = thread->begin(verb, format::kReturned, qp->id, now, site)) [[likely]] {
+      thread->commit(head, fill(*qp, reinterpret_cast<std::byte*>(head + 1)));
+    } else {
+      fill(*qp, thread->scratch.data());
+    }
   }
   leave_recorder(thread);
 }
@@ -134,11 +136,11 @@ int wr_complete(ibv_qp_ex* qp, Via via) {
   format::Head* head = thread->begin(Verb::WrComplete, 0, object->id, thread->last_ticks, via.site);
   if (head != nullptr) [[likely]] {
     auto* post = reinterpret_cast<format::Post*>(head);
-    lane.stamp(*post);
-    post->count = batch[format::kCount];
-    thread->commit(post + 1);
+    lane.place(*post, batch);
+    thread->commit(post, post + 1);
+  } else {
+    lane.add(batch);
   }
-  lane.add(batch);
   thread->open_post = head;
   const int errno_before = *thread->errno_location;
   leave_recorder(thread);

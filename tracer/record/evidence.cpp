@@ -32,25 +32,6 @@ uint64_t number_after(std::string_view text, std::string_view label, int base) {
   return at != std::string_view::npos ? std::strtoull(&text[at + label.size()], nullptr, base) : 0;
 }
 
-/// Calls visit(line), which is followed by a NUL, for each line of a file of any size.
-template <class Visit>
-void each_line(const char* path, const Visit& visit) {
-  const int fd = open(path, O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return;
-  std::string pending;
-  std::array<char, 4096> block{};
-  for (ssize_t got = 0; (got = read(fd, block.data(), block.size())) > 0;) {
-    pending.append(block.data(), got);
-    size_t start = 0;
-    for (size_t end = 0; (end = pending.find('\n', start)) != std::string::npos; start = end + 1) {
-      pending[end] = '\0';
-      visit(std::string_view(pending).substr(start, end - start));
-    }
-    pending.erase(0, start);
-  }
-  close(fd);
-}
-
 /// From "start-end permissions offset device inode path".
 api::Region parse_region(std::string_view line) {
   api::Region region{};
@@ -101,7 +82,7 @@ void Gatherer::add_memory(uint64_t address, uint64_t length) {
   uint64_t covered = address;
   bool has_map = false;
   aside_with_descriptors([&] {
-    each_line("/proc/self/maps", [&](std::string_view line) {
+    format::each_line("/proc/self/maps", [&](std::string_view line) {
       const api::Region region = parse_region(line);
       has_map = true;
       if (is_gpu_node(region.path)) std::copy(std::begin(region.path), std::end(region.path), gpu_node_.begin());

@@ -1,8 +1,7 @@
 #include "tracer/record/log.hpp"
 
-#include <spdlog/details/null_mutex.h>
 #include <spdlog/logger.h>
-#include <spdlog/sinks/base_sink.h>
+#include <spdlog/sinks/sink.h>
 #include <syslog.h>
 
 #include <chrono>
@@ -28,9 +27,10 @@ std::string timestamp(spdlog::log_clock::time_point time) {
 }
 
 /// spdlog's own sinks would keep a descriptor, or share stdio and syslog(3) with the program.
-class GuestSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
- protected:
-  void sink_it_(const spdlog::details::log_msg& message) override {
+/// Its base_sink would bring the pattern formatter, and with it C++ locales for every process to set up.
+class GuestSink : public spdlog::sinks::sink {
+ public:
+  void log(const spdlog::details::log_msg& message) override {
     const std::string& where = surroundings().settings.log;
     const std::string_view text(message.payload.data(), message.payload.size());
     if (where == "syslog")
@@ -39,7 +39,9 @@ class GuestSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
     if (where == "stderr") return write_to_stderr(line);
     append_to_file(where, line);
   }
-  void flush_() override {}
+  void flush() override {}
+  void set_pattern(const std::string& /*pattern*/) override {}
+  void set_formatter(std::unique_ptr<spdlog::formatter> /*formatter*/) override {}
 };
 
 }  // namespace

@@ -17,6 +17,14 @@ class Mutex {
     int expected = kFree;
     // Acquires pair with the release in unlock().
     if (state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) return true;
+    // It is mostly held for much less time than falling asleep takes.
+    for (int spins = 0; spins < kSpins; ++spins) {
+      relax();
+      expected = kFree;
+      if (state_.load(std::memory_order_relaxed) == kFree &&
+          state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire))
+        return true;
+    }
     // Many short waits, so that a stop of the whole process counts as one.
     constexpr timespec kWait = {0, 100'000'000};
     constexpr int kWaits = 20;
@@ -41,6 +49,16 @@ class Mutex {
   void reset() { state_.store(kFree, std::memory_order_relaxed); }
 
  private:
+  static constexpr int kSpins = 100;
+
+  static void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    asm volatile("isb");
+#endif
+  }
+
   enum State : int { kFree, kHeld, kWanted };
   std::atomic<int> state_ = kFree;
   // A busy lock is slow, not stuck.

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "tracer/api/facts.hpp"
+#include "tracer/format/requests.hpp"
 #include "tracer/record/aside.hpp"
 #include "tracer/record/facts.hpp"
 #include "tracer/record/probe.hpp"
@@ -12,8 +13,8 @@
 
 namespace rdmatrace::record {
 
-constinit ObjectIndex<&Object::by_address> objects_by_address;
-constinit ObjectIndex<&Object::by_number> qps_by_number;
+constinit ObjectIndex<&Object::by_address, &Object::address_bucket> objects_by_address;
+constinit ObjectIndex<&Object::by_number, &Object::number_bucket> qps_by_number;
 
 namespace {
 
@@ -143,10 +144,11 @@ Object* add(Thread& thread, ObjectKind kind, const void* address, bool replace, 
     const auto* qp = static_cast<const ibv_qp*>(address);
     object.is_datagram = qp->qp_type == IBV_QPT_UD || qp->qp_type == IBV_QPT_DRIVER;
     object.is_xrc = qp->qp_type == IBV_QPT_XRC_SEND;
+    object.plain_opcodes = object.is_datagram || object.is_xrc ? 0 : ~format::kOpcodesWithExtra;
     object.srq = relations.srq;
     object.cqs = relations.cqs;
     change_attachment(object, 1);
-    qps_by_number.insert(object, number_key(object.context, qp->qp_num));
+    qps_by_number.insert(object, number_key(object.context, qp->context, qp->qp_num));
   }
   objects_by_address.insert(object, address_key(kind, address));
   return &object;

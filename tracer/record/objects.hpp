@@ -26,12 +26,15 @@ struct Object {
   // QPs, SRQs, WQs and CQs.
   format::QueueSlot* slot = nullptr;
   std::array<uint32_t, 4> owners{};  // The token of the thread that owns each lane.
+  uint32_t plain_opcodes = 0;        // The set of those that need neither a destination nor a SendExtra on this QP.
   uint32_t max_wr = 1 << 16;         // Bounds on how much of the program's chains is read.
   uint8_t max_sge = 32;
   bool signals_all = false;
   bool is_datagram = false;
   bool is_xrc = false;
   bool is_drained = false;  // The program moved it to the error state, so flushes are no news.
+  bool is_iwarp = false;
+  bool rejects_silently = false;  // Its provider has returned 0 for a chain that it did not take whole.
 
   // CQs.
   int32_t polls_until_stamp = 0;
@@ -48,38 +51,45 @@ struct Object {
   std::array<uint64_t, 4> batch{};  // What the ibv_wr_* calls since ibv_wr_start add to the send lane.
   uint64_t send_ops = 0;
   bool is_extended = false;
-  bool is_iwarp = false;
-  bool rejects_silently = false;  // Its provider has returned 0 for a chain that it did not take whole.
 
+  uint16_t address_bucket = 0;
+  uint16_t number_bucket = 0;
   uint64_t made_ticks = 0;
   // Events that the program has got and not acknowledged.
   int64_t unacked_events = 0;
   int64_t unacked_cq_events = 0;
 };
 
+/// The hash is apart from the value so that it need not wait for it: reading the clock waits for all earlier loads.
+struct ObjectKey {
+  uint64_t value;
+  uint32_t hash;
+};
+
 /// A chained hash table. Changes need the recorder's lock.
-template <Object::Link Object::*Member>
+template <Object::Link Object::*Member, uint16_t Object::*Bucket>
 class ObjectIndex {
  public:
   /// Without the lock it may miss, if an Object in the same chain is being reused.
-  [[nodiscard]] Object* find(uint64_t key) const {
+  [[nodiscard]] Object* find(ObjectKey key) const {
     // Acquires pair with the releases below.
-    Object* object = load_acquire(buckets_[bucket_of(key)]);
-    while (object != nullptr && load_relaxed((object->*Member).key) != key) [[unlikely]] {
+    Object* object = load_acquire(buckets_[key.hash % kBuckets]);
+    while (object != nullptr && load_relaxed((object->*Member).key) != key.value) [[unlikely]] {
         object = load_acquire((object->*Member).next);
       }
     return object;
   }
 
-  void insert(Object& object, uint64_t key) {
-    Object*& first = buckets_[bucket_of(key)];
-    store_relaxed((object.*Member).key, key);
+  void insert(Object& object, ObjectKey key) {
+    Object*& first = buckets_[key.hash % kBuckets];
+    object.*Bucket = key.hash % kBuckets;
+    store_relaxed((object.*Member).key, key.value);
     store_release((object.*Member).next, first);
     store_release(first, &object);
   }
 
   void erase(Object& object) {
-    Object** link = &buckets_[bucket_of((object.*Member).key)];
+    Object** link = &buckets_[object.*Bucket];
     while (*link != nullptr && *link != &object) link = &((*link)->*Member).next;
     if (*link != nullptr) store_release(*link, (object.*Member).next);
     store_relaxed((object.*Member).key, 0);
@@ -93,19 +103,28 @@ class ObjectIndex {
   }
 
  private:
-  static constexpr unsigned kBits = 15;
-  static size_t bucket_of(uint64_t key) { return key * 0x9e3779b97f4a7c15 >> (64 - kBits); }
+  static constexpr uint32_t kBuckets = 1 << 15;
 
-  std::array<Object*, size_t{1} << kBits> buckets_{};
+  std::array<Object*, kBuckets> buckets_{};
 };
 
-[[gnu::visibility("hidden")]] extern constinit ObjectIndex<&Object::by_address> objects_by_address;
-[[gnu::visibility("hidden")]] extern constinit ObjectIndex<&Object::by_number> qps_by_number;
+[[gnu::visibility("hidden")]] extern constinit ObjectIndex<&Object::by_address, &Object::address_bucket>
+    objects_by_address;
+[[gnu::visibility("hidden")]] extern constinit ObjectIndex<&Object::by_number, &Object::number_bucket> qps_by_number;
 
-inline uint64_t address_key(ObjectKind kind, const void* address) {
-  return reinterpret_cast<uintptr_t>(address) * 32 + static_cast<uint64_t>(kind);
+inline uint32_t hash_of(const void* address) {
+  const auto bits = reinterpret_cast<uintptr_t>(address);
+  return bits >> 5 ^ bits >> 20;
 }
-inline uint64_t number_key(ObjectId context, uint32_t qp_num) { return uint64_t{context} << 32 | qp_num; }
+
+inline ObjectKey address_key(ObjectKind kind, const void* address) {
+  return {reinterpret_cast<uintptr_t>(address) * 32 + static_cast<uint64_t>(kind), hash_of(address)};
+}
+
+/// A device numbers its QPs in a row, which keeps their buckets together.
+inline ObjectKey number_key(ObjectId context, const void* context_address, uint32_t qp_num) {
+  return {uint64_t{context} << 32 | qp_num, hash_of(context_address) + qp_num};
+}
 
 inline Object* find_object(ObjectKind kind, const void* address) {
   return objects_by_address.find(address_key(kind, address));

@@ -87,6 +87,14 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   leave_recorder(thread);
 }
 
+[[gnu::always_inline]] inline void place_success(const Thread& thread, Object& qp, const LaneUse& lane,
+                                                 Completion& completion, bool is_receive, uint32_t byte_len) {
+  completion.position = lane.advance(format::kCount, 1);
+  if (!is_receive) return;
+  lane.add(format::kBytes, byte_len);
+  if (qp.srq != nullptr) LaneUse(thread, *qp.srq, format::kReceivesDone).add(format::kCount, 1);
+}
+
 /// Gives a completion its QP and its position, and counts it. Returns whether it is a failure worth reporting.
 [[gnu::always_inline]] inline bool place(const Thread& thread, Object& cq, Object* qp, Completion& completion,
                                          uint32_t status, uint32_t opcode, uint32_t byte_len) {
@@ -104,18 +112,13 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
     return status != IBV_WC_WR_FLUSH_ERR || !load_relaxed(qp->is_drained);
   }
   const bool is_receive = (opcode & IBV_WC_RECV) != 0;
-  const LaneUse lane(thread, *qp, is_receive ? format::kReceivesDone : format::kSendsDone);
-  completion.position = lane.total(format::kCount);
-  lane.add(format::kCount, 1);
-  if (is_receive) {
-    lane.add(format::kBytes, byte_len);
-    if (qp->srq != nullptr) LaneUse(thread, *qp->srq, format::kReceivesDone).add(format::kCount, 1);
-  }
+  place_success(thread, *qp, LaneUse(thread, *qp, is_receive ? format::kReceivesDone : format::kSendsDone), completion,
+                is_receive, byte_len);
   return false;
 }
 
-[[gnu::always_inline]] inline Object* qp_numbered(const Object& cq, uint32_t qp_num) {
-  return qps_by_number.find(number_key(cq.context, qp_num));
+[[gnu::always_inline]] inline Object* qp_numbered(const Object& cq, const ibv_context* context, uint32_t qp_num) {
+  return qps_by_number.find(number_key(cq.context, context, qp_num));
 }
 
 [[gnu::noinline]] void record_completions(ibv_cq* handle, int num_entries, std::span<ibv_wc> all, uint64_t site) {
@@ -138,7 +141,8 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
     Completion* failed = nullptr;
     for (ibv_wc& wc : part) {
       std::memcpy(out, &wc, sizeof wc);
-      const bool is_news = place(*thread, *cq, qp_numbered(*cq, wc.qp_num), *out, wc.status, wc.opcode, wc.byte_len);
+      const bool is_news =
+          place(*thread, *cq, qp_numbered(*cq, handle->context, wc.qp_num), *out, wc.status, wc.opcode, wc.byte_len);
       if (thread->injecting) out->injected = injection_mark(wc);
       // The first, unless it is a flush and a cause follows.
       if (is_news && (failed == nullptr || (failed->status == IBV_WC_WR_FLUSH_ERR && wc.status != failed->status)))
@@ -152,6 +156,40 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   }
   thread->injecting = false;
   leave_recorder(thread);
+}
+
+/// One successful completion, the usual answer to a latency-bound program, in a way that has no loop and calls
+/// nothing. Returns false, having done nothing, if there is more to it.
+[[gnu::always_inline]] inline bool record_plain_completion(const ibv_cq* handle, int num_entries, const ibv_wc& wc,
+                                                           uint64_t site) {
+  Thread* thread = idle_self;
+  const Object* cq = find_object(ObjectKind::Cq, handle);
+  if (thread == nullptr || cq == nullptr || wc.status != IBV_WC_SUCCESS) [[unlikely]] {
+    return false;
+  }
+  Object* qp = qp_numbered(*cq, handle->context, wc.qp_num);
+  const bool is_receive = (wc.opcode & IBV_WC_RECV) != 0;
+  const format::LaneIndex index = is_receive ? format::kReceivesDone : format::kSendsDone;
+  if (qp == nullptr || !owns(*thread, *qp, index)) [[unlikely]] {
+    return false;
+  }
+  claim_thread();
+  const uint64_t now = ticks();
+  const bool is_ready = thread->is_ready(now, site);
+  if (is_ready) [[likely]] {
+    thread->count(Verb::PollCq);
+    auto* poll =
+        reinterpret_cast<format::Poll*>(thread->begin_ready(Verb::PollCq, format::kReturned, cq->id, now, site));
+    poll->argument = num_entries;
+    auto* out = reinterpret_cast<Completion*>(poll + 1);
+    std::memcpy(out, &wc, sizeof wc);
+    out->injected = out->reserved = 0;
+    out->qp = load_relaxed(qp->id);
+    place_success(*thread, *qp, LaneUse(*qp, index), *out, is_receive, wc.byte_len);
+    thread->commit(poll, out + 1);
+  }
+  leave_recorder(thread);
+  return is_ready;
 }
 
 /// Reads each field that the CQ was made with. After an error, only vendor_err and qp_num are defined.
@@ -209,7 +247,8 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
                                                               : thread->scratch.data());
     auto* extra = reinterpret_cast<format::CompletionExtra*>(out + 1);
     const uint32_t present = read_fields(handle, cq->wc_fields, *out, *extra);
-    Object* qp = (present & IBV_WC_EX_WITH_QP_NUM) != 0 ? qp_numbered(*cq, out->qp_num) : only_qp_of(*cq);
+    Object* qp =
+        (present & IBV_WC_EX_WITH_QP_NUM) != 0 ? qp_numbered(*cq, handle->context, out->qp_num) : only_qp_of(*cq);
     const bool is_news = place(*thread, *cq, qp, *out, out->status, out->opcode, out->byte_len);
     out->injected = std::exchange(thread->injecting, false) ? 1 : 0;
     if (poll != nullptr) {
@@ -228,7 +267,8 @@ int poll_cq(ibv_cq* cq, int num_entries, ibv_wc* wc, Via via) {
   if (result == 0) {
     count_empty_poll(Verb::PollCq, cq, via.site, num_entries);
   } else if (result > 0 && result <= num_entries) {
-    record_completions(cq, num_entries, {wc, static_cast<size_t>(result)}, via.site);
+    if (result != 1 || !record_plain_completion(cq, num_entries, *wc, via.site))
+      record_completions(cq, num_entries, {wc, static_cast<size_t>(result)}, via.site);
   } else {
     // More than there was room for is the EOPNOTSUPP of a provider that cannot poll.
     poll_failed(Verb::PollCq, cq, via.site, num_entries, result);
@@ -267,7 +307,7 @@ void end_poll(ibv_cq_ex* cq, Via via) {
     format::Head* head = object != nullptr
                              ? thread->begin(Verb::EndPoll, format::kReturned, object->id, thread->last_ticks, via.site)
                              : nullptr;
-    if (head != nullptr) thread->commit(head + 1);
+    if (head != nullptr) thread->commit(head, head + 1);
     leave_recorder(thread);
   }
   via.call<void>(cq);

@@ -45,35 +45,53 @@ void count(Sums& sums, const Object& /*queue*/, const ibv_recv_wr& /*wr*/) { ++s
   }
 }
 
+/// All that a plain request needs. Any other starts from this.
+[[gnu::always_inline]] inline std::byte* put_plain_head(std::byte* at, const ibv_send_wr& wr, uint32_t sges) {
+  *reinterpret_cast<format::Send*>(at) = {wr.wr_id,
+                                          wr.wr.rdma.remote_addr,
+                                          wr.wr.rdma.rkey,
+                                          wr.imm_data,
+                                          static_cast<uint8_t>(wr.opcode),
+                                          static_cast<uint8_t>(wr.send_flags & ~format::kHasExtra),
+                                          static_cast<uint16_t>(sges)};
+  return at + sizeof(format::Send);
+}
+
+[[gnu::always_inline]] inline std::byte* put_plain_head(std::byte* at, const ibv_recv_wr& wr, uint32_t sges) {
+  *reinterpret_cast<format::Receive*>(at) = {wr.wr_id, static_cast<int16_t>(sges), static_cast<uint16_t>(sges)};
+  return at + sizeof(format::Receive);
+}
+
 [[gnu::always_inline]] inline std::byte* put_head(std::byte* at, const ibv_send_wr& wr, uint32_t sges,
                                                   const Object& qp) {
-  constexpr uint32_t kNeedExtra =
-      1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD | 1U << IBV_WR_BIND_MW | 1U << IBV_WR_TSO;
   const auto opcode = static_cast<uint32_t>(wr.opcode);
+  const bool is_whole = sges == static_cast<uint32_t>(wr.num_sge);
   auto& send = *reinterpret_cast<format::Send*>(at);
-  send = {wr.wr_id,
-          wr.wr.rdma.remote_addr,
-          wr.wr.rdma.rkey,
-          wr.imm_data,
-          static_cast<uint8_t>(std::min(opcode, 255U)),
-          static_cast<uint8_t>(wr.send_flags & ~format::kHasExtra),
-          static_cast<uint16_t>(sges)};
+  at = put_plain_head(at, wr, sges);
+  if (is_whole && format::is_among(opcode, qp.plain_opcodes)) [[likely]] {
+    return at;
+  }
+  send.opcode = std::min(opcode, 255U);
   if (qp.is_datagram && !format::has_remote_buffer(opcode)) {
     send.remote = id_at(ObjectKind::Ah, wr.wr.ud.ah) | uint64_t{wr.wr.ud.remote_qpn} << 32;
     send.key = wr.wr.ud.remote_qkey;
   }
-  at += sizeof send;
-  if (!format::is_among(opcode, kNeedExtra) && sges == static_cast<uint32_t>(wr.num_sge) && !qp.is_xrc) [[likely]] {
-    return at;
-  }
+  if (is_whole && !format::is_among(opcode, format::kOpcodesWithExtra) && !qp.is_xrc) return at;
   describe_extra(wr, send, *reinterpret_cast<format::SendExtra*>(at));
   return at + sizeof(format::SendExtra);
 }
 
 inline std::byte* put_head(std::byte* at, const ibv_recv_wr& wr, uint32_t sges, const Object& /*queue*/) {
-  *reinterpret_cast<format::Receive*>(at) = {
-      wr.wr_id, static_cast<int16_t>(std::clamp(wr.num_sge, INT16_MIN, INT16_MAX)), static_cast<uint16_t>(sges)};
-  return at + sizeof(format::Receive);
+  std::byte* end = put_plain_head(at, wr, sges);
+  reinterpret_cast<format::Receive*>(at)->num_sge = static_cast<int16_t>(std::clamp(wr.num_sge, INT16_MIN, INT16_MAX));
+  return end;
+}
+
+template <class Wr>
+[[gnu::always_inline]] inline std::byte* put_sge(std::byte* at, const ibv_sge& sge, Sums& sums) {
+  if constexpr (kLane<Wr> == format::kSends) sums[format::kBytes] += sge.length;
+  *reinterpret_cast<format::Sge*>(at) = {sge.addr, sge.length, sge.lkey};
+  return at + sizeof(format::Sge);
 }
 
 /// Writes as much of the chain as the chunk has room for, and leaves `wr` at the rest. Returns the record's end.
@@ -87,13 +105,9 @@ template <class Wr>
     if (at + sges * sizeof(format::Sge) > end) [[unlikely]] {
       break;
     }
-    at = put_head(at, *wr, sges, queue);
     count(sums, queue, *wr);
-    for (const ibv_sge& sge : std::span(wr->sg_list, sges)) {
-      *reinterpret_cast<format::Sge*>(at) = {sge.addr, sge.length, sge.lkey};
-      at += sizeof(format::Sge);
-      if constexpr (kLane<Wr> == format::kSends) sums[format::kBytes] += sge.length;
-    }
+    at = put_head(at, *wr, sges, queue);
+    for (const ibv_sge& sge : std::span(wr->sg_list, sges)) at = put_sge<Wr>(at, sge, sums);
   }
   return at;
 }
@@ -112,20 +126,17 @@ Sums sum_chain(const Object& queue, const Wr* wr, uint64_t most, bool checked) {
 }
 
 template <class Wr>
-[[gnu::always_inline]] inline void publish(Thread& thread, Object& queue, format::Head* head, std::byte* end,
+[[gnu::always_inline]] inline void publish(Thread& thread, const LaneUse& lane, format::Head* head, void* end,
                                            const Sums& sums) {
   auto& post = *reinterpret_cast<format::Post*>(head);
-  const LaneUse lane(thread, queue, kLane<Wr>);
-  post.count = sums[format::kCount];
   if constexpr (kLane<Wr> == format::kSends) {
-    lane.stamp(post);
-    lane.add(sums);
+    lane.place(post, sums);
   } else {
-    post.position = lane.total(format::kCount);
+    post.position = lane.advance(format::kCount, sums[format::kCount]);
     post.signalled = post.messages = 0;
-    lane.add(format::kCount, sums[format::kCount]);
+    post.count = sums[format::kCount];
   }
-  thread.commit(end);
+  thread.commit(head, end);
   thread.open_post = head;
 }
 
@@ -133,7 +144,8 @@ uint8_t flags_for(const Object& queue) { return queue.is_datagram ? format::kDat
 
 /// For a chain that the rest of the chunk cannot hold. Returns its length.
 template <class Wr>
-[[gnu::cold]] uint64_t record_long_chain(Thread& thread, Verb verb, Object& queue, const Wr* wr, uint64_t site) {
+[[gnu::cold, gnu::noinline]] uint64_t record_long_chain(Thread& thread, Verb verb, Object& queue, const Wr* wr,
+                                                        uint64_t site) {
   // A chain that is longer than the queue is refused, and may be a ring.
   const uint64_t most = 2 * uint64_t{queue.max_wr} + 1024;
   uint64_t length = 0;
@@ -150,19 +162,20 @@ template <class Wr>
     std::byte* end = put_chain(thread, queue, wr, sums);
     length += sums[format::kCount];
     if (wr != nullptr && length >= most) head->flags |= format::kTruncated;
-    publish<Wr>(thread, queue, head, end, sums);
+    publish<Wr>(thread, LaneUse(thread, queue, kLane<Wr>), head, end, sums);
   }
   return length;
 }
 
 /// The requests from `bad` on are still the program's, and can be read; those before it may be gone.
 template <class Wr>
-[[gnu::cold]] void post_failed(Verb verb, Object& queue, const Wr* first, Wr* const* bad_wr, uint64_t length,
-                               VerbFailure failure) {
+[[gnu::cold, gnu::noinline]] void post_failed(Verb verb, Object& queue, const Wr* first, Wr* const* bad_wr,
+                                              uint64_t length, int result, uint64_t site) {
   const KeepErrno keep;
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
-  failure.errno_after = keep.value();
+  VerbFailure failure = {
+      .result = result, .errno_before = thread->errno_before_post, .errno_after = keep.value(), .site = site};
   const Wr* bad = is_on_stack(bad_wr) || is_readable(bad_wr, sizeof(void*)) ? *bad_wr : nullptr;
   Sums rejected = sum_chain(queue, bad, bad == first ? length : length + 1, bad != first);
   // What a provider leaves unset may be anything, but is unlikely to be the tail of a chain of this length.
@@ -180,8 +193,28 @@ template <class Wr>
   leave_recorder(thread);
 }
 
+/// Leaves the recorder, and gives the provider the chain that was just recorded.
+template <Verb Call, class Handle, class Wr>
+[[gnu::always_inline]] inline int pass_on(Thread& thread, Object& queue, uint64_t length, Handle* handle, Wr* wr,
+                                          Wr** bad_wr, Via via) {
+  // siw can return 0 and set bad_wr. Most providers never look at it on success, so it may be a wild pointer.
+  static constexpr Wr* kUnwatched = nullptr;
+  Wr* const* watched = is_on_stack(bad_wr) || (queue.is_iwarp && bad_wr != nullptr) ? bad_wr : &kUnwatched;
+  const Wr* bad_before = *watched;
+  thread.errno_before_post = *thread.errno_location;
+  leave_recorder(&thread);
+
+  const int result = via.call<int>(handle, wr, bad_wr);
+  if (result == 0 && (*watched == nullptr || (*watched == bad_before && !queue.rejects_silently))) [[likely]] {
+    close_post(thread);
+  } else {
+    post_failed(Call, queue, wr, bad_wr, length, result, via.site);
+  }
+  return result;
+}
+
 template <Verb Call, ObjectKind Kind, class Handle, class Wr>
-[[gnu::always_inline]] inline int post(Handle* handle, Wr* wr, Wr** bad_wr, Via via) {
+[[gnu::noinline]] int post_any(Handle* handle, Wr* wr, Wr** bad_wr, Via via) {
   Thread* thread = enter_recorder();
   if (thread == nullptr) [[unlikely]] {
     return via.call<int>(handle, wr, bad_wr);
@@ -199,24 +232,41 @@ template <Verb Call, ObjectKind Kind, class Handle, class Wr>
   std::byte* end = head != nullptr ? put_chain(*thread, *queue, rest, sums) : nullptr;
   uint64_t length = sums[format::kCount];
   if (head != nullptr && rest == nullptr) [[likely]] {
-    publish<Wr>(*thread, *queue, head, end, sums);
+    publish<Wr>(*thread, LaneUse(*thread, *queue, kLane<Wr>), head, end, sums);
   } else {
     thread->open_post = nullptr;
     length = record_long_chain(*thread, Call, *queue, wr, via.site);
   }
-  // siw can return 0 and set bad_wr. Most providers never look at it on success, so it may be a wild pointer.
-  const bool is_watched = is_on_stack(bad_wr) || (queue->is_iwarp && bad_wr != nullptr);
-  const Wr* bad_before = is_watched && !queue->rejects_silently ? *bad_wr : nullptr;
-  const int errno_before = *thread->errno_location;
-  leave_recorder(thread);
+  return pass_on<Call>(*thread, *queue, length, handle, wr, bad_wr, via);
+}
 
-  const int result = via.call<int>(handle, wr, bad_wr);
-  if (result == 0 && (!is_watched || *bad_wr == nullptr || *bad_wr == bad_before)) [[likely]] {
-    close_post(*thread);
-  } else {
-    post_failed(Call, *queue, wr, bad_wr, length, {.result = result, .errno_before = errno_before, .site = via.site});
+bool is_plain(const Object& qp, const ibv_send_wr& wr) { return format::is_among(wr.opcode, qp.plain_opcodes); }
+bool is_plain(const Object& /*queue*/, const ibv_recv_wr& /*wr*/) { return true; }
+
+/// One request with one SGE is what latency-bound programs post. Its way has no loop and calls nothing of ours, so
+/// that all its values stay in registers.
+template <Verb Call, ObjectKind Kind, class Handle, class Wr>
+[[gnu::always_inline]] inline int post(Handle* handle, Wr* wr, Wr** bad_wr, Via via) {
+  Thread* thread = idle_self;
+  Object* queue = find_object(Kind, handle);
+  if (thread == nullptr || queue == nullptr || wr == nullptr || wr->next != nullptr || wr->num_sge != 1 ||
+      wr->sg_list == nullptr || !is_plain(*queue, *wr) || !owns(*thread, *queue, kLane<Wr>)) [[unlikely]] {
+    return post_any<Call, Kind>(handle, wr, bad_wr, via);
   }
-  return result;
+  claim_thread();
+  const uint64_t now = ticks();
+  if (!thread->is_ready(now, via.site)) [[unlikely]] {
+    leave_recorder(thread);
+    return post_any<Call, Kind>(handle, wr, bad_wr, via);
+  }
+  thread->count(Call);
+  Sums sums{};
+  count(sums, *queue, *wr);
+  format::Head* head = thread->begin_ready(Call, 0, queue->id, now, via.site);
+  std::byte* at = put_plain_head(reinterpret_cast<std::byte*>(head) + sizeof(format::Post), *wr, 1);
+  at = put_sge<Wr>(at, *wr->sg_list, sums);
+  publish<Wr>(*thread, LaneUse(*queue, kLane<Wr>), head, at, sums);
+  return pass_on<Call>(*thread, *queue, 1, handle, wr, bad_wr, via);
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ inline constexpr uint32_t kMaxSges = 64;
 
 inline void count_send(Sums& sums, const Object& qp, uint32_t opcode, unsigned send_flags) {
   ++sums[format::kCount];
-  sums[format::kSignalled] += (send_flags & IBV_SEND_SIGNALED) != 0 || qp.signals_all ? 1 : 0;
+  sums[format::kSignalled] += (send_flags / IBV_SEND_SIGNALED & 1) | (qp.signals_all ? 1 : 0);
   sums[format::kMessages] += format::is_message(opcode) ? 1 : 0;
 }
 

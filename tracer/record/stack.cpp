@@ -6,6 +6,7 @@
 #include <libunwind.h>
 #include <ucontext.h>
 
+#include <array>
 #include <atomic>
 #include <utility>
 
@@ -126,6 +127,19 @@ size_t walk(unw_context_t* context, int flags, std::span<uint64_t> into) {
   return count;
 }
 
+size_t walk_from_here(std::span<uint64_t> into) {
+  unw_context_t context;
+#if defined(__x86_64__)
+  if (unwinder.get_context == nullptr) return 0;
+  reinterpret_cast<int (*)(unw_context_t*)>(unwinder.get_context)(&context);
+#else
+  [[maybe_unused]] const int unused = unw_getcontext(&context);  // Inline assembly, on aarch64.
+#endif
+  // Not a tail call: the context is of this frame.
+  const volatile size_t count = walk(&context, 0, into);
+  return count;
+}
+
 }  // namespace
 
 void load_unwinder() {
@@ -147,22 +161,15 @@ void load_unwinder() {
     }
     return true;
   });
-  is_loaded.store(unwinder.init != nullptr && unwinder.step != nullptr && unwinder.get_register != nullptr,
-                  std::memory_order_release);
+  if (unwinder.init == nullptr || unwinder.step == nullptr || unwinder.get_register == nullptr) return;
+  // It sets itself up at its first use, in a way that races with a second thread.
+  std::array<uint64_t, 1> unused{};
+  walk_from_here(unused);
+  is_loaded.store(true, std::memory_order_release);
 }
 
 size_t take_stack(std::span<uint64_t> into) {
-  if (!is_loaded.load(std::memory_order_acquire)) return 0;
-  unw_context_t context;
-#if defined(__x86_64__)
-  if (unwinder.get_context == nullptr) return 0;
-  reinterpret_cast<int (*)(unw_context_t*)>(unwinder.get_context)(&context);
-#else
-  [[maybe_unused]] const int unused = unw_getcontext(&context);  // Inline assembly, on aarch64.
-#endif
-  // Not a tail call: the context is of this frame.
-  const volatile size_t count = walk(&context, 0, into);
-  return count;
+  return is_loaded.load(std::memory_order_acquire) ? walk_from_here(into) : 0;
 }
 
 size_t take_signal_stack(void* signal_context, std::span<uint64_t> into) {

@@ -44,9 +44,22 @@ Thread* enlist(Thread* fresh) {
       session->pool.table_slot(format::ChunkKind::Threads, sizeof(format::ThreadSlot)));
   if (fresh->slot == nullptr) {
     fresh->slot = new format::ThreadSlot{};
+    fresh->shared_counts = session->file->counts();
     ++session->file->header().loss.untabled;
   }
   return fresh;
+}
+
+format::ChunkHeader* next_chunk(Thread& thread, uint64_t now) {
+  format::ChunkHeader* chunk = nullptr;
+  bool is_new = false;
+  if (const Locked session(thread); session) {
+    const uint32_t count_before = session->file->chunk_count();
+    chunk = session->pool.next_traffic(thread.chunk, thread.token - 1, thread.next_stream_index++, now);
+    is_new = session->file->chunk_count() != count_before;
+  }
+  if (chunk != nullptr && is_new) trace_file()->fault_in(chunk);
+  return chunk;
 }
 
 }  // namespace
@@ -80,10 +93,7 @@ bool Thread::prepare(size_t size, uint64_t now, uint64_t site) {
   if (chunk == nullptr || cursor + size + sizeof(format::BaseRecord) >= limit) {
     const KeepErrno keep;
     // A thread that was refused asks again only now and then.
-    if (chunk != nullptr || refusals++ % 1024 == 0) {
-      const Locked session(*this);
-      chunk = session ? session->pool.next_traffic(chunk, token - 1, next_stream_index++, now) : nullptr;
-    }
+    if (chunk != nullptr || refusals++ % 1024 == 0) chunk = next_chunk(*this, now);
     open_post = nullptr;
     cursor = limit = nullptr;
     if (chunk == nullptr) {
@@ -94,6 +104,8 @@ bool Thread::prepare(size_t size, uint64_t now, uint64_t site) {
     cursor = body_of(chunk);
     limit = reinterpret_cast<std::byte*>(chunk) + trace_file()->chunk_size() - kShortRecord;
   }
+  // Slow traffic may take hours to fill a chunk.
+  keep_time(*this, now);
   base_ticks = now;
   base_site = site - std::min<uint64_t>(site, UINT32_MAX / 2);
   auto* base = reinterpret_cast<format::BaseRecord*>(cursor);

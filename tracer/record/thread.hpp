@@ -43,8 +43,10 @@ struct Thread {
   uint64_t base_site = 0;
   uint64_t last_ticks = 0;
   format::ThreadSlot* slot = nullptr;
-  format::Head* open_post = nullptr;  // The record of the post that the provider is working on.
+  format::CallCount* shared_counts = nullptr;  // The header's, if the file had no room for `slot`.
+  format::Head* open_post = nullptr;           // The record of the post that the provider is working on.
   int* errno_location = nullptr;
+  int errno_before_post = 0;
   uint32_t token = 0;  // Its stream's number, plus one.
 
   uint32_t tid = 0;
@@ -59,13 +61,29 @@ struct Thread {
   format::CallRecord innermost_failure{};  // Within the outermost open call, for the log.
   alignas(8) std::array<std::byte, kLongestRecord - kShortRecord> scratch{};
 
-  void count(format::Verb verb) const { add_alone(slot->calls[static_cast<size_t>(verb)], 1); }
+  void count(format::Verb verb) const {
+    if (shared_counts == nullptr) [[likely]] {
+      add_alone(slot->calls[static_cast<size_t>(verb)], 1);
+    } else {
+      add_shared(shared_counts[static_cast<size_t>(verb)].calls, 1);
+    }
+  }
+
+  /// Whether a record of at most kShortRecord bytes can be written with no more ado.
+  [[nodiscard]] bool is_ready(uint64_t now, uint64_t site) const {
+    return cursor < limit && ((now - base_ticks) | (site - base_site)) <= UINT32_MAX;
+  }
 
   /// Starts a Verb's record of at most kShortRecord bytes. Null if there is no chunk to be had.
   format::Head* begin(format::Verb verb, uint8_t flags, format::ObjectId object, uint64_t now, uint64_t site) {
-    if (cursor >= limit || ((now - base_ticks) | (site - base_site)) > UINT32_MAX) [[unlikely]] {
-      if (!prepare(0, now, site)) return nullptr;
+    if (!is_ready(now, site) && !prepare(0, now, site)) [[unlikely]] {
+      return nullptr;
     }
+    return begin_ready(verb, flags, object, now, site);
+  }
+
+  /// The same, after is_ready().
+  format::Head* begin_ready(format::Verb verb, uint8_t flags, format::ObjectId object, uint64_t now, uint64_t site) {
     auto* head = reinterpret_cast<format::Head*>(cursor);
     *head = {0,
              static_cast<uint8_t>(format::kFirstVerbRecord + static_cast<uint8_t>(verb)),
@@ -78,10 +96,13 @@ struct Thread {
   }
 
   /// Publishes the record at the cursor, which ends at `end`.
-  void commit(void* end) {
+  void commit(void* end) { commit(cursor, end); }
+
+  /// The same, for a caller that knows where the cursor is, so that the size can be a constant.
+  void commit(void* start, void* end) {
     auto* next = static_cast<std::byte*>(end);
-    const auto size = static_cast<uint16_t>(next - cursor);
-    std::memcpy(cursor, &size, sizeof size);
+    const auto size = static_cast<uint16_t>(next - static_cast<std::byte*>(start));
+    std::memcpy(start, &size, sizeof size);
     cursor = next;
     __builtin_prefetch(next + 512, 1);
     store_release(chunk->used, next - body_of(chunk));
@@ -98,14 +119,19 @@ struct Thread {
 /// in a signal handler or a call that the recorder makes, or if there is no trace.
 [[gnu::cold]] Thread* attach_thread();
 
+/// Claims the state that was just read from idle_self.
+inline void claim_thread() {
+  idle_self = nullptr;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
 /// Claims the thread's state until leave_recorder(). Nothing of the program's runs in between.
 inline Thread* enter_recorder() {
   Thread* thread = idle_self;
   if (thread == nullptr) [[unlikely]] {
     thread = attach_thread();
   }
-  idle_self = nullptr;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
+  claim_thread();
   return thread;
 }
 

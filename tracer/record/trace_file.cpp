@@ -161,12 +161,15 @@ format::ChunkHeader* TraceFile::add_chunk() {
   if (unused_.empty()) return nullptr;
   auto* chunk = reinterpret_cast<format::ChunkHeader*>(unused_.data());
   unused_ = unused_.subspan(chunk_size_);
-  // One call is much cheaper than a fault per page. Kernels before 5.14 refuse it, and fault as usual.
-  constexpr int kPopulateWrite = 23;
-  madvise(chunk, chunk_size_, kPopulateWrite);
   chunk->magic = format::kChunkMagic;
   store_release(header_->chunk_count, ++chunk_count_);
   return chunk;
+}
+
+void TraceFile::fault_in(format::ChunkHeader* chunk) const {
+  // Kernels before 5.14 refuse it, and fault as usual.
+  constexpr int kPopulateWrite = 23;
+  madvise(chunk, chunk_size_, kPopulateWrite);
 }
 
 void TraceFile::add_anchor() {

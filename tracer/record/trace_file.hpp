@@ -31,6 +31,10 @@ class TraceFile {
   /// A chunk that was never used, or null at the cap or when the file cannot grow.
   format::ChunkHeader* add_chunk();
 
+  [[nodiscard]] uint32_t chunk_count() const { return chunk_count_; }
+  /// For a new chunk, one call is much cheaper than a fault per page. It needs no lock.
+  void fault_in(format::ChunkHeader* chunk) const;
+
   /// Ties ticks to the wall clock again, ever less often.
   void keep_time(uint64_t now) {
     if (is_anchor_due(now)) add_anchor();
