@@ -4,12 +4,19 @@ pkg_check_modules(DW REQUIRED IMPORTED_TARGET libdw libelf)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 find_path(CLI11_INCLUDE_DIR NAMES CLI/App.hpp REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR NAMES rapidjson/writer.h REQUIRED)
+find_file(CHART_JS NAMES chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, from libjs-chart.js")
+
+set(report_page ${CMAKE_CURRENT_BINARY_DIR}/report_page.cpp)
+file(GLOB report_page_sources CONFIGURE_DEPENDS report/page/*)
+add_custom_command(OUTPUT ${report_page} DEPENDS report/embed.cmake ${report_page_sources} ${CHART_JS} VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DCHART_JS=${CHART_JS} -DVERSION=${PROJECT_VERSION} -DOUTPUT=${report_page}
+                           -P ${CMAKE_CURRENT_SOURCE_DIR}/report/embed.cmake)
 
 # All of the viewer but its command line, so that tests and the fuzzer can link to it.
 file(GLOB viewer_sources CONFIGURE_DEPENDS
      glossary/*.cpp read/*.cpp symbols/*.cpp model/*.cpp rules/*.cpp render/*.cpp pack/*.cpp export/*.cpp
-     summary/*.cpp)
-add_library(rdmatrace_viewer STATIC ${viewer_sources})
+     summary/*.cpp report/*.cpp)
+add_library(rdmatrace_viewer STATIC ${viewer_sources} ${report_page})
 target_include_directories(rdmatrace_viewer SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt PRIVATE PkgConfig::DW PkgConfig::ZSTD)
 

@@ -57,7 +57,10 @@ std::string peer_text(const model::Qp& qp) {
   if (!qp.dest_qp_num) return "";
   const std::string number = read::hex_text(*qp.dest_qp_num);
   if (!qp.path) return number;
-  return number + " at " + (qp.path->is_global ? read::gid_text(qp.path->dgid) : fmt::format("LID {}", qp.path->dlid));
+  if (!qp.path->is_global) return fmt::format("{} at LID {}", number, qp.path->dlid);
+  constexpr std::string_view kMapped = "::ffff:";
+  const std::string gid = read::gid_text(qp.path->dgid);
+  return number + " at " + gid.substr(gid.starts_with(kMapped) ? kMapped.size() : 0);
 }
 
 std::string command_text(const read::Trace& trace) {

@@ -1,16 +1,15 @@
 #include "viewer/summary/screen.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
+#include "viewer/read/spell.hpp"
 #include "viewer/summary/names.hpp"
 
 namespace rdmatrace::summary {
 namespace {
 
-/// One long cell should not push the columns after it off the screen.
-constexpr size_t kWidestCell = 76;
+constexpr size_t kGap = 2;
+constexpr size_t kNarrowestCut = 16;
 
 size_t height_of(const Section& section) {
   size_t lines = 1 + section.rows.size() + (section.left_out != 0 ? 1 : 0);
@@ -22,11 +21,29 @@ std::string aligned(const Section::Row& row, const std::string& alignment, const
   std::string line;
   for (size_t column = 0; column < row.size(); ++column) {
     if (widths[column] == 0) continue;
-    const std::string padding(widths[column] - width_of(row[column]), ' ');
-    line += (alignment[column] == 'r' ? padding + row[column] : row[column] + padding) + "  ";
+    const std::string cell = clipped(row[column], widths[column]);
+    const std::string padding(widths[column] - width_of(cell), ' ');
+    line.append(alignment[column] == 'r' ? padding + cell : cell + padding).append(kGap, ' ');
   }
   line.resize(line.find_last_not_of(' ') + 1);
   return line;
+}
+
+/// Takes from the widest column of text, so that one long cell does not push the others off the screen.
+void narrow(std::vector<size_t>& widths, const std::string& alignment) {
+  size_t total = 0;
+  for (size_t& width : widths) {
+    width = std::min(width, Screen::kColumns);
+    total += width != 0 ? width + kGap : 0;
+  }
+  for (; total > Screen::kColumns + kGap; --total) {
+    size_t widest = 0;
+    for (size_t column = 0; column < widths.size(); ++column) {
+      if (alignment[column] == 'l' && widths[column] >= widths[widest]) widest = column;
+    }
+    if (widths[widest] <= kNarrowestCut) return;
+    --widths[widest];
+  }
 }
 
 }  // namespace
@@ -49,11 +66,7 @@ void Screen::fit(size_t lines) {
 
 void Screen::print(render::Terminal& out, const Section& section) const {
   std::vector<Section::Row> rows = section.rows;
-  for (Section::Row& row : rows) {
-    row[0].insert(0, "  ");
-    if (is_unlimited_ || section.is_whole) continue;
-    for (size_t column = 0; column + 1 < row.size(); ++column) row[column] = clipped(row[column], kWidestCell);
-  }
+  for (Section::Row& row : rows) row[0].insert(0, "  ");
   Section::Row heads = section.heads;
   if (!heads.empty()) heads[0] = section.title;
   std::vector<size_t> widths(section.alignment.size());
@@ -64,11 +77,13 @@ void Screen::print(render::Terminal& out, const Section& section) const {
     if (widths[column] != 0 && column < heads.size())
       widths[column] = std::max(widths[column], width_of(heads[column]));
   }
+  if (!is_unlimited_) narrow(widths, section.alignment);
   out.line(out.paint(section.style, clip(heads.empty() ? section.title : aligned(heads, section.alignment, widths))));
   for (const Section::Row& row : rows)
     out.line(section.is_whole ? row[0] : clip(aligned(row, section.alignment, widths)));
   if (section.left_out != 0)
-    out.line(out.paint(render::Style::Faint, fmt::format("  ... {} more lines with --all", section.left_out)));
+    out.line(
+        out.paint(render::Style::Faint, "  ... " + read::count_text(section.left_out, "more line") + " with --all"));
 }
 
 void Screen::print(render::Terminal& out, const std::vector<std::string>& headline) {

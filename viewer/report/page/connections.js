@@ -1,0 +1,212 @@
+// Who is connected to whom. A large job gets a map of all its processes, and a graph of those around one.
+
+/**
+ * @typedef {{key: string, name: string, detail: string, hint: string, role: string, process?: number}} Box
+ * @typedef {{from: string, to: string, health: Health, hint: string}} Edge
+ */
+
+const MOST_BOXES = 10;
+const NEIGHBOURS = 7;
+const MOST_QP_ROWS = 200;
+const BOX = { width: 148, height: 46 };
+const UNTRACED = "untraced";
+
+/** @type {Box} */
+const untracedBox = { key: UNTRACED, name: "not traced", detail: "no trace has this end", hint: "", role: UNTRACED };
+
+/**
+ * @param {Process} process
+ * @returns {Box}
+ */
+const processBox = (process) => ({
+  key: String(process.id),
+  name: data.job.hosts > 1 ? `${process.name} \u00b7 ${process.host}` : process.name,
+  detail: process.ending,
+  hint: `${fullName(process)}: ${process.ending}`,
+  role: process.role,
+  process: process.id,
+});
+
+/**
+ * Links come worst first, so the broken one is never crowded out.
+ * @param {number} centre
+ */
+function neighbourhood(centre) {
+  const near = new Set([centre]);
+  for (const id of near) {
+    for (const { from, to } of data.links.items) {
+      if (near.size === NEIGHBOURS) return near;
+      if (to !== null && (from === id || to === id)) near.add(from).add(to);
+    }
+  }
+  return near;
+}
+
+/**
+ * @param {Set<number>} shown
+ * @returns {[Box[], Edge[]]}
+ */
+function processGraph(shown) {
+  const links = data.links.items.filter(({ from, to }) => shown.has(from) && (to === null || shown.has(to)));
+  const edges = links.map(({ from, to, health, bytes }) => ({
+    from: String(from),
+    to: String(to ?? UNTRACED),
+    health,
+    hint: `${sizeText(bytes)} sent`,
+  }));
+  return [[...shown].map(processOf).sort(byRank).map(processBox), edges];
+}
+
+/**
+ * With one process, its QPs are all that there is to connect.
+ * @returns {[Box[], Edge[]]}
+ */
+function qpGraph() {
+  const qps = data.qps.items.slice(0, MOST_BOXES - 1);
+  const boxes = qps.map((qp, index) => ({
+    key: String(index),
+    name: `${qp.name} \u00b7 ${qp.type}`,
+    detail: qp.status || `qp_num 0x${qp.qp_num.toString(16)}`,
+    hint: "",
+    role: qp.health === "sound" || !qp.status ? "bystander" : qp.health === "broken" ? "culprit" : "sufferer",
+  }));
+  const edges = qps.flatMap((qp, index) => {
+    const to = qp.peer_process === null ? UNTRACED : String(qps.findIndex((other) => other.name === qp.peer));
+    return qp.peer ? [{ from: String(index), to, health: qp.health, hint: `${sizeText(qp.bytes_sent)} sent` }] : [];
+  });
+  return [boxes, edges];
+}
+
+/**
+ * @param {Edge} edge
+ * @param {{x: number, y: number}} a
+ * @param {{x: number, y: number}} b
+ */
+function edgeShape(edge, a, b) {
+  const shape = svg("g", { class: `link ${edge.health}` }, svg("title", {}, `${edge.health}; ${edge.hint}`));
+  shape.append(svg("line", { x1: a.x, y1: a.y, x2: b.x, y2: b.y }));
+  if (edge.health === "broken") {
+    const cross = svg("g", { transform: `translate(${(a.x + b.x) / 2} ${(a.y + b.y) / 2})` });
+    cross.append(svg("circle", { r: 11 }), svg("path", { d: "M-4-4 4 4M4-4-4 4" }));
+    shape.append(cross);
+  }
+  return shape;
+}
+
+/**
+ * @param {Box} box
+ * @param {{x: number, y: number}} at
+ */
+function boxShape(box, at) {
+  const shape = svg(
+    "g",
+    { class: `node ${box.role}`, transform: `translate(${at.x} ${at.y})`, "text-anchor": "middle" },
+    svg("title", {}, box.hint),
+    svg("rect", { x: -BOX.width / 2, y: -BOX.height / 2, ...BOX, rx: 8 }),
+    svg("text", { class: "name", y: -3 }, clipped(box.name, 20)),
+    svg("text", { class: "small", y: 13 }, clipped(box.detail, 25)),
+  );
+  const process = box.process;
+  if (process !== undefined && data.processes.total > MOST_BOXES) {
+    shape.setAttribute("tabindex", "0");
+    shape.addEventListener("click", () => showAround(process));
+    shape.addEventListener("keydown", (event) => event.key === "Enter" && showAround(process));
+  }
+  return shape;
+}
+
+/**
+ * Clockwise in two columns, so that a ring looks like one. They bow outwards, so that no link hides behind a box.
+ * @param {Box[]} boxes
+ * @param {Edge[]} edges
+ */
+function graphShape(boxes, edges) {
+  if (edges.some((edge) => edge.to === UNTRACED)) boxes = [...boxes, untracedBox];
+  const [width, pitch] = [560, boxes.length > 4 ? 78 : 104];
+  const rows = Math.max(Math.ceil(boxes.length / 2), 1);
+  const places = new Map(
+    boxes.map((box, index) => {
+      const isRight = index >= 1 && index <= Math.floor(boxes.length / 2);
+      const row = isRight ? index - 1 + (boxes.length % 2) / 2 : index === 0 ? 0 : boxes.length - index;
+      const reach = rows <= 2 ? 150 : 110 + 90 * Math.sin((Math.PI * row) / (rows - 1));
+      const x = width / 2 + (boxes.length === 1 ? 0 : isRight ? reach : -reach);
+      return [box.key, { x, y: BOX.height / 2 + 8 + row * pitch }];
+    }),
+  );
+  const height = (rows - 1) * pitch + BOX.height + 16;
+  const shape = svg("svg", { viewBox: `0 0 ${width} ${height}`, height, role: "group", "aria-label": "Connections" });
+  for (const edge of [...edges].reverse()) {
+    const [a, b] = [places.get(edge.from), places.get(edge.to)];
+    if (a && b && a !== b) shape.append(edgeShape(edge, a, b));
+  }
+  for (const box of boxes) shape.append(boxShape(box, places.get(box.key) ?? { x: 0, y: 0 }));
+  return shape;
+}
+
+/** @param {Qp[]} qps */
+function qpTable(qps) {
+  const rows = qps.slice(0, MOST_QP_ROWS).map((qp) => ({
+    classes: qp.health,
+    cells: [
+      data.processes.total > 1 ? `${processOf(qp.process).name} ${qp.name}` : qp.name,
+      `0x${qp.qp_num.toString(16)}`,
+      qp.peer || (qp.type === "UD" ? "any (UD)" : "none"),
+      countText(qp.sends),
+      countText(qp.received),
+      qp.status || (qp.health === "broken" ? "broken" : ""),
+    ],
+  }));
+  return table(["QP", "qp_num", "Peer", "#Sent", "#Received", "Failure"], rows);
+}
+
+/** @type {Map<number, HTMLElement>} */
+const mapCells = new Map();
+
+/** @param {number} centre */
+function showAround(centre) {
+  const isLarge = data.processes.total > MOST_BOXES;
+  const shown = isLarge ? neighbourhood(centre) : new Set(processes.keys());
+  const qps = data.qps.items.filter((qp) => !isLarge || qp.process === centre || qp.peer_process === centre);
+  part("graph").replaceChildren(graphShape(...(data.processes.total === 1 ? qpGraph() : processGraph(shown))));
+  part("qps").replaceChildren(qps.length ? qpTable(qps) : "");
+  for (const [id, cell] of mapCells) cell.classList.toggle("chosen", id === centre);
+
+  /** @type {[string, List<unknown>][]} */
+  const lists = [["processes", data.processes], ["links", data.links], ["QPs", data.qps]];
+  part("connections-note").textContent = [
+    isLarge ? `Each square is a process, in order of rank. The graph is of those nearest to ${processOf(centre).name}.` : "",
+    isLarge ? "Click a square or a box to move it." : "",
+    data.qps.total ? "" : "No QP was made.",
+    qps.length > MOST_QP_ROWS ? `The table has ${MOST_QP_ROWS} of ${countText(qps.length)} QPs, the worst first.` : "",
+    ...lists.map(([noun, { items, total }]) =>
+      total > items.length ? `The page holds ${countText(items.length)} of ${countText(total)} ${noun}.` : "",
+    ),
+  ].join(" ").trim();
+}
+
+function showMap() {
+  const MOST_BLANKS = 64;
+  let nextRank = 0;
+  for (const process of [...processes.values()].sort(byRank)) {
+    const missing = data.job.missing_ranks && data.processes.total === processes.size ? (process.rank ?? 0) - nextRank : 0;
+    for (let i = 0; i < Math.min(missing, MOST_BLANKS); i++) {
+      const blank = html("button", UNTRACED);
+      blank.title = `rank ${nextRank + i}: no trace`;
+      blank.disabled = true;
+      part("map").append(blank);
+    }
+    nextRank = (process.rank ?? 0) + 1;
+    const cell = html("button", process.role);
+    cell.title = `${fullName(process)}: ${process.ending}`;
+    cell.tabIndex = -1;
+    cell.addEventListener("click", () => showAround(process.id));
+    mapCells.set(process.id, cell);
+    part("map").append(cell);
+  }
+}
+
+function showConnections() {
+  legend("connections-legend", [["culprit", "the fault"], ["sufferer", "affected"], ["bystander", "no sign of trouble"]]);
+  if (data.processes.total > MOST_BOXES) showMap();
+  showAround(data.timeline.lanes[0].process);
+}

@@ -1,0 +1,109 @@
+// The top and the bottom of the page: what went wrong, and what the job was.
+
+/**
+ * Findings quote commands in backticks.
+ * @param {string} text
+ */
+const prose = (text) =>
+  text && html("span", "", ...text.split(/`([^`]+)`/).map((piece, i) => (i % 2 ? html("code", "", piece) : piece)));
+
+/** @param {Finding} finding */
+function findingCard(finding) {
+  const tags = [
+    finding.likely ? "likely, not proven" : "",
+    finding.injected ? "injected on purpose" : "",
+    finding.count > 1 ? plural(finding.count, "time") : "",
+  ].filter(Boolean);
+  const where = [
+    finding.site,
+    finding.process === null ? "" : fullName(processOf(finding.process)),
+    finding.time === null ? "" : `${timeText(finding.time)} s from the start`,
+  ];
+  const stack = html("details", "", html("summary", "soft", plural(finding.stack.length, "frame")));
+  stack.append(html("pre", "", finding.stack.join("\n")));
+  return html(
+    "article",
+    `card finding ${finding.severity === "note" ? "remark" : finding.severity}`,
+    html(
+      "div",
+      "tags",
+      html("span", "badge", finding.severity),
+      html("span", "mono", finding.rule),
+      ...tags.map((tag) => html("span", "", `\u00b7 ${tag}`)),
+    ),
+    html("h3", "", prose(finding.message)),
+    html(
+      "dl",
+      "",
+      ...entry("At", [where.filter(Boolean).join(" \u00b7 ")]),
+      ...entry("Cause", [prose(finding.cause)]),
+      ...entry("Evidence", finding.evidence.map(prose)),
+      ...entry("Affected", [finding.sufferers]),
+      ...entry("Likewise", [finding.likewise]),
+      ...entry("Fix", [prose(finding.fix)]),
+      ...entry("Stack", finding.stack.length ? [stack] : []),
+    ),
+  );
+}
+
+function showFindings() {
+  const { job, findings } = data;
+  const section = part("findings");
+  const gaps = [
+    ...(job.missing_ranks ? [`No trace was found for these ranks: ${job.missing_ranks}.`] : []),
+    ...(job.has_window ? ["Only a window of the run was read."] : []),
+    ...job.blind_spots,
+  ];
+  if (findings.items.every((finding) => finding.severity === "note")) {
+    const verdict = gaps.length ? "No error or warning in what was recorded" : "No error or warning";
+    section.append(html("article", "card finding clean", html("h3", "", verdict)));
+  }
+  section.append(...findings.items.map(findingCard));
+  if (findings.total > findings.items.length) {
+    const rest = plural(findings.total - findings.items.length, "more finding");
+    section.append(html("p", "notice", prose(`${rest}: \`rdmatrace diagnose\` prints them all.`)));
+  }
+  if (gaps.length) {
+    const list = html("ul", "", ...gaps.map((gap) => html("li", "", gap)));
+    section.append(html("div", "notice", html("b", "", "What this report cannot see"), list));
+  }
+}
+
+const countedCalls = () => data.functions.items.reduce((sum, each) => sum + each.count, 0);
+
+/** @param {List<Group>} groups */
+function groupLines(groups) {
+  const lines = groups.items.map(({ text, who }) => html("span", "", text, html("span", "soft", who && ` \u00b7 ${who}`)));
+  return groups.total > lines.length ? [...lines, `and ${countText(groups.total - lines.length)} more`] : lines;
+}
+
+function showJob() {
+  const { job, findings } = data;
+  const first = findings.items[0];
+  document.title = `${job.program}: ${first && first.severity !== "note" ? first.rule : "no errors"} \u00b7 rdmatrace`;
+  part("program").textContent = job.program;
+  part("outline").textContent = [
+    `${plural(data.processes.total, "process")} on ${plural(job.hosts, "host")}`,
+    plural(data.qps.total, "QP"),
+    plural(countedCalls(), "call"),
+    `${sizeText(job.bytes_sent)} sent`,
+    `${durationText(job.duration)} from ${job.started}`,
+  ].join(" \u00b7 ");
+
+  const functions = [...data.functions.items].sort((a, b) => b.failed - a.failed || b.count - a.count);
+  const rows = functions.map(({ name, count, failed }) => ({
+    classes: failed ? "failed" : "",
+    cells: [name, countText(count), countText(failed)],
+  }));
+  const counts = html("details", "", html("summary", "", plural(data.functions.total, "function")));
+  counts.append(table(["Function", "#Calls", "#Failed"], rows));
+  part("facts").append(
+    ...entry("Command", [html("span", "mono", job.command)]),
+    ...entry("Endings", groupLines(data.endings)),
+    ...entry("Outliers", groupLines(data.outliers)),
+    ...entry("Devices", groupLines(data.ports)),
+    ...entry("Libraries", groupLines(data.libraries)),
+    ...entry("Never destroyed", groupLines(data.leaks)),
+    ...entry("Calls counted", [counts]),
+  );
+}

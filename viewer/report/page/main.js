@@ -1,0 +1,6 @@
+showJob();
+showFindings();
+showConnections();
+showTimeline();
+showTraffic();
+showCalls();
