@@ -29,7 +29,6 @@ constexpr size_t kMostFunctions = 512;
 constexpr size_t kMostRanges = 12;
 constexpr size_t kLongestName = 120;
 constexpr size_t kLongestSentence = 1500;
-constexpr int kLatencyBinsPerOctave = 3;
 
 std::string_view name_of(Health health) {
   return health == Health::Broken ? "broken" : health == Health::Failed ? "failed" : "sound";
@@ -69,7 +68,7 @@ class Writer {
   /// The first few, and how many there were.
   template <class Items, class Body>
   void list(std::string_view key, const Items& items, size_t most, const Body& body) {
-    size_t room = most / thrift_ + 1;
+    size_t room = std::max<size_t>(most / thrift_, 1);
     json_.key(key).object([&] {
       json_.field("total", items.size());
       json_.key("items").array([&] {
@@ -214,15 +213,18 @@ class Writer {
     });
   }
 
-  /// Pairs of a bin's number and its count. Bin N has what is over 2^((N-1)/per_octave), up to 2^(N/per_octave).
-  void bins(std::string_view key, const summary::Histogram& histogram, int per_octave) {
+  /// Pairs of a bin's number and its count. Bin N has what is over base^((N-1)/steps), up to base^(N/steps).
+  void bins(std::string_view key, const summary::Histogram& histogram, int base, int steps) {
+    const auto bin_of = [&](double value) {
+      return static_cast<int>(std::ceil(std::log2(value) / std::log2(base) * steps));
+    };
     std::map<int, uint64_t> counts;
     for (const auto& [value, count] : histogram.buckets())
-      counts[value == 0 ? -1 : static_cast<int>(std::ceil(std::log2(static_cast<double>(value)) * per_octave))] +=
-          count;
+      counts[value == 0 ? -1 : bin_of(static_cast<double>(value))] += count;
     json_.key(key).object([&] {
       summary::write_percentiles(json_.key("percentiles"), histogram.percentiles());
-      json_.field("per_octave", per_octave);
+      json_.field("base", base);
+      json_.field("steps", steps);
       json_.key("bins").array([&] {
         for (const auto& bin : counts) {
           json_.array([&] {
@@ -236,8 +238,8 @@ class Writer {
 
   void opcode(summary::Opcode code, const summary::Distributions& all) {
     json_.field("name", brief(summary::opcode_name(code)));
-    bins("latency", all.latency_ns, kLatencyBinsPerOctave);
-    bins("bytes", all.bytes, 1);
+    bins("latency", all.latency_ns, 10, 10);
+    bins("bytes", all.bytes, 2, 1);
   }
 
   void groups(std::string_view key, const std::vector<summary::Group>& all) {

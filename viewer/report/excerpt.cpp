@@ -28,6 +28,25 @@ struct Survey {
   std::vector<uint64_t> control;
 };
 
+/// What fails beneath a call that succeeds is a probe or a fallback, and would crowd out the real failures.
+class FailureSpotter {
+ public:
+  /// Give it every call, in order of entry.
+  bool is_failure(const Event& event) {
+    const bool failed = event.unfinished || read::reports_failure(event);
+    if (event.depth != 0) return failed && failing_threads_.contains(event.tid);
+    if (failed) {
+      failing_threads_.insert(event.tid);
+    } else {
+      failing_threads_.erase(event.tid);
+    }
+    return failed;
+  }
+
+ private:
+  std::set<uint32_t> failing_threads_;
+};
+
 std::string_view kind_of(const Event& event) {
   if (!event.completions.empty()) return "completion";
   if (!event.verb) return event.call->has(format::kFrequent) ? "wait" : "control";
@@ -55,6 +74,7 @@ class Reader {
   void read(const Process& process, size_t quota) {
     const std::set<uint64_t> chosen = choose(survey(process, quota), quota);
     read::QpOutlines qps;
+    FailureSpotter spotter;
     auto wanted = chosen.begin();
     uint64_t number = 0;
     uint64_t skipped = 0;
@@ -62,11 +82,12 @@ class Reader {
       if (wanted == chosen.end()) return false;
       qps.learn(event);
       if (!is_listed(event)) return true;
+      const bool is_failure = spotter.is_failure(event);
       if (number++ != *wanted) {
         ++skipped;
         return true;
       }
-      excerpt.rows.push_back(row_of(process, event, qps));
+      excerpt.rows.push_back(row_of(process, event, qps, is_failure));
       excerpt.rows.back().skipped = std::exchange(skipped, 0);
       ++wanted;
       return true;
@@ -98,9 +119,10 @@ class Reader {
     activity.step_ns = std::max<Time>(process.last_seen - activity.from, 0) / Time{kActivitySteps} + 1;
     activity.calls.resize(kActivitySteps);
     Survey survey;
+    FailureSpotter spotter;
     each_event(process, [&](const Event& event) {
       if (!is_listed(event)) return true;
-      const bool is_failure = event.unfinished || read::reports_failure(event);
+      const bool is_failure = spotter.is_failure(event);
       excerpt.failures += is_failure ? 1 : 0;
       if (is_failure && survey.failures.size() < (quota + 3) / 4) survey.failures.push_back(survey.count);
       if (survey.control.size() < quota / 4 && kind_of(event) == "control") survey.control.push_back(survey.count);
@@ -114,7 +136,7 @@ class Reader {
     return survey;
   }
 
-  CallRow row_of(const Process& process, const Event& event, const read::QpOutlines& qps) {
+  CallRow row_of(const Process& process, const Event& event, const read::QpOutlines& qps, bool is_failure) {
     const read::Value args = read::arguments_of(event, storage_);
     std::string text = "(" + read::arguments_text(args) + (event.truncated ? ", ...)" : ")");
     // The result must survive the cut, however long the arguments.
@@ -135,7 +157,7 @@ class Reader {
             event.tid,
             event.depth,
             kind_of(event),
-            read::reports_failure(event),
+            is_failure,
             event.unfinished,
             summary::clipped(event.call->name, kLongestSite),
             summary::clipped(std::move(text), kLongestText),

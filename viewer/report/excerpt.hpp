@@ -13,7 +13,7 @@ struct CallRow {
   uint32_t tid = 0;
   unsigned depth = 0;
   std::string_view kind;  // "control", "send", "receive", "completion" or "wait".
-  bool failed = false;
+  bool failed = false;    // Or brought bad news, or did not return.
   bool unfinished = false;
   std::string name;
   std::string text;  // From the opening parenthesis on.

@@ -185,10 +185,13 @@ class Writer {
     if (count > kFewQps) section.rows.push_back(total_row(count));
     std::vector<const QpFigures*> listed = qps_;
     if (!all_ && listed.size() > kFewQps) {
-      const auto interest = [](const QpFigures* each) {
+      const auto interest = [&](const QpFigures* each) {
         const model::QpFailure* failure = each->qp->failure.get();
-        return std::tuple(failure != nullptr && failure->others != 0, each->counts.errors != 0,
-                          each->counts.bytes_sent);
+        const Tally* like =
+            failure != nullptr ? model::find_in(figures_.failed_completions, failure->wc.status) : nullptr;
+        // The rarer its status, the likelier that it is the cause and not a consequence.
+        const uint64_t rarity = like != nullptr ? UINT64_MAX - like->failed : 0;
+        return std::tuple(failure != nullptr && failure->others != 0, rarity, each->counts.bytes_sent);
       };
       std::stable_sort(listed.begin(), listed.end(), [&](auto* a, auto* b) { return interest(a) > interest(b); });
       section.left_out = listed.size() - kFewQps;

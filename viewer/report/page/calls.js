@@ -23,7 +23,7 @@ function callRow(call) {
   if (call.duration) text.append(html("span", "soft", ` <${durationText(call.duration)}>`));
   return html(
     "tr",
-    call.failed || call.unfinished ? "call failure" : "call",
+    call.failed ? "call failure" : "call",
     html("td", "number soft", timeText(call.time)),
     html("td", "", processOf(call.process).name, html("div", "soft", call.tid ? `tid ${call.tid}` : "")),
     text,
@@ -64,7 +64,7 @@ function filterCalls() {
   const words = search.value.toLowerCase().split(/\s+/);
   matches = searchable
     .filter(({ call }) => processFilter.value === "" || processFilter.value === String(call.process))
-    .filter(({ call }) => !onlyFailed.checked || call.failed || call.unfinished)
+    .filter(({ call }) => !onlyFailed.checked || call.failed)
     .filter(({ text }) => words.every((word) => text.includes(word)))
     .map(({ call }) => call);
   drawCalls(0);
@@ -87,7 +87,7 @@ function revealCall(call) {
 
 function leftOutText() {
   const [kept, recorded] = [data.calls.items.length, data.recorded_calls];
-  const failures = data.calls.items.filter((call) => call.failed || call.unfinished).length;
+  const failures = data.calls.items.filter((call) => call.failed).length;
   const around = data.timeline.is_failure ? "the failure" : "the end";
   return [
     kept === recorded

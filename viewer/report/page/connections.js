@@ -8,7 +8,7 @@
 const MOST_BOXES = 10;
 const NEIGHBOURS = 7;
 const MOST_QP_ROWS = 200;
-const BOX = { width: 148, height: 46 };
+const BOX = { width: 172, height: 46 };
 const UNTRACED = "untraced";
 
 /** @type {Box} */
@@ -21,7 +21,7 @@ const untracedBox = { key: UNTRACED, name: "not traced", detail: "no trace has t
 const processBox = (process) => ({
   key: String(process.id),
   name: data.job.hosts > 1 ? `${process.name} \u00b7 ${process.host}` : process.name,
-  detail: process.ending,
+  detail: process.ending.replace(/ (from pid|at address) .*/, ""),
   hint: `${fullName(process)}: ${process.ending}`,
   role: process.role,
   process: process.id,
@@ -128,7 +128,7 @@ function graphShape(boxes, edges) {
     boxes.map((box, index) => {
       const isRight = index >= 1 && index <= Math.floor(boxes.length / 2);
       const row = isRight ? index - 1 + (boxes.length % 2) / 2 : index === 0 ? 0 : boxes.length - index;
-      const reach = rows <= 2 ? 150 : 110 + 90 * Math.sin((Math.PI * row) / (rows - 1));
+      const reach = rows <= 2 ? 150 : 110 + 80 * Math.sin((Math.PI * row) / (rows - 1));
       const x = width / 2 + (boxes.length === 1 ? 0 : isRight ? reach : -reach);
       return [box.key, { x, y: BOX.height / 2 + 8 + row * pitch }];
     }),
@@ -206,7 +206,7 @@ function showMap() {
 }
 
 function showConnections() {
-  legend("connections-legend", [["culprit", "the fault"], ["sufferer", "affected"], ["bystander", "no sign of trouble"]]);
+  legend("connections-legend", [["culprit", "the fault"], ["sufferer", "affected"], ["bystander", "others"]]);
   if (data.processes.total > MOST_BOXES) showMap();
   showAround(data.timeline.lanes[0].process);
 }

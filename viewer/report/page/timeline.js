@@ -3,7 +3,7 @@
 const PLOT = { width: 1150, left: 96, right: 16, top: 22, lane: 40, bottom: 22 };
 const LEAD_CALLS = 48;
 /** Where in its lane each kind of call is drawn, and how tall. */
-const TRACKS = { send: [4, 9], receive: [4, 9], completion: [15, 9], control: [26, 6], wait: [26, 6] };
+const TRACKS = { send: [3, 10], receive: [13, 10], completion: [23, 10], control: [14, 8], wait: [14, 8] };
 
 const lanes = [...data.timeline.lanes]
   .sort((a, b) => byRank(processOf(a.process), processOf(b.process)))
@@ -64,7 +64,7 @@ function laneShape(lane, scale) {
   for (const call of [...lane.calls.filter((each) => !each.failed), ...lane.calls.filter((each) => each.failed)]) {
     if (call.depth) continue;
     if (call.unfinished) wait("failure", [call.time, endOf(lane)], `${call.name} did not return`);
-    const isBad = call.failed || call.unfinished;
+    const isBad = call.failed;
     const classes = isBad ? "failure" : call.kind;
     const pixel = `${classes} ${Math.round(x(call.time))} ${Math.round(x(call.time + (call.duration ?? 0)))}`;
     if (taken.has(pixel)) continue;
@@ -171,12 +171,16 @@ function showTimeline() {
   const end = Math.max(...lanes.map((lane) => endOf(lane) + lane.shift));
   const own = data.calls.items.filter((call) => call.process === data.timeline.lanes[0].process && call.time <= focus);
   const lead = own.slice(-LEAD_CALLS)[0]?.time ?? start;
+  /** @param {number} from The room is for the words that say how each process ended. */
+  const withRoom = (from) => Math.max(end, focus) + (Math.max(end, focus) - from) / 4.5;
   /** @type {[string, () => void][]} */
-  const ranges = [["Whole run", () => drawTimeline(start, end)]];
+  const ranges = [["Whole run", () => drawTimeline(start, withRoom(start))]];
   if (is_failure) {
     const soon = focus + Math.max((focus - lead) * 0.6, 1000);
-    if (end > soon) ranges.unshift(["To the end", () => drawTimeline(lead, end + (end - lead) / 7)]);
-    ranges.unshift(["Around the failure", () => drawTimeline(lead, soon)]);
+    const toTheEnd = () => drawTimeline(lead, withRoom(lead));
+    // Where the rest of the run is short, one view shows both the cause and what came of it.
+    if (end - focus < 6 * (focus - lead)) ranges.unshift(["Around the failure", toTheEnd]);
+    else ranges.unshift(["Around the failure", () => drawTimeline(lead, soon)], ["To the end", toTheEnd]);
   }
   choice("ranges", ranges);
   legend("timeline-legend", [

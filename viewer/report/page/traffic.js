@@ -10,6 +10,9 @@ const OPCODE_COLOURS = ["#2f6fde", "#14917e", "#e08a1e", "#d1549a", "#5aa9e6", "
 const RECEIVE_COLOUR = "#8b5cd6";
 const LEAST_BINS = 9;
 
+/** @param {number} value */
+const roughly = (value) => Number(value.toPrecision(2));
+
 /** @param {Opcode} opcode */
 const colourOf = (opcode) =>
   opcode.name === "RECV" ? RECEIVE_COLOUR : OPCODE_COLOURS[data.opcodes.items.indexOf(opcode) % OPCODE_COLOURS.length];
@@ -32,19 +35,29 @@ function drawHistogram(id, measure, spell, scale) {
     const heights = bins.map((bin) => counts.get(bin) ?? null);
     return { label: opcode.name, data: heights, backgroundColor: colourOf(opcode), categoryPercentage: 0.95, skipNull: true };
   });
+  const { base, steps } = opcodes[0][measure];
+  const labels = bins.map((bin) => spell(bin < 0 ? 0 : steps === 1 ? base ** bin : roughly(base ** (bin / steps))));
+  // Of ten steps to a decade, these three come to 1, 2 and 5.
+  const labelled = bins.length > 30 ? [0] : [0, 3, 7];
+  /** @param {number} index */
+  const callback = (index) => (labelled.includes(bins[index] % steps) ? labels[index] : null);
   const style = getComputedStyle(document.body);
   const [color, line] = [style.getPropertyValue("--soft"), style.getPropertyValue("--line")];
   const { Chart } = /** @type {ChartLibrary} */ (/** @type {unknown} */ (window));
   return new Chart(typed(id, HTMLCanvasElement), {
     type: "bar",
-    data: { labels: bins.map((bin) => spell(bin < 0 ? 0 : 2 ** (bin / opcodes[0][measure].per_octave))), datasets },
+    data: { labels, datasets },
     options: {
       animation: false,
       maintainAspectRatio: false,
       interaction: { mode: "index", intersect: false },
       plugins: { legend: { display: false } },
       scales: {
-        x: { stacked: scale === "linear", grid: { display: false }, ticks: { color, maxRotation: 0, autoSkipPadding: 16 } },
+        x: {
+          stacked: scale === "linear",
+          grid: { display: false },
+          ticks: { color, callback, maxRotation: 0, autoSkip: steps === 1, autoSkipPadding: 16 },
+        },
         y: {
           type: scale,
           stacked: scale === "linear",

@@ -28,7 +28,7 @@
  *   step: number, activity: number[]}} Lane
  *
  * @typedef {{count: number, min: number, p50: number, p90: number, p99: number, p999: number, max: number}} Percentiles
- * @typedef {{percentiles: ?Percentiles, per_octave: number, bins: [number, number][]}} Histogram
+ * @typedef {{percentiles: ?Percentiles, base: number, steps: number, bins: [number, number][]}} Histogram
  * @typedef {{name: string, latency: Histogram, bytes: Histogram}} Opcode
  *
  * @typedef {{text: string, who: string}} Group
