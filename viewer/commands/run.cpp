@@ -7,6 +7,7 @@
 
 #include "tracer/api/launcher.hpp"
 #include "viewer/commands/child.hpp"
+#include "viewer/commands/diagnose.hpp"
 #include "viewer/commands/listing.hpp"
 #include "viewer/commands/recording.hpp"
 #include "viewer/commands/run_traces.hpp"
@@ -100,15 +101,12 @@ void say_why_nothing(const std::string& command) {
   say("nothing was recorded: " + (why.empty() ? "no RDMA call was seen from " + command : command + " " + why));
 }
 
-/// Prints the diagnosis of these traces on stderr, if it has an error.
-void print_diagnosis(const std::vector<std::string>& /*paths*/) {}
-
 void report(const RunOptions& options, const std::vector<std::string>& paths) {
   if (options.quiet) return;
   if (paths.empty()) return say_why_nothing(options.command.front());
   // One rank sees only its own end of a failure, and a thousand would each say where their trace is.
   if (api::find_launcher().rank >= 0) return;
-  print_diagnosis(paths);
+  print_errors_found(paths);
   say_where(paths);
 }
 

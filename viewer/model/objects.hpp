@@ -158,7 +158,8 @@ struct CmId {
   std::string destination;
   Life life;
   bool is_passive = false;  // A connection request brought it.
-  Moment last_step;         // The latest call that starts something: resolving, connecting or accepting.
+  bool is_connecting = false;
+  Moment last_step;  // The latest call that starts something: resolving, connecting or accepting.
   std::optional<Moment> listened;
   std::optional<Moment> rejected;
   std::optional<Moment> disconnected;  // By a call of its own.

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
 
 #include "viewer/read/bytes.hpp"
@@ -33,6 +34,7 @@ Trace::Trace(std::string name, std::unique_ptr<Source> source) : name_(std::move
 }
 
 void Trace::refresh() {
+  read_at_ = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
   read_header();
   // Asked first: a process that ends in between has still left its ending for the second read.
   live_ = source_->is_live(header_);

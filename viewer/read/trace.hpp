@@ -89,6 +89,9 @@ class Trace {
   /// When its first call was made.
   [[nodiscard]] Time start() const { return clock_.time(start_ticks_); }
 
+  /// When it was last looked at, by this machine's clock.
+  [[nodiscard]] Time read_at() const { return read_at_; }
+
   /// Exact, whatever was overwritten. By index in schema().calls().
   [[nodiscard]] const std::vector<format::CallCount>& counts() const { return counts_; }
   /// Of each queue that was alive when the trace was read. A destroyed one has them in its last call's evidence.
@@ -132,6 +135,7 @@ class Trace {
   Clock clock_;
   bool clock_is_shared_ = false;
   uint64_t start_ticks_ = 0;
+  Time read_at_ = 0;
   std::vector<Chunk> chunks_;
   std::vector<format::CallCount> counts_;
   std::string open_calls_;

@@ -33,7 +33,7 @@ struct Finding {
   Severity severity = Severity::Error;
 
   const model::Process* process = nullptr;
-  model::Moment at = {};  // Its site is 0 if no one line is to blame.
+  model::Moment at = {};             // Its site is 0 if no one line is to blame.
   std::vector<uint64_t> stack = {};  // Return addresses, innermost first.
   const model::Qp* qp = nullptr;     // The connection that broke, if one did.
   uint64_t count = 1;
@@ -46,9 +46,9 @@ struct Finding {
   std::string identity = {};               // Findings that share one are views of the same fault.
   const model::Process* blames = nullptr;  // If that process has a fault of its own, this one follows from it.
   const model::Qp* blames_qp = nullptr;    // Likewise, for a failure of that QP.
-  const model::Process* witness = nullptr;  // Whose symptom it explains, if not `process`.
-  model::Time noticed = 0;                  // When that symptom showed, on its own host's clock.
-  bool is_wait = false;                     // It explains a process that was left waiting.
+  std::string blames_identity = {};        // Or it follows from the finding that has this one.
+  model::Time noticed = 0;                 // When its symptom showed, on its own host's clock.
+  bool is_wait = false;                    // It explains a process that was left waiting.
 };
 
 }  // namespace rdmatrace::rules

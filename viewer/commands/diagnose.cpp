@@ -1,0 +1,80 @@
+// rdmatrace diagnose
+#include "viewer/commands/diagnose.hpp"
+
+#include "viewer/commands/input.hpp"
+#include "viewer/read/error.hpp"
+#include "viewer/render/diagnosis.hpp"
+#include "viewer/render/progress.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+constexpr size_t kLongestQuestion = 64 << 10;
+
+struct DiagnoseOptions {
+  InputOptions input;
+  bool json = false;
+  std::optional<std::string> saw;
+};
+
+int diagnose(const DiagnoseOptions& options) {
+  Input input(options.input);
+  render::Progress progress("reading", input.bytes());
+  const model::Job job(input.traces(),
+                       {input.since, input.until, nullptr, [&](uint64_t done) { progress.update(done); }});
+  const rules::Diagnosis diagnosis = rules::diagnose(job, input.symbolizer, options.saw);
+  progress.finish();
+  input.set.warn_about_damage();
+
+  render::Terminal out;
+  try {
+    if (options.json) {
+      render::write_diagnosis_json(out, job, diagnosis, input.symbolizer);
+    } else {
+      render::write_diagnosis(out, job, diagnosis, input.symbolizer);
+    }
+    out.finish();
+  } catch (const render::OutputClosed&) {
+    // The status still tells, as in `diagnose | head`.
+  }
+  return diagnosis.has_error() ? 1 : 0;
+}
+
+}  // namespace
+
+void print_errors_found(const std::vector<std::string>& paths) {
+  read::TraceSet set([](const std::string&) {});
+  try {
+    set.open(paths);
+    const model::Job job(set.traces(), {});
+    symbols::Symbolizer symbolizer;
+    const rules::Diagnosis diagnosis = rules::diagnose(job, symbolizer);
+    if (!diagnosis.has_error()) return;
+    render::Terminal out(render::Terminal::Stream::Stderr);
+    render::write_diagnosis(out, job, diagnosis, symbolizer, true);
+    out.line();
+    out.finish();
+  } catch (const InputError& error) {
+    // The command's own exit status must still be passed on.
+    render::say(std::string("no diagnosis: ") + error.what());
+  } catch (const render::OutputClosed&) {
+    return;
+  }
+}
+
+void define_diagnose(Command& command) {
+  auto& options = command.options<DiagnoseOptions>();
+  command.flag("--json", "Print one JSON object, with the coverage and the findings", options.json);
+  command.option("--saw", "TEXT", "Say where this error, status or line of a log came from",
+                 [&](const std::string& text) {
+                   if (text.find_first_not_of(" \t\r\n") == std::string::npos || text.size() > kLongestQuestion) {
+                     throw InputError("expected an error's text, name or number, or a line of a log");
+                   }
+                   options.saw = text;
+                 });
+  add_window_options(command, options.input);
+  add_input_options(command, options.input);
+  command.run = [&] { return diagnose(options); };
+}
+
+}  // namespace rdmatrace::commands

@@ -1,0 +1,235 @@
+// Turns each failed call into a finding: asks the rules for its cause, and says what is wrong with its error.
+#include <rdma/rdma_cma.h>
+
+#include <utility>
+
+#include "tracer/api/constants.hpp"
+#include "viewer/rules/call_rules.hpp"
+#include "viewer/rules/rules.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using format::Convention;
+using glossary::Topic;
+using model::Failure;
+
+/// Those that prove a cause come before those that only suggest one.
+constexpr Verdict (*kRules[])(const Context&, const Failed&) = {
+    descriptor_limit, device_permission, device_missing,      object_busy,        cm_no_listener,  cm_rejected,
+    cm_address,       post_wrong_state,  request_invalid,     queue_full,         mr_access_flags, memlock_limit,
+    mr_device_memory, mr_mapping,        qp_transition,       qp_attribute_mask,  limit_exceeded,  attribute_range,
+    grh_required,     gid_invalid,       address_unreachable, doubtful_attribute,
+};
+
+std::string event_text(const model::CmEvent& event) {
+  return fmt::format("{} with status {}", read::constant_name(api::kCmEventType, event.type), event.status);
+}
+
+/// "ibv_post_send failed with ENOMEM".
+std::string symptom_text(const Failed& failed) {
+  const Call& call = failed.failure.call;
+  if (!call.failed)
+    return call.name() +
+           (failed.failure.event ? " gave " + event_text(*failed.failure.event) : " returned an empty list");
+  return call.name() + " failed" + (call.error != 0 && !failed.errno_is_unset ? " with " + error_text(call.error) : "");
+}
+
+std::string innermost_text(const Failed& failed) {
+  const Call& call = failed.syscall != nullptr ? *failed.syscall : failed.call;
+  if (const Value path = call.args["path"])
+    return fmt::format("{}({}) failed with {}", call.name(), read::value_text(path), error_text(failed.error));
+  if (!call.failed) return call.name() + " returned an empty list";
+  const std::string inside =
+      &call != &failed.call && &failed.call != &failed.failure.call ? " in " + failed.call.name() : "";
+  return fmt::format("{}{} failed with {}", call.name(), inside, error_text(failed.error));
+}
+
+std::string origin_text(const Context& context, const Process& process,
+                        const std::optional<model::ErrnoOrigin>& origin) {
+  if (!origin) return "left by something before it that was no RDMA call";
+  const std::string place = context.when_and_where(process, origin->at);
+  if (origin->call_failed) return fmt::format("left by the {} that failed {}", origin->call->name, place);
+  return fmt::format("left by a harmless {} inside {}, which succeeded {}",
+                     origin->nested != nullptr ? origin->nested->name + " probe" : "probe", origin->call->name, place);
+}
+
+bool is_mislabelled(const Failed& failed) {
+  const Call& outer = failed.failure.call;
+  const bool has_inner = failed.syscall != nullptr || &failed.call != &outer;
+  if (!has_inner || failed.error == 0) return false;
+  return outer.failed ? failed.error != outer.error && outer.error != 0 && !failed.errno_is_unset : true;
+}
+
+void relabel(const Failed& failed, bool is_explained, Finding& finding) {
+  const Call& outer = failed.failure.call;
+  const std::optional<model::CmEvent>& event = failed.failure.event;
+  const std::string reported = outer.failed ? error_text(outer.error) : event ? event_text(*event) : "no device";
+  std::string how = fmt::format("{} replaced that with {}", outer.name(), reported);
+  if (event && outer.failed)
+    how = fmt::format("librdmacm made that {}, and read the status as the errno {}", event_text(*event), reported);
+  if (is_explained) finding.evidence.insert(finding.evidence.begin(), finding.cause);
+  finding.rule = "errno-mislabelled";
+  finding.message =
+      fmt::format("{} reported {}, but {}", outer.name(), reported,
+                  is_explained ? finding.message : "the real error was " + printed_error_text(failed.error));
+  finding.cause = fmt::format("{}; {}", innermost_text(failed), how);
+}
+
+/// How the call broke its own convention, if it did.
+std::optional<std::string> breach_of(const Context& context, const Failed& failed) {
+  const Call& call = failed.failure.call;
+  const std::optional<model::CmEvent>& event = failed.failure.event;
+  if (!call.failed) return std::nullopt;
+  if (event && event->type != RDMA_CM_EVENT_REJECTED && event->status == call.error && call.error != 0) {
+    return fmt::format("{} is no real errno: librdmacm stored the status of {} in errno", error_text(call.error),
+                       event_text(*event));
+  }
+  if (event && event->status == -1)
+    return fmt::format(
+        "{} is no real errno: it is the status of {}, which only says that a step inside librdmacm failed",
+        error_text(call.error), event_text(*event));
+  if (failed.errno_is_unset) {
+    return fmt::format("it returned {} without setting errno, which {}",
+                       call.type->convention == Convention::Null ? "NULL" : "-1",
+                       call.errno_after == 0 ? "was 0"
+                                             : fmt::format("still held {}, {}", printed_error_text(call.errno_after),
+                                                           origin_text(context, failed.process, failed.failure.stale)));
+  }
+  if (call.errno_after < 0 && call.errno_after != call.errno_before)
+    return fmt::format("it set errno to the negative value {}, which stands for {}", call.errno_after,
+                       error_text(call.error));
+  if (call.type->convention != Convention::Errno) return std::nullopt;
+  if (call.result == 0) return "it returned 0 although it set bad_wr: the requests from there on were not posted";
+  if (call.result < 0)
+    return fmt::format("it returned {} where a positive errno value is documented; that stands for {}", call.result,
+                       error_text(call.error));
+  return std::nullopt;
+}
+
+std::optional<std::string> staleness_of(const Context& context, const Failed& failed) {
+  const Call& call = failed.failure.call;
+  if (!call.failed || call.type->convention != Convention::Errno || call.errno_after == call.error ||
+      call.errno_after != call.errno_before)
+    return std::nullopt;
+  return fmt::format("{} returns its error and leaves errno alone, so perror prints {}{}", call.name(),
+                     printed_error_text(call.errno_after),
+                     call.errno_after != 0 ? ", " + origin_text(context, failed.process, failed.failure.stale) : "");
+}
+
+Finding unexplained(const Failed& failed) {
+  Finding finding{.rule = "unexplained", .message = "the trace does not show why"};
+  const Call& outer = failed.failure.call;
+  finding.cause = failed.syscall != nullptr ? "the kernel refused it: " + innermost_text(failed)
+                  : &failed.call != &outer  ? innermost_text(failed)
+                                            : "the library or its provider refused it without a failing system call";
+  if (failed.failure.event) finding.cause = "the connection manager reported " + event_text(*failed.failure.event);
+  if (outer.injected) finding.message = finding.cause = "the failure was injected";
+  if (!failed.failure.refusal) finding.evidence.push_back(call_text(outer));
+  if (&failed.call != &outer) finding.evidence.push_back("beneath it, " + call_text(failed.call));
+  const glossary::Term* term = glossary::find(Topic::Errno, failed.error);
+  finding.fix =
+      fmt::format("check the arguments against {}(3), and look in the kernel's log (dmesg)", failed.call.name());
+  if (term != nullptr) finding.fix += fmt::format("; `rdmatrace explain {}` lists its usual causes", term->name);
+  return finding;
+}
+
+void add_sightings(const Context& context, const Failed& failed, bool is_true_label, Finding& finding) {
+  const Call& call = failed.failure.call;
+  const std::string place = context.when_and_where(failed.process, call.at);
+  if (call.failed && call.error != 0 && !failed.errno_is_unset) {
+    finding.sightings.push_back(
+        {Topic::Errno, call.error,
+         fmt::format("{} gave it {}{}", call.name(), place, is_true_label ? "" : ", as a wrong label"), is_true_label});
+  }
+  if (call.failed && call.errno_after > 0 && (call.errno_after != call.error || failed.errno_is_unset)) {
+    finding.sightings.push_back({Topic::Errno, call.errno_after,
+                                 fmt::format("errno held it when {} {} {}, but it was {}", call.name(),
+                                             failed.errno_is_unset ? "failed" : "returned " + error_text(call.error),
+                                             place, origin_text(context, failed.process, failed.failure.stale)),
+                                 false});
+  }
+  if (failed.error != 0 && failed.error != call.error)
+    finding.sightings.push_back({Topic::Errno, failed.error,
+                                 fmt::format("{}, beneath {} {}", innermost_text(failed), call.name(), place), true});
+  if (const std::optional<model::CmEvent>& event = failed.failure.event) {
+    const std::string origin = fmt::format("{} got {} {}", call.name(), event_text(*event), place);
+    finding.sightings.push_back({Topic::CmEvent, event->type, origin, true});
+    if (event->status > 0) finding.sightings.push_back({Topic::RejectReason, event->status, origin, true});
+  }
+}
+
+Finding recovered(const Context& context, const Process& process, const Failure& failure, Finding finding) {
+  if (finding.rule == "unexplained" || finding.rule == "errno-stale")
+    finding.cause = symptom_text(trace_inwards(process, failure));
+  finding.message = fmt::format("{}, and the program {}", symptom_text(trace_inwards(process, failure)),
+                                failure.recovered ? "recovered" : "did without");
+  finding.evidence = {failure.recovered ? fmt::format("{} then succeeded, {}", failure.recovered_by->name,
+                                                      context.when_and_where(process, *failure.recovered))
+                                        : "programs make this call to find out whether it works"};
+  finding.fix = "nothing, unless the program should not have had to fall back";
+  finding.rule = "recovered";
+  finding.severity = Severity::Note;
+  finding.blames = nullptr;
+  finding.blames_qp = nullptr;
+  finding.stack.clear();
+  for (Sighting& sighting : finding.sightings) sighting.is_cause = false;
+  return finding;
+}
+
+}  // namespace
+
+Finding explain_failure(const Context& context, const Process& process, const Failure& failure) {
+  const Failed failed = trace_inwards(process, failure);
+  Verdict verdict =
+      failure.call.injected || failed.call.injected ? std::nullopt : first_verdict(kRules, context, failed);
+  Finding finding = verdict ? *verdict : unexplained(failed);
+  if (failure.refusal && failure.refusal->work && !verdict)
+    finding.evidence.push_back(
+        fmt::format("it refused {} on {}", work_text(*failure.refusal->work), object_name(failure.call.object)));
+  const std::optional<std::string> breach = breach_of(context, failed);
+  const std::optional<std::string> stale = staleness_of(context, failed);
+  const bool mislabelled = is_mislabelled(failed);
+  if (mislabelled) {
+    relabel(failed, verdict.has_value(), finding);
+  } else if (breach && (!verdict || failure.event)) {
+    finding.rule = "errno-convention";
+    finding.message = fmt::format("{}, {}", symptom_text(failed),
+                                  verdict ? "but " + finding.message : "and broke its own convention for errors");
+    finding.evidence.insert(finding.evidence.begin(), std::exchange(finding.cause, *breach));
+  } else if (stale && !verdict && !failure.call.injected) {
+    finding.rule = "errno-stale";
+    finding.message =
+        fmt::format("{} returned {}, while errno held {}", failure.call.name(), printed_error_text(failure.call.error),
+                    failure.call.errno_after != 0 ? "an older " + error_text(failure.call.errno_after) : "0");
+    finding.evidence.insert(finding.evidence.begin(), std::exchange(finding.cause, *stale));
+    finding.fix = "print strerror of the returned value, not of errno; then " + finding.fix;
+  } else {
+    finding.message = symptom_text(failed) + ": " + finding.message;
+    if (breach) finding.evidence.push_back(*breach);
+  }
+  if (stale && finding.rule != "errno-stale") finding.evidence.push_back(*stale);
+
+  finding.process = &process;
+  finding.at = failure.call.at;
+  finding.noticed = failure.call.end;
+  finding.stack = stack_in(failure.call.evidence);
+  finding.count = failure.count;
+  finding.injected = failure.call.injected || failed.call.injected;
+  finding.identity = identity_of(&failure);
+  if (finding.qp == nullptr) finding.qp = failure.qp;
+  add_sightings(context, failed, !mislabelled && !(breach && failure.event), finding);
+  return finding;
+}
+
+void find_failed_calls(const Context& context, const Process& process, Findings& findings) {
+  for (const Failure& failure : process.failures) {
+    Finding finding = explain_failure(context, process, failure);
+    const bool is_harmless =
+        failure.recovered || is_known_probe(process, failure) || finding.severity == Severity::Note;
+    findings.push_back(is_harmless ? recovered(context, process, failure, std::move(finding)) : std::move(finding));
+  }
+  if (Verdict finding = device_left_out(context, process)) findings.push_back(std::move(*finding));
+}
+
+}  // namespace rdmatrace::rules
