@@ -55,7 +55,7 @@ std::string peer_text(const model::Qp& qp) {
     return (qp.peer->process == qp.process ? "" : short_name(*qp.peer->process) + " ") + read::object_name(qp.peer->id);
   }
   if (!qp.dest_qp_num) return "";
-  const std::string number = read::hex_text(*qp.dest_qp_num);
+  std::string number = read::hex_text(*qp.dest_qp_num);
   if (!qp.path) return number;
   if (!qp.path->is_global) return fmt::format("{} at LID {}", number, qp.path->dlid);
   constexpr std::string_view kMapped = "::ffff:";

@@ -1,0 +1,43 @@
+// rdmatrace report
+#include "viewer/report/report.hpp"
+
+#include "viewer/commands/input.hpp"
+#include "viewer/read/error.hpp"
+#include "viewer/render/output_file.hpp"
+#include "viewer/render/progress.hpp"
+
+namespace rdmatrace::commands {
+namespace {
+
+struct ReportOptions {
+  InputOptions input;
+  std::string output;
+};
+
+int make_report(const ReportOptions& options) {
+  if (options.output.empty()) throw InputError("-o FILE.html is missing; see `rdmatrace report --help`");
+  Input input(options.input);
+  render::OutputFile out(options.output, input.set.files());
+  const uint64_t pass = input.bytes();
+  render::Progress progress("reading", 3 * pass);
+  const summary::Summary summary(input.traces(),
+                                 {input.since, input.until, nullptr, [&](uint64_t done) { progress.update(done); }});
+  report::write_report(out, summary, rules::diagnose(summary.job, input.symbolizer), input.symbolizer,
+                       [&](uint64_t done) { progress.update(pass + done); });
+  progress.finish();
+  out.commit();
+  input.set.warn_about_damage();
+  return 0;
+}
+
+}  // namespace
+
+void define_report(Command& command) {
+  auto& options = command.options<ReportOptions>();
+  command.option("-o,--output", "FILE.html", "The page to write, or - for standard output", options.output);
+  add_window_options(command, options.input);
+  add_input_options(command, options.input);
+  command.run = [&] { return make_report(options); };
+}
+
+}  // namespace rdmatrace::commands
