@@ -145,7 +145,11 @@ size_t walk_from_here(std::span<uint64_t> into) {
 void load_unwinder() {
   if (was_tried.exchange(true, std::memory_order_relaxed)) return;
   const link_map* library = nullptr;
-  aside_with_descriptors([&] { library = open_quietly("libunwind.so.8"); });
+  aside_with_descriptors([&] {
+    library = open_quietly("libunwind.so.8");
+    // The tarball brings one, for systems that have none.
+    if (library == nullptr) library = open_quietly("$ORIGIN/rdmatrace/librdmatrace-unwind.so");
+  });
   if (library == nullptr) return;
   const SymbolTable symbols(library->l_addr, library->l_ld);
   unwinder.init = reinterpret_cast<decltype(unwinder.init)>(symbols.function(RDMATRACE_SYMBOL(unw_init_local2)));
