@@ -29,3 +29,6 @@ if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/install.cmake)
+include(cmake/package.cmake)

@@ -8,6 +8,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import emulator
+
 WARNING_PREFIX = "rdmatrace: "
 
 
@@ -48,8 +50,8 @@ def environment(extra=None):
 def started(argv, env=None, **options):
     """Starts `argv` in a process group of its own, which is killed on leaving the block."""
     options.setdefault("stdin", subprocess.DEVNULL)
-    argv = [str(word) for word in argv]
-    with subprocess.Popen(argv, env=environment(env), start_new_session=True, **options) as process:
+    argv, env = emulator.adapt([str(word) for word in argv], environment(env))
+    with subprocess.Popen(argv, env=env, start_new_session=True, **options) as process:
         try:
             yield process
         finally:
