@@ -1,0 +1,100 @@
+// libFuzzer's entry to the reader, the model and the rules.
+//
+// A trace is mostly its schema and empty room, where mutations are wasted. So an input is condensed: each file's
+// header, then its chunks with only the bytes that they use. One that starts otherwise is a whole file, after its
+// first byte.
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "viewer/read/error.hpp"
+#include "viewer/read/spell.hpp"
+#include "viewer/read/stream.hpp"
+#include "viewer/rules/diagnose.hpp"
+
+namespace rdmatrace {
+namespace {
+
+constexpr std::string_view kFileMark(format::kMagic.data(), format::kMagic.size());
+constexpr std::string_view kChunkMark = "CHNK";
+constexpr size_t kMostFiles = 4;
+
+/// Removes what stands before the next `mark`, not counting one at the very start.
+std::string_view take_piece(std::string_view& rest, std::string_view mark) {
+  const std::string_view piece = rest.substr(0, rest.find(mark, 1));
+  rest.remove_prefix(piece.size());
+  return piece;
+}
+
+template <class Header>
+Header take_header(std::string_view& piece) {
+  Header header{};
+  piece.remove_prefix(piece.copy(reinterpret_cast<char*>(&header), sizeof header));
+  return header;
+}
+
+std::string expand(std::string_view condensed) {
+  static const std::string schema = [] {
+    std::string bytes(read::Schema::kMaxBytes, '\0');
+    bytes.resize(api::write_schema(std::as_writable_bytes(std::span(bytes))));
+    return bytes;
+  }();
+  auto header = take_header<format::FileHeader>(condensed);
+  header.call_count = header.chunk_count = 0;
+  header.schema_offset = sizeof header;
+  header.schema_size = schema.size();
+  header.chunks_offset = sizeof header + schema.size();
+  header.chunk_size = format::kSmallestChunk;
+  std::string file = std::string(sizeof header, '\0') + schema;
+  for (; !condensed.empty(); ++header.chunk_count) {
+    std::string_view piece = take_piece(condensed, kChunkMark);
+    auto chunk = take_header<format::ChunkHeader>(piece);
+    std::string body(piece.substr(0, header.chunk_size - sizeof chunk));
+    chunk.used = body.size();
+    body.resize(header.chunk_size - sizeof chunk);
+    file.append(reinterpret_cast<const char*>(&chunk), sizeof chunk).append(body);
+  }
+  std::memcpy(file.data(), &header, sizeof header);
+  return file;
+}
+
+void view(std::vector<std::string> files, const std::string& saw) {
+  std::vector<std::unique_ptr<read::Trace>> owned;
+  std::vector<const read::Trace*> traces;
+  for (std::string& file : files) {
+    traces.push_back(
+        owned.emplace_back(std::make_unique<read::Trace>("input", read::memory_source(std::move(file)))).get());
+  }
+  read::EventStream stream(traces, read::Order::Entry);
+  while (const read::Event* event = stream.next()) {
+    if (!event->verb) read::arguments_text(event->args);
+    read::result_text(*event);
+  }
+  const model::Job job(traces, {});
+  // No file of this machine is opened for its symbols.
+  symbols::Symbolizer symbolizer({"/nonexistent", {}});
+  for (const rules::Finding& finding : rules::diagnose(job, symbolizer, saw).findings) {
+    for (const std::string& text : {finding.message, finding.cause, finding.fix}) {
+      if (text.find_first_of("\x1b\n\r") != std::string::npos) std::abort();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rdmatrace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace rdmatrace;
+  std::string_view input(reinterpret_cast<const char*>(data), size);
+  const std::string saw(input.substr(size - std::min<size_t>(size, 40)));
+  std::vector<std::string> files;
+  if (!input.starts_with(kFileMark)) files.emplace_back(input.substr(std::min<size_t>(size, 1)));
+  while (input.starts_with(kFileMark) && files.size() < kMostFiles)
+    files.push_back(expand(take_piece(input, kFileMark)));
+  try {
+    view(std::move(files), saw);
+  } catch (const InputError&) {
+    // A refusal is the right answer to most inputs.
+  }
+  return 0;
+}
