@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "preload/call_site.hpp"
 #include "preload/imports.hpp"
 #include "preload/inject.hpp"
 #include "preload/rules.hpp"
@@ -33,7 +34,9 @@ template <size_t Index>
 Word bound_hook(Word a, Word b, Word c, Word d, Word e, Word f, Word g) {
   const Binding& binding = bindings[Index];
   const Target target = {binding.call.load(std::memory_order_relaxed), binding.real.load(std::memory_order_relaxed)};
-  return traced_call(a, b, c, d, e, f, g, target, __builtin_return_address(0));
+  // An export that dlsym gave out is called through a register too, but by the program itself.
+  const bool is_slot = target.call->hook.how != api::Catch::Export && target.call->hook.how != api::Catch::Import;
+  return traced_call(a, b, c, d, e, f, g, target, is_slot ? call_site() : __builtin_return_address(0));
 }
 
 constexpr auto kBoundHooks = []<size_t... Index>(std::index_sequence<Index...>) {
@@ -68,7 +71,7 @@ void* hook_for(Target target) {
   return target.real;
 }
 
-Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target target, void* site) {
+Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target target, const void* site) {
   const api::Call& call = *target.call;
   record::CallFrame frame = {&call, {a, b, c, d, e, f, g}, reinterpret_cast<uintptr_t>(site)};
   Word& result = frame.words[api::kResultWord];

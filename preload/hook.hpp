@@ -23,7 +23,7 @@ inline Word forward(void* real, const api::Words& w) {
   return reinterpret_cast<AnyFunction>(real)(w[0], w[1], w[2], w[3], w[4], w[5], w[6]);
 }
 
-Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target target, void* site);
+Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target target, const void* site);
 
 /// A function that traces `target`: the same one each time that it is asked for. If `target.real` is such a
 /// function already, or there are none left, it is returned as it is.

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <utility>
 
+#include "preload/call_site.hpp"
 #include "preload/hook.hpp"
 #include "preload/rules.hpp"
 #include "tracer/record/atomics.hpp"
@@ -40,7 +41,7 @@ class VerbHooks {
 
   template <size_t Index>
   static Result hook(Arguments... arguments) {
-    const auto site = reinterpret_cast<uintptr_t>(__builtin_return_address(0));
+    const auto site = reinterpret_cast<uintptr_t>(call_site());
     return Traced(arguments..., record::Via{reals[Index].load(std::memory_order_relaxed), site});
   }
 

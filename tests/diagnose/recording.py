@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.build import PRELOAD, built
 
 # Enough for each side to fill a trace of 256K several times over.
-WARM_UP = ("--warm-up", "20000")
+WARM_UP = ("--warm-up", "3000")
 VARIANTS = {
     "classic": (),
     "two": ("--two-processes",),

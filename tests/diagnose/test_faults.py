@@ -42,6 +42,13 @@ def test_a_finding_has_the_process_and_source_line_of_its_call(rdmatrace, record
     assert "ibv_reg_mr(" in source[first["at"]["line"] - 1]
 
 
+@recording_of("write_past_remote_mr")
+def test_an_unoptimised_program_is_given_its_own_line_not_the_headers(rdmatrace, recorded):
+    at = rdmatrace.findings(recorded.traces)[0]["at"]
+    assert at["file"].endswith("end.cpp")
+    assert "ibv_post_send(" in (SOURCE / "tests/cases/end.cpp").read_text().splitlines()[at["line"] - 1]
+
+
 @recording_of("register_again_and_again")
 def test_repeats_fold_into_one_finding(rdmatrace, recorded):
     findings = problems(rdmatrace.findings(recorded.traces))

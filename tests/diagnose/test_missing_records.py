@@ -46,4 +46,5 @@ def test_the_wrapped_runs_did_lose_their_early_traffic(rdmatrace, recorded, side
     """Those runs are diagnosed with all the others, and must come out the same."""
     trace = recorded.trace_of(side)
     kept = len(rdmatrace.show(trace))
-    assert 0 < kept < 20000 <= max(rdmatrace.counts(trace).values())
+    assert 0 < kept < sum(rdmatrace.counts(trace).values())
+    assert "overwritten" in " ".join(rdmatrace.diagnose(trace)["coverage"]["blind_spots"])

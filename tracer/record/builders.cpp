@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tracer/record/failures.hpp"
+#include "tracer/record/probe.hpp"
 #include "tracer/record/sends.hpp"
 #include "tracer/record/verbs.hpp"
 
@@ -86,12 +87,17 @@ template <class Entry, class Limit, class Convert>
 
 [[gnu::always_inline]] inline void record_sges(Verb verb, ibv_qp_ex* handle, uint64_t site,
                                                std::span<const ibv_sge> sges) {
-  // One more than the QP allows shows that there were too many.
-  record_buffers(
-      verb, handle, site, sges, [](const Object& qp) { return qp.max_sge + 1U; },
-      [](const ibv_sge& sge) {
-        return format::Sge{sge.addr, sge.length, sge.lkey};
-      });
+  // More than the QP allows are refused unread, so the array may be shorter than it claims.
+  const auto limit = [&](const Object& qp) {
+    if (sges.size() <= qp.max_sge) [[likely]] {
+      return sges.size();
+    }
+    const KeepErrno keep;
+    return is_readable(sges.data(), std::min<size_t>(sges.size(), kMaxSges) * sizeof(ibv_sge)) ? sges.size() : 0;
+  };
+  record_buffers(verb, handle, site, sges, limit, [](const ibv_sge& sge) {
+    return format::Sge{sge.addr, sge.length, sge.lkey};
+  });
 }
 
 [[gnu::cold]] void complete_failed(Object& qp, const Sums& batch, VerbFailure failure) {

@@ -58,13 +58,14 @@ bool is_mislabelled(const Failed& failed) {
   const Call& outer = failed.failure.call;
   const bool has_inner = failed.syscall != nullptr || &failed.call != &outer;
   if (!has_inner || failed.error == 0) return false;
-  return outer.failed ? failed.error != outer.error && outer.error != 0 && !failed.errno_is_unset : true;
+  return outer.failed ? failed.error != outer.error && outer.error != 0 && !failed.errno_is_unset
+                      : failed.failure.event.has_value();
 }
 
 void relabel(const Failed& failed, bool is_explained, Finding& finding) {
   const Call& outer = failed.failure.call;
   const std::optional<model::CmEvent>& event = failed.failure.event;
-  const std::string reported = outer.failed ? error_text(outer.error) : event ? event_text(*event) : "no device";
+  const std::string reported = outer.failed ? error_text(outer.error) : event_text(event.value_or(model::CmEvent{}));
   std::string how = fmt::format("{} replaced that with {}", outer.name(), reported);
   if (event && outer.failed)
     how = fmt::format("librdmacm made that {}, and read the status as the errno {}", event_text(*event), reported);

@@ -101,6 +101,7 @@ Verdict device_permission(const Context& /*context*/, const Failed& failed) {
 }
 
 Verdict device_missing(const Context& /*context*/, const Failed& failed) {
+  if (Verdict hidden = hidden_device(failed.call)) return hidden;
   if (failed.syscall != nullptr && failed.is_any({ENOENT, ENXIO, ENODEV}) &&
       failed.syscall->args["path"].bytes().starts_with("/dev/")) {
     const std::string path = quoted_path(*failed.syscall);
@@ -114,7 +115,6 @@ Verdict device_missing(const Context& /*context*/, const Failed& failed) {
   }
   const bool lists = failed.call.is(CallId::ibv_get_device_list);
   if (!lists || !failed.is_any({0, ENOSYS, ENODEV})) return std::nullopt;
-  if (Verdict hidden = hidden_device(failed.call)) return hidden;
   Finding finding{
       .rule = "device-missing",
       .message = "the kernel offers no RDMA device",
