@@ -121,8 +121,6 @@ class Writer {
     json_.field("count", finding.count);
     json_.field("process", id_of(finding.process));
     json_.field("time", finding.at.time != 0 ? std::optional(finding.at.time - job_.start()) : std::nullopt);
-    text("sufferers", summary::processes_text(finding.sufferers, kMostRanges), kLongestSentence);
-    text("likewise", summary::processes_text(finding.likewise, kMostRanges), kLongestSentence);
     std::string site;
     std::vector<std::string> stack;
     if (finding.process != nullptr) {
@@ -142,8 +140,11 @@ class Writer {
     std::map<const Process*, std::string_view> roles;
     for (const Finding& finding : in_.diagnosis.findings) {
       if (finding.severity != rules::Severity::Error) break;
-      roles.emplace(finding.process, "culprit");
-      for (const Process* each : finding.likewise) roles.emplace(each, "culprit");
+      const Process* culprit = finding.blames != nullptr ? finding.blames : finding.process;
+      roles.emplace(culprit, "culprit");
+      const std::string_view role = culprit == finding.process ? "culprit" : "sufferer";
+      roles.emplace(finding.process, role);
+      for (const Process* each : finding.likewise) roles.emplace(each, role);
     }
     for (const Finding& finding : in_.diagnosis.findings) {
       for (const Process* each : finding.sufferers) roles.emplace(each, "sufferer");

@@ -40,11 +40,16 @@ Focus focus_of(const model::Job& job, const rules::Diagnosis& diagnosis, Time en
   if (first != nullptr && first->severity != rules::Severity::Note && first->process != nullptr) {
     focus.finding = first;
     focus.time = first->at.time != 0 ? first->at.time : first->noticed != 0 ? first->noticed : end;
+    // A wait is placed at its last poll, but what led to it is at its beginning.
+    const Time last_action = first->process->last_action.at.time;
+    if (first->is_wait && first->process->unfinished.empty() && last_action != 0)
+      focus.time = std::min(focus.time, last_action);
     add(focus, first->process, 0);
     if (first->qp != nullptr) {
       if (first->qp->peer != nullptr) add_peers(focus, *first->qp->peer);
       add_peers(focus, *first->qp);
     }
+    add(focus, first->blames, 0);
   }
   size_t next_unrelated = 0;
   for (size_t lane = 0; lane < std::min(kMaxLanes, job.processes().size()); ++lane) {

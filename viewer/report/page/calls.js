@@ -103,7 +103,8 @@ function showCalls() {
   part("left-out").textContent = leftOutText();
   processFilter.append(...[...processes.values()].sort(byRank).map((each) => new Option(each.name, String(each.id))));
   processFilter.hidden = processes.size === 1;
-  for (const control of [search, processFilter, onlyFailed]) control.addEventListener("input", filterCalls);
+  search.addEventListener("input", filterCalls);
+  for (const control of [processFilter, onlyFailed]) control.addEventListener("change", filterCalls);
   part("earlier").addEventListener("click", () => drawCalls(firstRow - PAGE_ROWS));
   part("later").addEventListener("click", () => drawCalls(firstRow + PAGE_ROWS));
 

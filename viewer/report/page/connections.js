@@ -72,7 +72,8 @@ function qpGraph() {
   }));
   const edges = qps.flatMap((qp, index) => {
     const to = qp.peer_process === null ? UNTRACED : String(qps.findIndex((other) => other.name === qp.peer));
-    return qp.peer ? [{ from: String(index), to, health: qp.health, hint: `${sizeText(qp.bytes_sent)} sent` }] : [];
+    const isDrawn = Number(to) < index && qps[Number(to)]?.peer === qp.name;
+    return qp.peer && !isDrawn ? [{ from: String(index), to, health: qp.health, hint: `${sizeText(qp.bytes_sent)} sent` }] : [];
   });
   return [boxes, edges];
 }
@@ -153,7 +154,7 @@ function qpTable(qps) {
       qp.peer || (qp.type === "UD" ? "any (UD)" : "none"),
       countText(qp.sends),
       countText(qp.received),
-      qp.status || (qp.health === "broken" ? "broken" : ""),
+      qp.status || (qp.health === "broken" ? "link broken" : ""),
     ],
   }));
   return table(["QP", "qp_num", "Peer", "#Sent", "#Received", "Failure"], rows);
@@ -174,7 +175,7 @@ function showAround(centre) {
   /** @type {[string, List<unknown>][]} */
   const lists = [["processes", data.processes], ["links", data.links], ["QPs", data.qps]];
   part("connections-note").textContent = [
-    isLarge ? `Each square is a process, in order of rank. The graph is of those nearest to ${processOf(centre).name}.` : "",
+    isLarge ? `Each square is a process, in order of rank, a hundred to a row. The graph is of those nearest to ${processOf(centre).name}.` : "",
     isLarge ? "Click a square or a box to move it." : "",
     data.qps.total ? "" : "No QP was made.",
     qps.length > MOST_QP_ROWS ? `The table has ${MOST_QP_ROWS} of ${countText(qps.length)} QPs, the worst first.` : "",
@@ -208,5 +209,6 @@ function showMap() {
 function showConnections() {
   legend("connections-legend", [["culprit", "the fault"], ["sufferer", "affected"], ["bystander", "others"]]);
   if (data.processes.total > MOST_BOXES) showMap();
-  showAround(data.timeline.lanes[0].process);
+  const nearest = data.timeline.lanes.map((lane) => processOf(lane.process));
+  showAround((nearest.find((process) => process.role === "culprit") ?? nearest[0]).id);
 }

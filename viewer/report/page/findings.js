@@ -1,5 +1,8 @@
 // The top and the bottom of the page: what went wrong, and what the job was.
 
+const OPEN_FINDINGS = 2;
+const LISTED_FINDINGS = 6;
+
 /**
  * Findings quote commands in backticks.
  * @param {string} text
@@ -7,8 +10,11 @@
 const prose = (text) =>
   text && html("span", "", ...text.split(/`([^`]+)`/).map((piece, i) => (i % 2 ? html("code", "", piece) : piece)));
 
-/** @param {Finding} finding */
-function findingCard(finding) {
+/**
+ * @param {Finding} finding
+ * @param {number} index
+ */
+function findingCard(finding, index) {
   const tags = [
     finding.likely ? "likely, not proven" : "",
     finding.injected ? "injected on purpose" : "",
@@ -21,29 +27,24 @@ function findingCard(finding) {
   ];
   const stack = html("details", "", html("summary", "soft", plural(finding.stack.length, "frame")));
   stack.append(html("pre", "", finding.stack.join("\n")));
-  return html(
-    "article",
+  const labels = html("span", "tags", html("span", "badge", finding.severity), html("span", "mono", finding.rule));
+  labels.append(...tags.map((tag) => html("span", "", `\u00b7 ${tag}`)));
+  const card = html(
+    "details",
     `card finding ${finding.severity === "note" ? "remark" : finding.severity}`,
-    html(
-      "div",
-      "tags",
-      html("span", "badge", finding.severity),
-      html("span", "mono", finding.rule),
-      ...tags.map((tag) => html("span", "", `\u00b7 ${tag}`)),
-    ),
-    html("h3", "", prose(finding.message)),
+    html("summary", "", labels, html("h3", "", prose(finding.message))),
     html(
       "dl",
       "",
       ...entry("At", [where.filter(Boolean).join(" \u00b7 ")]),
       ...entry("Cause", [prose(finding.cause)]),
       ...entry("Evidence", finding.evidence.map(prose)),
-      ...entry("Affected", [finding.sufferers]),
-      ...entry("Likewise", [finding.likewise]),
       ...entry("Fix", [prose(finding.fix)]),
       ...entry("Stack", finding.stack.length ? [stack] : []),
     ),
   );
+  card.open = index < OPEN_FINDINGS && finding.severity !== "note";
+  return card;
 }
 
 function showFindings() {
@@ -58,9 +59,11 @@ function showFindings() {
     const verdict = gaps.length ? "No error or warning in what was recorded" : "No error or warning";
     section.append(html("article", "card finding clean", html("h3", "", verdict)));
   }
-  section.append(...findings.items.map(findingCard));
+  const cards = findings.items.map(findingCard);
+  section.append(...cards.splice(0, LISTED_FINDINGS));
+  if (cards.length) section.append(html("details", "more", html("summary", "", `${cards.length} more`), ...cards));
   if (findings.total > findings.items.length) {
-    const rest = plural(findings.total - findings.items.length, "more finding");
+    const rest = plural(findings.total - findings.items.length, "further finding");
     section.append(html("p", "notice", prose(`${rest}: \`rdmatrace diagnose\` prints them all.`)));
   }
   if (gaps.length) {

@@ -179,7 +179,7 @@ function showTimeline() {
     const soon = focus + Math.max((focus - lead) * 0.6, 1000);
     const toTheEnd = () => drawTimeline(lead, withRoom(lead));
     // Where the rest of the run is short, one view shows both the cause and what came of it.
-    if (end - focus < 6 * (focus - lead)) ranges.unshift(["Around the failure", toTheEnd]);
+    if (end - focus < 10 * (focus - lead)) ranges.unshift(["Around the failure", toTheEnd]);
     else ranges.unshift(["Around the failure", () => drawTimeline(lead, soon)], ["To the end", toTheEnd]);
   }
   choice("ranges", ranges);

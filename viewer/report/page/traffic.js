@@ -26,6 +26,7 @@ const colourOf = (opcode) =>
 function drawHistogram(id, measure, spell, scale) {
   const opcodes = data.opcodes.items;
   const used = opcodes.flatMap((opcode) => opcode[measure].bins.map(([bin]) => bin));
+  typed(id, HTMLCanvasElement).closest("figure")?.toggleAttribute("hidden", !used.length);
   const [least, most] = used.length ? [Math.min(...used), Math.max(...used)] : [0, 0];
   const padding = Math.max(Math.ceil((LEAST_BINS - (most - least + 1)) / 2), 0);
   const first = Math.min(least, Math.max(least - padding, 0));

@@ -12,7 +12,7 @@
  *
  * @typedef {{rule: string, severity: "error" | "warning" | "note", message: string, cause: string, evidence: string[],
  *   fix: string, likely: boolean, injected: boolean, count: number, process: ?number, time: ?number, site: string,
- *   stack: string[], sufferers: string, likewise: string}} Finding
+ *   stack: string[]}} Finding
  *
  * @typedef {{id: number, name: string, rank: ?number, pid: number, host: string, ending: string,
  *   role: "culprit" | "sufferer" | "bystander"}} Process
