@@ -4,7 +4,7 @@ pkg_check_modules(DW REQUIRED IMPORTED_TARGET libdw libelf)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 find_path(CLI11_INCLUDE_DIR NAMES CLI/App.hpp REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR NAMES rapidjson/writer.h REQUIRED)
-find_file(CHART_JS NAMES chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, from libjs-chart.js")
+find_file(CHART_JS NAMES chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3")
 
 set(report_page ${CMAKE_CURRENT_BINARY_DIR}/report_page.cpp)
 file(GLOB report_page_sources CONFIGURE_DEPENDS report/page/*)

@@ -9,7 +9,7 @@ const onlyFailed = typed("only-failed", HTMLInputElement);
 
 const searchable = data.calls.items.map((call) => ({
   call,
-  text: `${timeText(call.time)} ${processOf(call.process).name} ${call.name}${call.text} ${call.site ?? ""}`.toLowerCase(),
+  text: [timeText(call.time), processOf(call.process).name, call.name + call.text, call.site].join(" ").toLowerCase(),
 }));
 
 let matches = data.calls.items;
@@ -48,7 +48,7 @@ function drawCalls(first, chosen) {
   const rows = page.map(callRow);
   const showsGaps = !search.value && !onlyFailed.checked;
   const shown = table(["#Seconds", "Process", "Call", "Call site"], []);
-  shown.tBodies[0].append(...page.flatMap((call, i) => (call.skipped && showsGaps ? [gapRow(call), rows[i]] : [rows[i]])));
+  page.forEach((call, i) => shown.tBodies[0].append(...(call.skipped && showsGaps ? [gapRow(call)] : []), rows[i]));
   part("call-table").replaceChildren(shown);
   const index = chosen ? page.indexOf(chosen) : -1;
   rows[index]?.classList.add("chosen");
@@ -95,7 +95,7 @@ function leftOutText() {
       : `${countText(kept)} of ${plural(recorded, "recorded call")} are here: those nearest to ${around}, and each ` +
         `process's first control calls and failures. ${countText(recorded - kept)} are left out, ` +
         `${countText(data.recorded_failures - failures)} of them failures; "rdmatrace show" prints them all.`,
-    countedCalls() > recorded ? "Empty polls, and any calls that were overwritten, are counted but have no record." : "",
+    countedCalls() > recorded ? "Empty polls and overwritten calls are counted but have no record." : "",
   ].join(" ");
 }
 
@@ -108,8 +108,7 @@ function showCalls() {
   part("earlier").addEventListener("click", () => drawCalls(firstRow - PAGE_ROWS));
   part("later").addEventListener("click", () => drawCalls(firstRow + PAGE_ROWS));
 
-  const { focus, is_failure, lanes: nearest } = data.timeline;
-  const led = data.calls.items.filter((call) => call.process === nearest[0].process && call.time <= focus && !call.depth);
-  if (is_failure && led.length) turnTo(led[led.length - 1]);
+  const led = callsUpToFocus();
+  if (data.timeline.is_failure && led.length) turnTo(led[led.length - 1]);
   else drawCalls(0);
 }

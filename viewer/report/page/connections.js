@@ -73,7 +73,8 @@ function qpGraph() {
   const edges = qps.flatMap((qp, index) => {
     const to = qp.peer_process === null ? UNTRACED : String(qps.findIndex((other) => other.name === qp.peer));
     const isDrawn = Number(to) < index && qps[Number(to)]?.peer === qp.name;
-    return qp.peer && !isDrawn ? [{ from: String(index), to, health: qp.health, hint: `${sizeText(qp.bytes_sent)} sent` }] : [];
+    const hint = `${sizeText(qp.bytes_sent)} sent`;
+    return qp.peer && !isDrawn ? [{ from: String(index), to, health: qp.health, hint }] : [];
   });
   return [boxes, edges];
 }
@@ -175,21 +176,22 @@ function showAround(centre) {
   /** @type {[string, List<unknown>][]} */
   const lists = [["processes", data.processes], ["links", data.links], ["QPs", data.qps]];
   part("connections-note").textContent = [
-    isLarge ? `Each square is a process, in order of rank, a hundred to a row. The graph is of those nearest to ${processOf(centre).name}.` : "",
-    isLarge ? "Click a square or a box to move it." : "",
+    isLarge ? "Each square is a process, in order of rank, a hundred to a row." : "",
+    isLarge ? `The graph is of those nearest to ${processOf(centre).name}; click a square or a box to move it.` : "",
     data.qps.total ? "" : "No QP was made.",
     qps.length > MOST_QP_ROWS ? `The table has ${MOST_QP_ROWS} of ${countText(qps.length)} QPs, the worst first.` : "",
     ...lists.map(([noun, { items, total }]) =>
       total > items.length ? `The page holds ${countText(items.length)} of ${countText(total)} ${noun}.` : "",
     ),
-  ].join(" ").trim();
+  ].filter(Boolean).join(" ");
 }
 
 function showMap() {
   const MOST_BLANKS = 64;
+  const hasGaps = data.job.missing_ranks && data.processes.total === processes.size;
   let nextRank = 0;
   for (const process of [...processes.values()].sort(byRank)) {
-    const missing = data.job.missing_ranks && data.processes.total === processes.size ? (process.rank ?? 0) - nextRank : 0;
+    const missing = hasGaps ? (process.rank ?? 0) - nextRank : 0;
     for (let i = 0; i < Math.min(missing, MOST_BLANKS); i++) {
       const blank = html("button", UNTRACED);
       blank.title = `rank ${nextRank + i}: no trace`;

@@ -76,7 +76,9 @@ const countedCalls = () => data.functions.items.reduce((sum, each) => sum + each
 
 /** @param {List<Group>} groups */
 function groupLines(groups) {
-  const lines = groups.items.map(({ text, who }) => html("span", "", text, html("span", "soft", who && ` \u00b7 ${who}`)));
+  const lines = groups.items.map(({ text, who }) =>
+    html("span", "", text, html("span", "soft", who && ` \u00b7 ${who}`)),
+  );
   return groups.total > lines.length ? [...lines, `and ${countText(groups.total - lines.length)} more`] : lines;
 }
 

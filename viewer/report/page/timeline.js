@@ -140,7 +140,7 @@ function drawTimeline(first, last) {
   /** @param {number} time */
   const scale = (time) => PLOT.left + (time - from) / perPixel;
   const bottom = PLOT.top + lanes.length * PLOT.lane;
-  const plot = svg("svg", { viewBox: `0 0 ${PLOT.width} ${bottom + PLOT.bottom}`, role: "img", "aria-label": "Timeline" });
+  const plot = svg("svg", { viewBox: `0 0 ${PLOT.width} ${bottom + PLOT.bottom}`, "aria-label": "Timeline" });
   for (const { time, label } of ticksOf(from, to)) {
     plot.append(svg("line", { class: "grid", x1: scale(time), x2: scale(time), y1: PLOT.top, y2: bottom }));
     plot.append(svg("text", { class: "small", x: scale(time), y: bottom + 14, "text-anchor": "middle" }, label));
@@ -165,12 +165,17 @@ function drawTimeline(first, last) {
   part("lanes").replaceChildren(plot);
 }
 
+/** The calls that the first lane's program itself made. */
+function callsUpToFocus() {
+  const { focus, lanes: nearest } = data.timeline;
+  return data.calls.items.filter((call) => call.process === nearest[0].process && call.time <= focus && !call.depth);
+}
+
 function showTimeline() {
   const { focus, is_failure } = data.timeline;
   const start = Math.min(...lanes.map((lane) => lane.start + lane.shift));
   const end = Math.max(...lanes.map((lane) => endOf(lane) + lane.shift));
-  const own = data.calls.items.filter((call) => call.process === data.timeline.lanes[0].process && call.time <= focus);
-  const lead = own.slice(-LEAD_CALLS)[0]?.time ?? start;
+  const lead = callsUpToFocus().slice(-LEAD_CALLS)[0]?.time ?? start;
   /** @param {number} from The room is for the words that say how each process ended. */
   const withRoom = (from) => Math.max(end, focus) + (Math.max(end, focus) - from) / 4.5;
   /** @type {[string, () => void][]} */
@@ -192,7 +197,7 @@ function showTimeline() {
   ]);
   part("timeline-note").textContent = [
     "Drag to zoom; click a mark to find its call.",
-    lanes.length < data.processes.total ? `These are ${lanes.length} of ${plural(data.processes.total, "process")}.` : "",
+    lanes.length < data.processes.total ? `${lanes.length} of ${plural(data.processes.total, "process")} shown.` : "",
     lanes.some((lane) => lane.calls.some((call) => call.skipped))
       ? "Only the calls in the table have marks; grey shows how dense all of them were."
       : "",

@@ -18,15 +18,14 @@ const colourOf = (opcode) =>
   opcode.name === "RECV" ? RECEIVE_COLOUR : OPCODE_COLOURS[data.opcodes.items.indexOf(opcode) % OPCODE_COLOURS.length];
 
 /**
- * @param {string} id
  * @param {"latency" | "bytes"} measure
  * @param {(value: number) => string} spell
  * @param {"linear" | "logarithmic"} scale
  */
-function drawHistogram(id, measure, spell, scale) {
+function drawHistogram(measure, spell, scale) {
   const opcodes = data.opcodes.items;
   const used = opcodes.flatMap((opcode) => opcode[measure].bins.map(([bin]) => bin));
-  typed(id, HTMLCanvasElement).closest("figure")?.toggleAttribute("hidden", !used.length);
+  typed(measure, HTMLCanvasElement).closest("figure")?.toggleAttribute("hidden", !used.length);
   const [least, most] = used.length ? [Math.min(...used), Math.max(...used)] : [0, 0];
   const padding = Math.max(Math.ceil((LEAST_BINS - (most - least + 1)) / 2), 0);
   const first = Math.min(least, Math.max(least - padding, 0));
@@ -34,7 +33,8 @@ function drawHistogram(id, measure, spell, scale) {
   const datasets = opcodes.map((opcode) => {
     const counts = new Map(opcode[measure].bins);
     const heights = bins.map((bin) => counts.get(bin) ?? null);
-    return { label: opcode.name, data: heights, backgroundColor: colourOf(opcode), categoryPercentage: 0.95, skipNull: true };
+    const backgroundColor = colourOf(opcode);
+    return { label: opcode.name, data: heights, backgroundColor, categoryPercentage: 0.95, skipNull: true };
   });
   const { base, steps } = opcodes[0][measure];
   const labels = bins.map((bin) => spell(bin < 0 ? 0 : steps === 1 ? base ** bin : roughly(base ** (bin / steps))));
@@ -45,7 +45,7 @@ function drawHistogram(id, measure, spell, scale) {
   const style = getComputedStyle(document.body);
   const [color, line] = [style.getPropertyValue("--soft"), style.getPropertyValue("--line")];
   const { Chart } = /** @type {ChartLibrary} */ (/** @type {unknown} */ (window));
-  return new Chart(typed(id, HTMLCanvasElement), {
+  return new Chart(typed(measure, HTMLCanvasElement), {
     type: "bar",
     data: { labels, datasets },
     options: {
@@ -101,7 +101,7 @@ function showTraffic() {
   /** @param {"linear" | "logarithmic"} scale */
   const draw = (scale) => {
     for (const chart of charts) chart.destroy();
-    charts = [drawHistogram("latency", "latency", durationText, scale), drawHistogram("sizes", "bytes", sizeText, scale)];
+    charts = [drawHistogram("latency", durationText, scale), drawHistogram("bytes", sizeText, scale)];
   };
   choice("scales", [["Linear", () => draw("linear")], ["Logarithmic", () => draw("logarithmic")]]);
   const heads = ["Opcode", "#Timed", "#p50", "#p90", "#p99", "#p99.9", "#Slowest", "#Median size", "#Largest"];
