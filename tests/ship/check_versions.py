@@ -70,7 +70,7 @@ def test_newer_calls_look_absent_under_the_oldest(lab):
     result = lab.trace("newer_calls", under(OLDEST))
     assert_ran_under(OLDEST, result)
     expected = "ibv_reg_mr_ex: absent absent absent absent\nibv_query_port_speed: absent absent absent absent\n"
-    assert (result.status, result.stdout, result.stderr) == (0, expected, "")
+    assert (result.status, result.stdout, result.warnings) == (0, expected, [])
 
 
 @EITHER
