@@ -5,6 +5,7 @@
 #include "preload/hook.hpp"
 #include "tracer/record/aside.hpp"
 #include "tracer/record/elf.hpp"
+#include "tracer/record/modules.hpp"
 #include "tracer/record/thread.hpp"
 
 namespace rdmatrace::preload {
@@ -22,7 +23,7 @@ const api::Call* syscall_named(std::string_view name) {
 }  // namespace
 
 void watch_imports() {
-  const uint64_t generation = record::module_generation();
+  const uint64_t generation = record::recorded_generation();
   if (watched_generation.load(std::memory_order_relaxed) == generation) return;
   const record::KeepErrno keep;
   // A module that the loader is still relocating is passed over, and caught when the next is loaded.

@@ -109,10 +109,24 @@ static void frequent_timer(char** args) {
   printf("%s\n", ticks ? "interrupted" : "never interrupted");
 }
 
+static struct ibv_device* device;
+static void call_a_verb(int number) { ticks += ibv_get_device_name(device) != NULL; }
+
+/* Programs do tear their queues down in handlers, wherever the signal finds them. */
+static void verbs_in_handler(char** args) {
+  struct loop loop = loop_open();
+  device = loop.context->device;
+  NEED(!sigaction(SIGALRM, &(struct sigaction){.sa_handler = call_a_verb}, NULL));
+  NEED(!setitimer(ITIMER_REAL, &(struct itimerval){{0, 50}, {0, 50}}, NULL));
+  while (ticks < 30000) ibv_get_device_name(device);
+  NEED(!setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+  loop_writes(&loop, 1, 10);
+}
+
 int main(int argc, char** argv) {
   static const struct scenario table[] = {
-      SCENARIO(segfault),      SCENARIO(raise_signal),     SCENARIO(overflow_stack),
-      SCENARIO(own_handler),   SCENARIO(chaining_handler), SCENARIO(ignored_signal),
-      SCENARIO(list_handlers), SCENARIO(frequent_timer),   SCENARIO(restored_handler)};
+      SCENARIO(segfault),         SCENARIO(raise_signal),    SCENARIO(overflow_stack), SCENARIO(own_handler),
+      SCENARIO(chaining_handler), SCENARIO(ignored_signal),  SCENARIO(list_handlers),  SCENARIO(frequent_timer),
+      SCENARIO(restored_handler), SCENARIO(verbs_in_handler)};
   return RUN_SCENARIO(table, argc, argv);
 }

@@ -181,6 +181,7 @@ def test_a_raised_signal_still_kills_and_is_recorded(standin, rdmatrace, fatal):
         ("own_handler later", "recovered 100 times\n", 0, 100),
         ("chaining_handler", "host crash report\n", 128 + signal.SIGSEGV, 10),
         ("restored_handler", "", 128 + signal.SIGTERM, 10),
+        ("verbs_in_handler", "", 0, 10),
         ("ignored_signal", "survived\n", 0, 10),
         ("frequent_timer", "interrupted\n", 0, 200_000),
     ],

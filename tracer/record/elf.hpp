@@ -102,7 +102,7 @@ void each_module(const Visit& visit) {
     const Visit& visit;
     size_t index;
   } state{visit, 0};
-  const NoFork no_fork;
+  const LoaderWalk walking;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* argument) {
         auto& walk = *static_cast<State*>(argument);

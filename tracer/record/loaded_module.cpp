@@ -106,7 +106,7 @@ void LoadedModule::redirect(void** slot, void* replacement) const {
 }
 
 uint64_t module_generation() {
-  const NoFork no_fork;
+  const LoaderWalk walking;
   uint64_t generation = 0;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* result) {

@@ -96,6 +96,8 @@ void record_new_modules(Thread& thread) {
   });
 }
 
+uint64_t recorded_generation() { return seen_generation.load(std::memory_order_relaxed); }
+
 bool is_in_rdma_library(uintptr_t address) {
   return std::any_of(rdma_ranges.begin(), rdma_ranges.end(), [&](const Range& range) {
     return address >= range.start.load(std::memory_order_relaxed) &&
