@@ -76,8 +76,13 @@ function laneShape(lane, scale) {
   }
 
   const last = x(endOf(lane));
-  if (bar("end", [endOf(lane), endOf(lane)], [2, 32], 2) && PLOT.width - last > 6 * process.ending.length + 12)
-    shape.append(svg("text", { class: "small", x: last + 10, y: 22 }, process.ending));
+  // Without a time for its end, it may have lived on in silence.
+  const ending = lane.end === null ? `last seen; ${process.ending}` : process.ending;
+  if (bar("end", [endOf(lane), endOf(lane)], [2, 32], 2) && PLOT.width - last > 6 * ending.length + 12) {
+    const crossing = scale(data.timeline.focus);
+    const left = crossing > last && crossing < last + 60 ? crossing : last;
+    shape.append(svg("text", { class: "small", x: left + 12, y: 22 }, ending));
+  }
   return shape;
 }
 
@@ -177,7 +182,7 @@ function showTimeline() {
   const end = Math.max(...lanes.map((lane) => endOf(lane) + lane.shift));
   const lead = callsUpToFocus().slice(-LEAD_CALLS)[0]?.time ?? start;
   /** @param {number} from The room is for the words that say how each process ended. */
-  const withRoom = (from) => Math.max(end, focus) + (Math.max(end, focus) - from) / 4.5;
+  const withRoom = (from) => Math.max(end, focus) + (Math.max(end, focus) - from) / 3.5;
   /** @type {[string, () => void][]} */
   const ranges = [["Whole run", () => drawTimeline(start, withRoom(start))]];
   if (is_failure) {
