@@ -207,10 +207,13 @@ ChunkHeader* ChunkPool::next_traffic(ChunkHeader* full, uint32_t stream, uint64_
 void ChunkPool::keep_failure(const FailureKind& kind, uint64_t serial, uint64_t first_serial, const ChunkHeader* own,
                              bool has_evidence) {
   Incident incident{.ticks = ticks(), .first_serial = first_serial, .last_serial = serial, .traffic = {}};
-  const uint64_t earlier_calls = has_evidence ? std::min<size_t>(file_.capacity() / 16, 16) : 0;
-  if (serial != 0)
+  // The calls after it show whether the program recovered.
+  const uint64_t nearby_calls = has_evidence ? std::min<size_t>(file_.capacity() / 16, 16) : 0;
+  if (serial != 0) {
     incident.first_serial =
-        std::max(first_serial - std::min(first_serial, earlier_calls), serial - std::min<uint64_t>(serial, 64));
+        std::max(first_serial - std::min(first_serial, nearby_calls), serial - std::min<uint64_t>(serial, 64));
+    incident.last_serial += nearby_calls;
+  }
 
   // The failing thread's last two chunks, then those that other threads are writing, then its third last.
   auto& traffic = incident.traffic;

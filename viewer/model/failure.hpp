@@ -62,7 +62,7 @@ struct CmEvent {
 struct Refusal {
   std::optional<Work> work;  // The one at bad_wr; for a batch, the first.
   std::vector<Work> batch;   // All that ibv_wr_complete refused.
-  uint64_t accepted = 0;
+  uint32_t posted = 0;       // The queue's count of requests after the call, modulo 2^32.
   std::optional<uint64_t> outstanding;
   uint64_t signalled_outstanding = 0;
   std::optional<Work> oldest;
@@ -76,8 +76,8 @@ struct Failure {
   std::optional<ErrnoOrigin> stale;  // Of what errno held when the call began.
   uint64_t count = 1;
   Time last_time = 0;
-  std::optional<Moment> recovered;  // The later call that succeeded at the same purpose.
-  const read::CallType* recovered_by = nullptr;
+  std::optional<Moment> recovered;               // The later call that succeeded at the same purpose.
+  const read::CallType* recovered_by = nullptr;  // Null if only the queue's counters show it.
 
   const Qp* qp = nullptr;
   int qp_state = IBV_QPS_UNKNOWN;

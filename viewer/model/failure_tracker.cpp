@@ -258,6 +258,16 @@ void FailureTracker::add(const Event& event, Thread& thread) {
 }
 
 void FailureTracker::finish() {
+  // The post that made up for a refused one may have been overwritten, but it was counted.
+  for (Failure& failure : process_.failures) {
+    const Qp* qp = failure.qp;
+    if (!failure.refusal || failure.recovered || qp == nullptr || !qp->counts.exact ||
+        process_.traffic_whole_from < failure.call.end)
+      continue;
+    const auto counter = failure.call.is(CallId::ibv_post_recv) ? &Counts::receives : &Counts::sends;
+    if (static_cast<uint32_t>(qp->base.*counter + qp->counts.*counter) != failure.refusal->posted)
+      failure.recovered = Moment{};
+  }
   std::stable_sort(process_.failures.begin(), process_.failures.end(),
                    [](const Failure& a, const Failure& b) { return a.call.end < b.call.end; });
 }

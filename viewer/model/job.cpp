@@ -96,9 +96,10 @@ Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options)
   }
   index_addresses();
   join_peers();
+  find_missing_ranks();
 }
 
-std::vector<int> Job::missing_ranks() const {
+void Job::find_missing_ranks() {
   std::set<int> present;
   std::set<std::pair<std::string, int>> jobs;
   for (const Process& process : processes_) {
@@ -107,13 +108,11 @@ std::vector<int> Job::missing_ranks() const {
     present.insert(*info.rank);
     jobs.emplace(info.job, info.world_size.value_or(0));
   }
-  std::vector<int> missing;
-  if (jobs.size() != 1) return missing;
+  if (jobs.size() != 1) return;
   const int size = std::min(std::max(jobs.begin()->second, *present.rbegin()), kLargestJob);
   for (int rank = 0; rank < size; ++rank) {
-    if (!present.contains(rank)) missing.push_back(rank);
+    if (!present.contains(rank)) missing_ranks_.push_back(rank);
   }
-  return missing;
 }
 
 }  // namespace rdmatrace::model

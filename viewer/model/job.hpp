@@ -50,15 +50,17 @@ class Job {
   [[nodiscard]] const Qp* qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time time) const;
 
   /// The ranks that the launcher started and that have no trace here. Empty unless all are of one job.
-  [[nodiscard]] std::vector<int> missing_ranks() const;
+  [[nodiscard]] const std::vector<int>& missing_ranks() const { return missing_ranks_; }
 
  private:
   void index_addresses();
   void join_peers();
+  void find_missing_ranks();
 
   std::deque<Process> processes_;
   Time start_ = read::kEndOfTime;
   Time since_;
+  std::vector<int> missing_ranks_;
   std::unordered_multimap<uint64_t, Qp*> by_address_;
 };
 

@@ -205,7 +205,7 @@ void TrafficTracker::note_datagram(Qp& qp, const Work& work) {
 
 Refusal TrafficTracker::refusal(const Event& event) {
   Refusal refused;
-  refused.accepted = event.accepted;
+  refused.posted = event.position + event.accepted;
   for (size_t i = event.accepted; i < event.requests.size() && refused.batch.size() < 64; ++i) {
     refused.batch.push_back(work_of(event, event.requests[i]));
   }
@@ -215,7 +215,7 @@ Refusal TrafficTracker::refusal(const Event& event) {
   if (queue == nullptr) return refused;
 
   const Qp* qp = objects_.qp(event.object);
-  const uint32_t posted = event.position + event.accepted;
+  const uint32_t posted = refused.posted;
   const uint32_t done = event.done + queue->guessed;
   uint32_t signalled = event.is_receive ? posted : event.signalled;
   for (size_t i = 0; !event.is_receive && i < std::min<size_t>(event.accepted, event.requests.size()); ++i) {

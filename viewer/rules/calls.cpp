@@ -1,11 +1,13 @@
 // Turns each failed call into a finding: asks the rules for its cause, and says what is wrong with its error.
 #include <rdma/rdma_cma.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "tracer/api/constants.hpp"
 #include "viewer/rules/call_rules.hpp"
 #include "viewer/rules/rules.hpp"
+#include "viewer/rules/waiting.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -160,14 +162,26 @@ void add_sightings(const Context& context, const Failed& failed, bool is_true_la
   }
 }
 
+/// The program has often found this queue full and tried again. The trace merely ends before its next try.
+bool is_cut_off_retry(const Process& process, const Failure& failure) {
+  const read::Ending& ending = process.ending();
+  const bool gave_up = ending.how == read::Ending::How::Exit && ending.status != 0;
+  if (!failure.refusal || gave_up || process.last_seen - failure.call.end >= patience_for(process)) return false;
+  return std::any_of(process.failures.begin(), process.failures.end(), [&](const Failure& other) {
+    return other.recovered && other.call.at.site == failure.call.at.site && other.call.error == failure.call.error;
+  });
+}
+
 Finding recovered(const Context& context, const Process& process, const Failure& failure, Finding finding) {
   if (finding.rule == "unexplained" || finding.rule == "errno-stale")
     finding.cause = symptom_text(trace_inwards(process, failure));
   finding.message = fmt::format("{}, and the program {}", symptom_text(trace_inwards(process, failure)),
-                                failure.recovered ? "recovered" : "did without");
-  finding.evidence = {failure.recovered ? fmt::format("{} then succeeded, {}", failure.recovered_by->name,
-                                                      context.when_and_where(process, *failure.recovered))
-                                        : "programs make this call to find out whether it works"};
+                                failure.recovered || failure.refusal ? "recovered" : "did without");
+  finding.evidence = {failure.refusal ? "the queue took requests again after such failures"
+                                      : "programs make this call to find out whether it works"};
+  if (failure.recovered_by != nullptr)
+    finding.evidence = {fmt::format("{} then succeeded, {}", failure.recovered_by->name,
+                                    context.when_and_where(process, failure.recovered.value_or(Moment{})))};
   finding.fix = "nothing, unless the program should not have had to fall back";
   finding.rule = "recovered";
   finding.severity = Severity::Note;
@@ -226,8 +240,14 @@ Finding explain_failure(const Context& context, const Process& process, const Fa
 void find_failed_calls(const Context& context, const Process& process, Findings& findings) {
   for (const Failure& failure : process.failures) {
     Finding finding = explain_failure(context, process, failure);
-    const bool is_harmless =
-        failure.recovered || is_known_probe(process, failure) || finding.severity == Severity::Note;
+    const bool is_harmless = failure.recovered || is_known_probe(process, failure) ||
+                             is_cut_off_retry(process, failure) || finding.severity == Severity::Note;
+    const format::Loss& loss = process.trace->header().loss;
+    const bool lacks_sequel =
+        !process.is_whole || (loss.control_records != 0 && !failure.refusal &&
+                              process.trace->clock().time(loss.control_until) > failure.last_time);
+    if (lacks_sequel)
+      finding.evidence.emplace_back("some later calls are missing, and the program may have recovered in one of them");
     findings.push_back(is_harmless ? recovered(context, process, failure, std::move(finding)) : std::move(finding));
   }
   if (Verdict finding = device_left_out(context, process)) findings.push_back(std::move(*finding));

@@ -49,6 +49,7 @@ struct Finding {
   std::string blames_identity = {};        // Or it follows from the finding that has this one.
   model::Time noticed = 0;                 // When its symptom showed, on its own host's clock.
   bool is_wait = false;                    // It explains a process that was left waiting.
+  bool is_untimed = false;                 // That process was killed, perhaps the moment that it began to wait.
 };
 
 }  // namespace rdmatrace::rules

@@ -30,6 +30,16 @@ class Causes {
   explicit Causes(const Findings& findings) : findings_(findings), parents_(findings.size()) {
     std::iota(parents_.begin(), parents_.end(), 0);
     for (size_t index = 0; index < findings.size(); ++index) note(index);
+    // Whoever is killed is in the middle of something. If a peer missed it, the death is the fault.
+    std::map<const Process*, size_t> deaths;
+    for (size_t index = 0; index < findings.size(); ++index) {
+      if (findings[index].rule == "peer-gone" && !findings[index].is_untimed)
+        deaths.try_emplace(findings[index].blames, index);
+    }
+    for (size_t index = 0; index < findings.size(); ++index) {
+      const auto death = findings[index].is_untimed ? deaths.find(findings[index].process) : deaths.end();
+      if (death != deaths.end()) join(index, death->second);
+    }
     for (size_t index = 0; index < findings.size(); ++index) {
       if (!findings[index].identity.empty()) join(index, by_identity_[findings[index].identity]);
     }
@@ -113,7 +123,7 @@ Findings fold_consequences(Findings& findings) {
     const Finding& other = findings[index];
     if (&root == &other) continue;
     take_sightings(root, other, other.identity == root.identity && !other.identity.empty());
-    if (other.severity == Severity::Note) continue;
+    if (other.severity == Severity::Note || (other.is_untimed && other.process == root.blames)) continue;
     root.sufferers.push_back(other.process);
     root.sufferers.insert(root.sufferers.end(), other.sufferers.begin(), other.sufferers.end());
     const bool is_same_call = root.rule == "null-dereference" && other.identity == root.identity;

@@ -11,6 +11,8 @@ namespace {
 using How = read::Ending::How;
 
 constexpr uint32_t kPsnMask = 0xffffff;
+/// With many more missing than that, the list points at nobody.
+constexpr size_t kMissingRanksNamed = 64;
 
 Finding disagreement(std::string message, std::string cause, std::string fix) {
   return {.rule = "peer-mismatch", .message = std::move(message), .cause = std::move(cause), .fix = std::move(fix)};
@@ -101,8 +103,8 @@ Time first_try_ends(const Troubled& troubled) {
 std::string untraced_peer_text(const Context& context, const Qp& qp) {
   std::string text = fmt::format("the peer, QP {}{}, is in none of these traces", hex_text(qp.dest_qp_num.value_or(0)),
                                  qp.path ? " at " + path_text(*qp.path) : "");
-  const std::vector<int> missing = qp.process->rank() ? context.job.missing_ranks() : std::vector<int>();
-  if (!missing.empty())
+  const std::vector<int>& missing = context.job.missing_ranks();
+  if (qp.process->rank() && !missing.empty() && missing.size() < context.job.processes().size() + kMissingRanksNamed)
     text +=
         fmt::format("; there is no trace of {} {}", missing.size() == 1 ? "rank" : "ranks", read::ranges_text(missing));
   return text;

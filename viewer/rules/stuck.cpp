@@ -189,7 +189,8 @@ void find_stuck_send(const Context& context, const Qp& qp, const std::optional<W
   const Verdict verdict = explain_send(context, qp, *work, looked, *cq, blocks);
   Finding finding = verdict ? *verdict : unanswered(context, qp);
   // A healthy program that is killed has requests under way too.
-  finding.likely = finding.likely || (!is_timed && (!verdict || verdict->rule == "peer-gone"));
+  finding.is_untimed = !is_timed && (!verdict || verdict->likely || verdict->rule == "peer-gone");
+  finding.likely = finding.likely || finding.is_untimed;
   finding.message = fmt::format("{} on {} never completed: {}", work_text(*work), qp_text(qp), finding.message);
   finding.evidence.push_back(
       blocks ? fmt::format("{} {}, {}", process_text(process), wait->text(), context.when_and_where(process, wait->at))
@@ -206,11 +207,14 @@ void find_missed_receive(const Context& context, const Qp& qp, const Wait& wait,
   const Qp* peer = qp.peer;
   const bool has_arrived = peer != nullptr && peer->counts.exact && peer->counts.messages > qp.counts.receives_done &&
                            peer->counts.sends_done == peer->counts.signalled && peer->counts.signalled != 0 &&
-                           !peer->failure;
+                           !peer->failure &&
+                           model::on_clock_of(qp, *peer, peer->sends.last_message_time) < cq->last_notify.time;
   const bool is_unarmed = cq->last_notify.time <= cq->last_event;
   Verdict verdict =
       has_arrived || is_unarmed ? missed_poll(context, *qp.process, *cq, *receive, has_arrived) : std::nullopt;
   if (!verdict) return;
+  verdict->is_untimed = !wait.lasted && !is_unarmed;
+  verdict->likely = verdict->likely || verdict->is_untimed;
   verdict->message = fmt::format("{} {}, for {} on {}: {}", process_text(*qp.process), wait.text(), work_text(*receive),
                                  qp_text(qp), verdict->message);
   if (has_arrived)
@@ -235,7 +239,8 @@ void find_unsignalled_wait(const Context& context, const Process& process, const
               .cause = fmt::format("{} on {} is unsignalled, so it gives no completion", work_text(work), qp_text(*qp)),
               .evidence = {"it was last seen waiting " + context.when_and_where(process, wait.at)},
               .fix = "set IBV_SEND_SIGNALED on the request that the program waits for",
-              .likely = true},
+              .likely = true,
+              .is_untimed = !wait.lasted},
              findings);
   }
 }

@@ -21,6 +21,12 @@ struct Waiter {
   bool is_claimed = false;
 };
 
+/// Whether `process` is gone, at a time that is unknown, while `other` still runs.
+bool has_vanished(const Process& process, const Process& other) {
+  return process.ending().how == How::Unknown && other.ending().how == How::Running &&
+         model::share_a_clock(process, other);
+}
+
 class WaitGraph {
  public:
   WaitGraph(const Context& context, Findings& findings)
@@ -115,14 +121,16 @@ class WaitGraph {
     const Wait& wait = wait_at(qp);
     const std::optional<Moment> closed = peer.drained ? peer.drained : peer.life.ended;
     const std::optional<Time> end = closed ? closed->time : peer.process->ending().time;
-    if (!end || !peer.process->sees_end || !wait.lasted) return false;
+    if (!peer.process->sees_end || !wait.lasted) return false;
+    if (!end) return has_vanished(*peer.process, *qp.process);
     const Time waited_until = model::on_clock_of(peer, qp, wait.blocks ? wait.at.time + *wait.lasted : wait.at.time);
     return waited_until - *end > *end - std::max(peer.process->last_progress, waited_until - *wait.lasted);
   }
 
   [[nodiscard]] Finding gone_peer(const Qp& qp) const {
     const Qp& peer = *qp.peer;
-    if (peer.process->ending().time && !(peer.life.ended && peer.process->last_progress > peer.life.ended->time))
+    if (peer.process->ending().how != How::Running &&
+        !(peer.life.ended && peer.process->last_progress > peer.life.ended->time))
       return peer_died(context_, *peer.process);
     const Moment closed = peer.drained ? *peer.drained : peer.life.ended.value_or(Moment{});
     return {.rule = "peer-gone",
@@ -177,10 +185,32 @@ class WaitGraph {
     return finding;
   }
 
+  /// One whose wait was cut short, while another's went on, only seems to be part of a cycle.
+  bool blame_first_to_die(const std::vector<const Process*>& members) {
+    const auto lasted = [&](const Process* process) {
+      return waiters_[process->index].wait.value_or(Wait{}).lasted.value_or(0);
+    };
+    const auto [first, last] = std::minmax_element(
+        members.begin(), members.end(), [&](const Process* a, const Process* b) { return lasted(a) < lasted(b); });
+    const Process& dead = **first;
+    if (dead.ending().how == How::Running || lasted(&dead) >= patience_for(dead) ||
+        lasted(*last) < 2 * lasted(&dead) + patience_for(dead))
+      return false;
+    waiters_[dead.index].is_claimed = true;
+    for (const Qp* qp : waiters_[dead.index].awaited_by) {
+      if (waiters_[qp->process->index].is_claimed) continue;
+      Finding finding = peer_died(context_, dead);
+      finding.likely = !dead.ending().time;
+      report(*qp, std::move(finding));
+    }
+    return true;
+  }
+
   /// All wait for one another. One that has sent less, for what it received, than any other is out of step.
   void break_cycle(const Qp& start) {
     std::vector<const Process*> members = claim(*start.process);
     for (const Process* member : members) waiters_[member->index].is_claimed = false;
+    if (blame_first_to_die(members)) return;
     const auto balance = [](const Process* process) {
       uint64_t sum = 0;
       for (const auto& qp : process->qps) sum += qp->counts.messages - qp->counts.receives_done;
@@ -229,6 +259,7 @@ class WaitGraph {
     finding.at = wait.at;
     finding.noticed = process.last_progress;
     finding.is_wait = true;
+    finding.is_untimed = !wait.lasted;
     finding.sufferers.assign(all.begin() + 1, all.end());
     findings_.push_back(std::move(finding));
   }
