@@ -13,6 +13,7 @@ namespace {
 constexpr size_t kConsequencesShown = 2;
 constexpr size_t kSightingsKept = 32;
 constexpr size_t kNamesShown = 3;
+constexpr ptrdiff_t kPathsShown = 3;
 
 /// Of several views of one fault, the lowest tells it best.
 auto clarity(const Finding& finding) {
@@ -21,7 +22,7 @@ auto clarity(const Finding& finding) {
 }
 
 bool is_vague(const Finding& finding) {
-  return finding.rule == "unexplained" || finding.rule == "hang" || finding.rule == "crash";
+  return finding.likely || finding.rule == "unexplained" || finding.rule == "hang" || finding.rule == "crash";
 }
 
 /// Each finding's parent is the one that it is a view or a consequence of, or else itself.
@@ -160,8 +161,12 @@ std::string shape_of(const Finding& finding) {
 Findings fold_repeats(Findings& findings) {
   Findings folded;
   std::map<std::string, size_t> by_shape;
+  const auto is_path = [](const Finding& finding) { return finding.rule == "path-lost"; };
+  // Many paths that fail together are one failure of the fabric.
+  const bool is_widespread = std::count_if(findings.begin(), findings.end(), is_path) > kPathsShown;
   for (Finding& finding : findings) {
-    const auto [entry, is_new] = by_shape.try_emplace(shape_of(finding), folded.size());
+    const auto [entry, is_new] =
+        by_shape.try_emplace(is_widespread && is_path(finding) ? "paths" : shape_of(finding), folded.size());
     if (is_new) {
       folded.push_back(std::move(finding));
       continue;

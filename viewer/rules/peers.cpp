@@ -93,8 +93,11 @@ Verdict depths_differ(const Troubled& troubled) {
 Time first_try_ends(const Troubled& troubled) {
   const Qp& qp = troubled.qp;
   const Time one_try = Time{4096} << std::min<unsigned>(qp.timeout.value_or(14), 31);
-  const Time began =
+  Time began =
       std::max(troubled.work != nullptr ? troubled.work->posted.time : troubled.noticed, qp.sends.last_success);
+  // Before its tries began to run out, it may have waited for any time on a peer that had no receive.
+  if (troubled.status && qp.rnr_retry != 0)
+    began = std::max(began, troubled.noticed - (qp.retry_cnt.value_or(7) + 1) * one_try);
   return std::min(began + 2 * one_try + 50 * kMillisecond, troubled.noticed);
 }
 

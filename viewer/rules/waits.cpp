@@ -21,10 +21,13 @@ struct Waiter {
   bool is_claimed = false;
 };
 
-/// Whether `process` is gone, at a time that is unknown, while `other` still runs.
+/// Whether `process` went, at a time that is unknown, while `other` lived on. A launcher that loses one rank sends
+/// SIGTERM to the rest, which a rank that was still there would have recorded.
 bool has_vanished(const Process& process, const Process& other) {
-  return process.ending().how == How::Unknown && other.ending().how == How::Running &&
-         model::share_a_clock(process, other);
+  if (process.ending().how != How::Unknown) return false;
+  if (other.ending().how == How::Running) return model::share_a_clock(process, other);
+  const bool was_told_to_stop = other.ending().how == How::Signal && other.ending().status == SIGTERM;
+  return was_told_to_stop && process.rank() && other.rank() && process.trace->process().records_signals;
 }
 
 class WaitGraph {
@@ -106,7 +109,9 @@ class WaitGraph {
     for (const Qp* qp : waiters_[culprit.index].awaited_by) {
       if (waiters_[qp->process->index].is_claimed) continue;
       Finding finding = has_gone(*qp) ? gone_peer(*qp) : silent_peer(*qp);
-      finding.likely = finding.likely || (has_rivals && waiters_[qp->process->index].listens_on.size() > 1);
+      finding.likely = finding.likely ||
+                       (finding.rule == "peer-gone" && !culprit.ending().time && !qp->peer->life.ended) ||
+                       (has_rivals && waiters_[qp->process->index].listens_on.size() > 1);
       report(*qp, std::move(finding));
     }
   }
