@@ -6,7 +6,7 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", SOURCE / "build")).resolve()
 
-VIEWER = BUILD / "bin/rdmatrace"
+VIEWER = Path(os.environ.get("TEST_VIEWER", BUILD / "bin/rdmatrace"))
 PRELOAD = BUILD / "lib/librdmatrace.so"
 PROGRAMS = BUILD / "tests/bin"
 PLUGINS = BUILD / "tests/lib"

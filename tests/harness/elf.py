@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from . import process
+from . import emulator, process
 from .build import PROGRAMS, built
 
 
@@ -25,4 +25,6 @@ def needed(binary):
 
 def installed(soname):
     """The path of one of rdma-core's own libraries."""
+    if emulator.SYSROOT:
+        return Path(emulator.SYSROOT, "usr/lib/aarch64-linux-gnu", soname)
     return Path(re.search(rf"{re.escape(soname)} => (\S+)", _output("ldd", built(PROGRAMS / "host_quirks"))).group(1))

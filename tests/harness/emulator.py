@@ -1,6 +1,7 @@
 """Runs the programs of an aarch64 build under qemu-user, when TEST_SYSROOT names the folder of their libraries."""
 
 import os
+import re
 from pathlib import Path
 
 SYSROOT = os.environ.get("TEST_SYSROOT")
@@ -23,3 +24,8 @@ def adapt(argv, env):
     options = [word for name, value in for_loader.items() for word in ("-E", f"{name}={value}")]
     rest = {name: value for name, value in env.items() if name not in for_loader}
     return ["qemu-aarch64", "-L", SYSROOT, *options, *argv], rest
+
+
+def own_stderr(text):
+    """What the program wrote, without QEMU's report of a fatal signal."""
+    return re.sub(r"qemu: uncaught target signal .*\n", "", text)

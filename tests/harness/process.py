@@ -67,4 +67,5 @@ def run(argv, env=None, timeout=60, **options):
             stdout, _ = process.communicate(timeout=timeout)
         stderr.seek(0)
         status = 128 - process.returncode if process.returncode < 0 else process.returncode
-        return Result(status, stdout.decode(errors="replace"), stderr.read().decode(errors="replace"))
+        errors = emulator.own_stderr(stderr.read().decode(errors="replace"))
+        return Result(status, stdout.decode(errors="replace"), errors)
