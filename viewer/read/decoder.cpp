@@ -52,7 +52,9 @@ bool Decoder::next(std::string_view& records) {
     }
     reset();
     const auto flags = static_cast<uint8_t>(record[3]);
-    event_.injected = (flags & format::kInjected) != 0;
+    // A failure that was only held up is still the provider's own.
+    event_.injected =
+        (flags & format::kInjected) != 0 || (flags & (format::kDelayed | format::kFailed)) == format::kDelayed;
     event_.truncated = (flags & format::kTruncated) != 0;
     event_.continued = (flags & format::kContinued) != 0;
     if (!(type == format::kCallRecord ? decode_call(record) : decode_verb(record, rest))) return false;
