@@ -70,9 +70,11 @@ std::optional<Wait> wait_of(const Process& process) {
     return std::nullopt;
   if (ending.how == How::Exit && ending.status == 0) return std::nullopt;
   const std::optional<Wait> polling = polling_wait(process);
-  if (polling && polling->is_long) return polling;
   const std::optional<Wait> blocked = blocked_wait(process);
-  return blocked ? blocked : polling;
+  // Many programs poll for a while, and then go to sleep.
+  const bool polls_on =
+      polling && polling->is_long && (!blocked || !blocked->is_long || polling->at.time > blocked->at.time);
+  return blocked && !polls_on ? blocked : polling;
 }
 
 const Work* oldest_receive(const Qp& qp) {

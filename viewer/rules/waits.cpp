@@ -222,6 +222,7 @@ class WaitGraph {
       return static_cast<int64_t>(sum);
     };
     std::vector<std::pair<int64_t, size_t>> balances;
+    balances.reserve(members.size());
     for (const Process* member : members) balances.emplace_back(balance(member), member->index);
     std::sort(balances.begin(), balances.end());
     Waiter& laggard = waiters_[balances.front().second];
