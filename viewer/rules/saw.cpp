@@ -100,8 +100,9 @@ std::string name_of(std::optional<Topic> topic, int number) {
 
 std::string verdict_text(const Finding& finding, bool is_cause) {
   if (finding.severity == Severity::Note) return fmt::format("It did no harm: {}.", finding.message);
-  return fmt::format("{} [{}]: {}.", is_cause ? "It is the real error. The finding" : "It is not the cause. That is",
-                     finding.rule, finding.message);
+  return fmt::format("{} [{}]: {} ({}).",
+                     is_cause ? "It is the real error, and its cause is" : "It is not the cause. The cause is",
+                     finding.rule, finding.message, finding.cause);
 }
 
 template <class Match>
