@@ -14,6 +14,7 @@ BEYOND_QEMU = {
         "test_the_hosts_own_handling_of_signals_is_kept[chaining_handler",
     ],
     "QEMU writes a file of its own to emulate /proc/self/maps": ["test_a_file_size_limit_raises_no_signal[later-4096]"],
+    "it takes too long when emulated": ["test_churn_grows_neither_disk_nor_memory"],
 }
 
 
