@@ -58,7 +58,7 @@ std::string expand(std::string_view condensed) {
   return file;
 }
 
-void view(std::vector<std::string> files, const std::string& saw) {
+void view(std::vector<std::string> files, const std::optional<std::string>& saw) {
   std::vector<std::unique_ptr<read::Trace>> owned;
   std::vector<const read::Trace*> traces;
   for (std::string& file : files) {
@@ -71,8 +71,8 @@ void view(std::vector<std::string> files, const std::string& saw) {
     read::result_text(*event);
   }
   const model::Job job(traces, {});
-  // No file of this machine is opened for its symbols.
-  symbols::Symbolizer symbolizer({"/nonexistent", {}});
+  // One for all inputs, since reading a binary's debug information takes longer than all the rest.
+  static symbols::Symbolizer symbolizer;
   for (const rules::Finding& finding : rules::diagnose(job, symbolizer, saw).findings) {
     for (const std::string& text : {finding.message, finding.cause, finding.fix}) {
       if (text.find_first_of("\x1b\n\r") != std::string::npos) std::abort();
@@ -86,7 +86,8 @@ void view(std::vector<std::string> files, const std::string& saw) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace rdmatrace;
   std::string_view input(reinterpret_cast<const char*>(data), size);
-  const std::string saw(input.substr(size - std::min<size_t>(size, 40)));
+  std::optional<std::string> saw;
+  if (size % 16 == 0) saw = input.substr(size - std::min<size_t>(size, 40));
   std::vector<std::string> files;
   if (!input.starts_with(kFileMark)) files.emplace_back(input.substr(std::min<size_t>(size, 1)));
   while (input.starts_with(kFileMark) && files.size() < kMostFiles)

@@ -89,4 +89,5 @@ def test_a_name_that_the_header_turns_into_another(lab):
 def test_delay_enter(lab, rdmatrace):
     result = inject(lab, "ibv_create_comp_channel,ibv_post_send:delay_enter=500ms", "host_error_paths timed")
     assert min(map(int, words(result).split())) >= 500
-    assert injected(rdmatrace, result) == []
+    marked = [(call["call"], call["error"]) for call in injected(rdmatrace, result)]
+    assert marked == [("ibv_create_comp_channel", None), ("ibv_post_send", None)]

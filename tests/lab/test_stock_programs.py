@@ -59,6 +59,17 @@ PAIRS = {
 }
 
 
+# qperf frees its PD before its MR. With rdma_cm, the child that serves a test then destroys the QP of its listening id,
+# which has none, and dies of it.
+FAULTS_OF_THEIR_OWN = {"qperf": {"object-busy", "crash"}}
+
+
+def test_qperf_crashes_untraced_too(lab):
+    lab.run("dmesg --clear")
+    lab.pair(PAIRS["qperf"].server, PAIRS["qperf"].client)
+    assert re.search(r"qperf\[\d+\]: segfault at 0 .* in libibverbs", lab.run("sleep 1; dmesg").stdout)
+
+
 @pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 def test_a_pair_works_traced_as_it_does_untraced(lab, rdmatrace, pair):
     for run in (lab.pair, lab.trace_pair):
@@ -70,7 +81,8 @@ def test_a_pair_works_traced_as_it_does_untraced(lab, rdmatrace, pair):
         assert re.search(pair.prints, client.output), (run.__name__, client.output)
     assert server.warnings + client.warnings == []
     assert pair.makes in rdmatrace.counts(client.traces)
-    assert [finding for finding in rdmatrace.findings(client.traces) if finding["severity"] != "note"] == []
+    found = [finding for finding in rdmatrace.findings(client.traces) if finding["severity"] != "note"]
+    assert {finding["rule"] for finding in found} == FAULTS_OF_THEIR_OWN.get(pair.server, set()), found
 
 
 @pytest.mark.parametrize("command", ["ibv_devices", "ibv_devinfo -v"])

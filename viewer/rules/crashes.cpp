@@ -210,6 +210,15 @@ void find_crash(const Context& context, const Process& process, Findings& findin
                   .cause = signal == SIGABRT ? "the program aborted" : "no failed RDMA call accounts for it",
                   .evidence = {last_action_text(context, process)},
                   .fix = "look at the stack, or at a core dump"};
+  for (const Call& call : process.unfinished) {
+    const Value subject =
+        call.type->fields->members.empty() ? Value() : call.args[call.type->fields->members.front().name];
+    if (is_near_null && call.tid == ending.tid && subject && subject.member()->kind == read::Kind::Handle &&
+        subject.handle() == 0 && call.type->call_class != format::CallClass::Cm) {
+      finding.cause =
+          fmt::format("{} was given a NULL {}, which no failed call had returned", call.name(), subject.member()->name);
+    }
+  }
   if (ending.sender && ending.sender != process.trace->process().pid)
     finding.cause = fmt::format("pid {} sent the signal", *ending.sender);
   // Programs abort when they have met an error.

@@ -106,6 +106,11 @@ bool is_known_probe(const Process& process, const model::Failure& failure) {
   if (call.error == EINTR || is_harmless(call) || (call.is(CallId::rdma_notify) && call.error == EISCONN)) return true;
   if (call.args["fd"].integer() == -1 && is_among(call, {CallId::ibv_reg_dmabuf_mr, CallId::mlx5dv_reg_dmabuf_mr}))
     return true;
+  // On a non-blocking channel this means "under way", and the answer comes as an event.
+  const auto found_no_event = [](const Call& inner) {
+    return inner.is(CallId::rdma_get_cm_event) && inner.error == EAGAIN;
+  };
+  if (call.error == EAGAIN && std::any_of(failure.nested.begin(), failure.nested.end(), found_no_event)) return true;
   // A scan of a table meets its empty entries, and its end.
   if (is_among(call, {CallId::ibv_query_gid, CallId::_ibv_query_gid_ex}))
     return process.has_read_a_gid && (call.error == ENODATA || process.last_progress > call.end);
