@@ -61,6 +61,7 @@ std::string expand(std::string_view condensed) {
 void view(std::vector<std::string> files, const std::optional<std::string>& saw) {
   std::vector<std::unique_ptr<read::Trace>> owned;
   std::vector<const read::Trace*> traces;
+  traces.reserve(files.size());
   for (std::string& file : files) {
     traces.push_back(
         owned.emplace_back(std::make_unique<read::Trace>("input", read::memory_source(std::move(file)))).get());

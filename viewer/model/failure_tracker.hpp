@@ -1,6 +1,8 @@
 // Gathers each failed call with what failed beneath it, and sees whether the program got over it.
 #pragma once
 
+#include <tuple>
+
 #include "viewer/model/traffic_tracker.hpp"
 
 namespace rdmatrace::model {
@@ -19,7 +21,7 @@ class FailureTracker {
   struct Purpose {
     uint32_t what = 0;
     uint64_t detail = 0;
-    auto operator<=>(const Purpose&) const = default;
+    bool operator<(const Purpose& other) const { return std::tie(what, detail) < std::tie(other.what, other.detail); }
   };
   struct Thread {
     std::vector<Call> nested;

@@ -120,9 +120,9 @@ void ObjectTracker::take_cm(const Event& event) {
   if (!event.is(CallId::rdma_get_cm_event)) return;
 
   const Value got = event.args["event"];
-  id.last_event = static_cast<int>(got["event"].integer());
-  if (id.last_event == RDMA_CM_EVENT_ESTABLISHED || id.last_event == RDMA_CM_EVENT_CONNECT_RESPONSE)
-    id.established = event.end;
+  const auto type = static_cast<int>(got["event"].integer());
+  id.last_event = type;
+  if (type == RDMA_CM_EVENT_ESTABLISHED || type == RDMA_CM_EVENT_CONNECT_RESPONSE) id.established = event.end;
   if (id.last_event == RDMA_CM_EVENT_DISCONNECTED) id.lost = now;
   if (id.last_event == RDMA_CM_EVENT_CONNECT_REQUEST) {
     id.is_passive = true;

@@ -29,7 +29,7 @@ std::string_view port_of(std::string_view address) {
 }
 
 std::string address_text(std::string_view address) {
-  const std::string text = read::socket_address_text(address);
+  std::string text = read::socket_address_text(address);
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos) return text;
   return text.substr(0, colon) + (text.ends_with(":0") ? "" : " port " + text.substr(colon + 1));

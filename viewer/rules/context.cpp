@@ -9,7 +9,7 @@
 namespace rdmatrace::rules {
 namespace {
 
-std::string without(std::string_view prefix, std::string name) {
+std::string without(std::string_view prefix, const std::string& name) {
   return name.starts_with(prefix) ? name.substr(prefix.size()) : name;
 }
 
