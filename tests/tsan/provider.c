@@ -14,8 +14,10 @@ static _Thread_local unsigned added, polled;
 static int complete(const struct ibv_qp* qp, uint64_t wr_id, int num_sge, const struct ibv_sge* sge,
                     enum ibv_wc_opcode opcode) {
   if (!num_sge) return EINVAL;
-  ring[added++ % RING] = (struct ibv_wc){
-      .wr_id = wr_id, .status = sge->length ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR, .opcode = opcode, .qp_num = qp->qp_num};
+  ring[added++ % RING] = (struct ibv_wc){.wr_id = wr_id,
+                                         .status = sge->length ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR,
+                                         .opcode = opcode,
+                                         .qp_num = qp->qp_num};
   return 0;
 }
 
@@ -68,8 +70,12 @@ struct ibv_cq* ibv_create_cq(struct ibv_context* context, int cqe, void* cq_cont
 struct ibv_qp* ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* attr) {
   static uint32_t numbers = 16;
   struct ibv_qp* qp = calloc(1, sizeof *qp);
-  *qp = (struct ibv_qp){.context = pd->context, .pd = pd, .send_cq = attr->send_cq, .recv_cq = attr->recv_cq,
-                        .qp_num = __atomic_add_fetch(&numbers, 1, __ATOMIC_RELAXED), .qp_type = attr->qp_type};
+  *qp = (struct ibv_qp){.context = pd->context,
+                        .pd = pd,
+                        .send_cq = attr->send_cq,
+                        .recv_cq = attr->recv_cq,
+                        .qp_num = __atomic_add_fetch(&numbers, 1, __ATOMIC_RELAXED),
+                        .qp_type = attr->qp_type};
   return qp;
 }
 
