@@ -14,13 +14,14 @@ static struct ibv_pd* new_pd(void) { return ibv_alloc_pd(ibv_open_device(&device
 
 static struct ibv_qp* new_qp(struct ibv_pd* domain, struct ibv_cq* cq) {
   if (!cq) cq = ibv_create_cq(domain->context, 8, NULL, NULL, 0);
-  return ibv_create_qp(domain, &(struct ibv_qp_init_attr){
-                               .send_cq = cq, .recv_cq = cq, .cap = {8, 8, 1, 1, 0}, .qp_type = IBV_QPT_RC});
+  return ibv_create_qp(
+      domain, &(struct ibv_qp_init_attr){.send_cq = cq, .recv_cq = cq, .cap = {8, 8, 1, 1, 0}, .qp_type = IBV_QPT_RC});
 }
 
 static int send_chain(struct ibv_qp* qp, int requests, int num_sge, uint32_t length) {
   struct ibv_sge sge = {.length = length};
-  struct ibv_send_wr last = {.sg_list = &sge, .num_sge = num_sge, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+  struct ibv_send_wr last = {
+      .sg_list = &sge, .num_sge = num_sge, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
   struct ibv_send_wr first = last;
   struct ibv_send_wr* bad_wr;
   first.next = &last;
