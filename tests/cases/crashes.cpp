@@ -26,7 +26,7 @@ CASE(null_qp) {
 
 CASE(null_mr) {
   End end;
-  ibv_mr* mr = ibv_reg_mr(end.pd, end.buffer, buffer_size, IBV_ACCESS_REMOTE_WRITE);
+  ibv_mr* mr = ibv_reg_mr(end.pd, end.buffer, buffer_size, int{IBV_ACCESS_REMOTE_WRITE});
   printf("lkey %u\n", mr->lkey);
 }
 
