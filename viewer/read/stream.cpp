@@ -22,7 +22,9 @@ class EventStream::Run {
     bool started;
     const Trace* trace;
     uint64_t tie;
-    auto operator<=>(const Key&) const = default;
+    bool operator>(const Key& other) const {
+      return std::tie(time, started, trace, tie) > std::tie(other.time, other.started, other.trace, other.tie);
+    }
   };
 
   Run(const Trace& trace, Order order, std::vector<Part> parts)
