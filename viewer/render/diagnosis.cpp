@@ -8,6 +8,7 @@
 #include "viewer/read/blind_spots.hpp"
 #include "viewer/read/ranges.hpp"
 #include "viewer/read/spell.hpp"
+#include "viewer/render/call_json.hpp"
 #include "viewer/render/json.hpp"
 
 namespace rdmatrace::render {
@@ -142,20 +143,6 @@ class TextWriter {
   Terminal& out_;
   symbols::Symbolizer& symbolizer_;
 };
-
-void write_location(Json& json, const Location& location) {
-  const auto unless_empty = [](const std::string& text) {
-    return text.empty() ? std::nullopt : std::optional<std::string_view>(text);
-  };
-  json.object([&] {
-    json.field("function", unless_empty(location.function));
-    json.field("file", unless_empty(location.file));
-    json.field("line", location.line != 0 ? std::optional(location.line) : std::nullopt);
-    json.field("module", unless_empty(location.module));
-    json.field("offset", location.offset);
-    json.field("build_id", unless_empty(location.build_id));
-  });
-}
 
 void write_identity(Json& json, const model::Process& process) {
   json.field("pid", process.trace->process().pid);
