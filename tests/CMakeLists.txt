@@ -4,8 +4,6 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 
 find_package(Threads REQUIRED)
 
-foreach(suite standin hosts tsan bench cases ship unit fuzz)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${suite}/CMakeLists.txt)
-    add_subdirectory(${suite})
-  endif()
+foreach(folder support/standin support/programs support/cases recorder/tsan bench release format fuzz)
+  add_subdirectory(${folder})
 endforeach()

@@ -7,15 +7,14 @@ find_path(RAPIDJSON_INCLUDE_DIR NAMES rapidjson/writer.h REQUIRED)
 find_file(CHART_JS NAMES chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3")
 
 set(report_page ${CMAKE_CURRENT_BINARY_DIR}/report_page.cpp)
-file(GLOB report_page_sources CONFIGURE_DEPENDS report/page/*)
-add_custom_command(OUTPUT ${report_page} DEPENDS report/embed.cmake ${report_page_sources} ${CHART_JS} VERBATIM
+file(GLOB report_page_sources CONFIGURE_DEPENDS views/report/page/*)
+add_custom_command(OUTPUT ${report_page} DEPENDS views/report/embed.cmake ${report_page_sources} ${CHART_JS} VERBATIM
                    COMMAND ${CMAKE_COMMAND} -DCHART_JS=${CHART_JS} -DVERSION=${PROJECT_VERSION} -DOUTPUT=${report_page}
-                           -P ${CMAKE_CURRENT_SOURCE_DIR}/report/embed.cmake)
+                           -P ${CMAKE_CURRENT_SOURCE_DIR}/views/report/embed.cmake)
 
 # All of the viewer but its command line, so that tests and the fuzzer can link to it.
-file(GLOB viewer_sources CONFIGURE_DEPENDS
-     glossary/*.cpp read/*.cpp symbols/*.cpp model/*.cpp rules/*.cpp render/*.cpp pack/*.cpp export/*.cpp
-     summary/*.cpp report/*.cpp)
+file(GLOB_RECURSE viewer_sources CONFIGURE_DEPENDS
+     base/*.cpp read/*.cpp describe/*.cpp glossary/*.cpp symbols/*.cpp model/*.cpp stats/*.cpp rules/*.cpp views/*.cpp)
 add_library(rdmatrace_viewer STATIC ${viewer_sources} ${report_page})
 target_include_directories(rdmatrace_viewer SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt PRIVATE PkgConfig::DW PkgConfig::ZSTD)

@@ -35,7 +35,7 @@ def full_trace(size_mib: int) -> Job:
 def record(build: Path, job: Job, folder: Path) -> None:
     for rank in range(job.ranks):
         settings = {
-            "LD_LIBRARY_PATH": build / "tests/standin/lib",
+            "LD_LIBRARY_PATH": build / "tests/support/standin/lib",
             "LD_PRELOAD": f"{build}/lib/librdmatrace.so:{build}/tests/lib/libstandin_hostname.so",
             "RDMATRACE_DIR": folder,
             "RDMATRACE_SIZE": f"{job.size_mib}M",

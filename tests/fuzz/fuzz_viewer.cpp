@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "viewer/read/error.hpp"
-#include "viewer/read/spell.hpp"
+#include "viewer/base/error.hpp"
+#include "viewer/describe/values.hpp"
 #include "viewer/read/stream.hpp"
 #include "viewer/rules/diagnose.hpp"
 
@@ -68,8 +68,8 @@ void view(std::vector<std::string> files, const std::optional<std::string>& saw)
   }
   read::EventStream stream(traces, read::Order::Entry);
   while (const read::Event* event = stream.next()) {
-    if (!event->verb) read::arguments_text(event->args);
-    read::result_text(*event);
+    if (!event->verb) describe::arguments_text(event->args);
+    describe::result_text(*event);
   }
   const model::Job job(traces, {});
   // One for all inputs, since reading a binary's debug information takes longer than all the rest.

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "viewer/base/error.hpp"
 #include "viewer/commands/suggest.hpp"
-#include "viewer/read/error.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -112,7 +112,7 @@ bool CallFilter::has_wanted_name(const read::CallType& call) const {
   return known->second;
 }
 
-bool CallFilter::names_wanted_qp(const Event& event, const read::QpOutlines& qps) const {
+bool CallFilter::names_wanted_qp(const Event& event, const describe::QpOutlines& qps) const {
   const auto wanted = [&](ObjectId id) {
     if (format::kind_of(id) != format::ObjectKind::Qp) return false;
     const std::optional<uint32_t> qp_num = qps.of(*event.trace, id).qp_num;
@@ -125,10 +125,10 @@ bool CallFilter::names_wanted_qp(const Event& event, const read::QpOutlines& qps
          std::any_of(event.completions.begin(), event.completions.end(), is_its_completion);
 }
 
-bool CallFilter::matches(const Event& event, const read::QpOutlines& qps) const {
+bool CallFilter::matches(const Event& event, const describe::QpOutlines& qps) const {
   if (classes_ != 0 && (classes_ >> static_cast<unsigned>(event.call->call_class) & 1) == 0) return false;
   if (!calls_.empty() && !has_wanted_name(*event.call)) return false;
-  if (failed_ && !event.unfinished && !read::reports_failure(event)) return false;
+  if (failed_ && !event.unfinished && !describe::reports_failure(event)) return false;
   return !names_qps() || names_wanted_qp(event, qps);
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "viewer/commands/command.hpp"
+#include "viewer/describe/wc_fields.hpp"
 #include "viewer/read/trace.hpp"
-#include "viewer/read/wc_fields.hpp"
 
 namespace rdmatrace::commands {
 
@@ -12,7 +12,7 @@ class CallFilter {
   void add_options(Command& command);
 
   [[nodiscard]] bool wants(const read::Trace& trace) const;
-  [[nodiscard]] bool matches(const read::Event& event, const read::QpOutlines& qps) const;
+  [[nodiscard]] bool matches(const read::Event& event, const describe::QpOutlines& qps) const;
 
   [[nodiscard]] bool takes_all_calls() const { return !failed_ && takes_all_failures(); }
   [[nodiscard]] bool takes_all_failures() const { return calls_.empty() && classes_ == 0 && !names_qps(); }
@@ -28,7 +28,7 @@ class CallFilter {
   void add_class(const std::string& name);
   void add_qp(const std::string& name);
   [[nodiscard]] bool has_wanted_name(const read::CallType& call) const;
-  [[nodiscard]] bool names_wanted_qp(const read::Event& event, const read::QpOutlines& qps) const;
+  [[nodiscard]] bool names_wanted_qp(const read::Event& event, const describe::QpOutlines& qps) const;
 
   std::vector<std::string> calls_;
   mutable std::map<const read::CallType*, bool> name_matches_;

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "tracer/format/store.hpp"
+#include "viewer/base/error.hpp"
+#include "viewer/base/terminal.hpp"
 #include "viewer/commands/recording.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/read/spell.hpp"
-#include "viewer/render/terminal.hpp"
+#include "viewer/describe/values.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -31,14 +31,14 @@ int clean(const CleanOptions& options) {
   const api::Settings settings = Recording(options.given).settings;
   const std::string home = format::home_folder(settings.home);
   const auto removals = prune(home, {options.all ? 0 : settings.budget, settings.min_free, options.dry_run});
-  render::Terminal out(render::Terminal::Stream::Unpaged);
+  base::Terminal out(base::Terminal::Stream::Unpaged);
   for (const format::Removal& removal : removals) {
     out.line(fmt::format("{} {} ({}, {})", options.dry_run ? "would remove" : "removed",
-                         read::printable(home + "/" + removal.run), read::count_text(removal.traces, "trace"),
-                         read::size_text(removal.bytes)));
+                         base::printable(home + "/" + removal.run), base::count_text(removal.traces, "trace"),
+                         base::size_text(removal.bytes)));
   }
   if (removals.empty()) {
-    out.line(fmt::format("nothing to remove from {}{}", read::printable(home),
+    out.line(fmt::format("nothing to remove from {}{}", base::printable(home),
                          options.all ? "" : "; --all removes finished runs that are within the budget too"));
   }
   out.finish();

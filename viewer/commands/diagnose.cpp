@@ -1,10 +1,10 @@
 // rdmatrace diagnose
 #include "viewer/commands/diagnose.hpp"
 
+#include "viewer/base/error.hpp"
+#include "viewer/base/progress.hpp"
 #include "viewer/commands/input.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/render/diagnosis.hpp"
-#include "viewer/render/progress.hpp"
+#include "viewer/views/diagnosis.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -19,22 +19,22 @@ struct DiagnoseOptions {
 
 int diagnose(const DiagnoseOptions& options) {
   Input input(options.input);
-  render::Progress progress("reading", input.bytes());
+  base::Progress progress("reading", input.bytes());
   const model::Job job(input.traces(),
                        {input.since, input.until, nullptr, [&](uint64_t done) { progress.update(done); }});
   const rules::Diagnosis diagnosis = rules::diagnose(job, input.symbolizer, options.saw);
   progress.finish();
   input.set.warn_about_damage();
 
-  render::Terminal out;
+  base::Terminal out;
   try {
     if (options.json) {
-      render::write_diagnosis_json(out, job, diagnosis, input.symbolizer);
+      views::write_diagnosis_json(out, job, diagnosis, input.symbolizer);
     } else {
-      render::write_diagnosis(out, job, diagnosis, input.symbolizer);
+      views::write_diagnosis(out, job, diagnosis, input.symbolizer);
     }
     out.finish();
-  } catch (const render::OutputClosed&) {
+  } catch (const base::OutputClosed&) {
     // The status still tells, as in `diagnose | head`.
   }
   return diagnosis.has_error() ? 1 : 0;
@@ -50,14 +50,14 @@ void print_errors_found(const std::vector<std::string>& paths) {
     symbols::Symbolizer symbolizer;
     const rules::Diagnosis diagnosis = rules::diagnose(job, symbolizer);
     if (!diagnosis.has_error()) return;
-    render::Terminal out(render::Terminal::Stream::Stderr);
-    render::write_diagnosis(out, job, diagnosis, symbolizer, true);
+    base::Terminal out(base::Terminal::Stream::Stderr);
+    views::write_diagnosis(out, job, diagnosis, symbolizer, true);
     out.line();
     out.finish();
   } catch (const InputError& error) {
     // The command's own exit status must still be passed on.
-    render::say(std::string("no diagnosis: ") + error.what());
-  } catch (const render::OutputClosed&) {
+    base::say(std::string("no diagnosis: ") + error.what());
+  } catch (const base::OutputClosed&) {
     return;
   }
 }

@@ -1,15 +1,15 @@
 // rdmatrace env
 #include <fmt/core.h>
 
+#include "viewer/base/error.hpp"
+#include "viewer/base/terminal.hpp"
 #include "viewer/commands/recording.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/read/spell.hpp"
-#include "viewer/render/terminal.hpp"
+#include "viewer/describe/values.hpp"
 
 namespace rdmatrace::commands {
 namespace {
 
-using read::shell_word;
+using base::shell_word;
 
 struct Setup {
   std::string preload;
@@ -38,7 +38,7 @@ std::string systemd_line(std::string_view assignment) {
   std::string line = "Environment=\"";
   for (const char c : assignment) {
     if (c == '"' || c == '\\' || c == '%') line += c == '%' ? '%' : '\\';
-    line += static_cast<unsigned char>(c) < ' ' ? "\\x" + read::bytes_text({&c, 1}) : std::string(1, c);
+    line += static_cast<unsigned char>(c) < ' ' ? "\\x" + base::bytes_text({&c, 1}) : std::string(1, c);
   }
   return line + "\"\n";
 }
@@ -80,7 +80,7 @@ int env(const EnvOptions& options) {
   for (const auto& [name, value] : recording.variables) {
     setup.assignments.push_back(fmt::format("{}{}={}", api::kVariablePrefix, name, value));
   }
-  render::Terminal out(render::Terminal::Stream::Unpaged);
+  base::Terminal out(base::Terminal::Stream::Unpaged);
   out.write(options.format(setup));
   out.finish();
   return 0;

@@ -6,20 +6,20 @@
 #include <cstring>
 
 #include "tracer/format/errors.hpp"
+#include "viewer/base/error.hpp"
+#include "viewer/base/terminal.hpp"
 #include "viewer/commands/command.hpp"
 #include "viewer/commands/suggest.hpp"
 #include "viewer/glossary/terms.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/render/output_file.hpp"
-#include "viewer/render/rules_page.hpp"
-#include "viewer/render/terminal.hpp"
+#include "viewer/views/output_file.hpp"
+#include "viewer/views/rules_page.hpp"
 
 namespace rdmatrace::commands {
 namespace {
 
+using base::Style;
 using glossary::Term;
 using glossary::Topic;
-using render::Style;
 
 struct ExplainOptions {
   std::vector<std::string> words;
@@ -81,17 +81,17 @@ bool matches(const TopicName& topic, const Term& term, const std::string& text) 
          (!term.printed.empty() && folded(term.printed) == wanted);
 }
 
-void print_term(render::Terminal& out, const TopicName& topic, const Term& term) {
+void print_term(base::Terminal& out, const TopicName& topic, const Term& term) {
   const size_t width = std::min(out.width(), 100U);
   std::string heading = fmt::format("{}: {}", out.paint(Style::Bold, term.name), topic.singular);
   if (term.number != glossary::no_number) heading += fmt::format(" {}", term.number);
   if (!term.printed.empty() && term.printed != term.name) heading += fmt::format(", printed as \"{}\"", term.printed);
   out.line(heading);
-  out.line("  " + render::wrapped(term.meaning, 2, width));
-  if (!term.advice.empty()) out.line("  " + render::wrapped(fmt::format("What to do: {}", term.advice), 2, width));
+  out.line("  " + base::wrapped(term.meaning, 2, width));
+  if (!term.advice.empty()) out.line("  " + base::wrapped(fmt::format("What to do: {}", term.advice), 2, width));
 }
 
-void print_topics(render::Terminal& out) {
+void print_topics(base::Terminal& out) {
   out.line("rdmatrace explain TERM takes a name, a number or the text that a program printed, or one of these topics:");
   for (const TopicName& topic : kTopics) {
     const auto terms = glossary::terms(topic.topic);
@@ -99,7 +99,7 @@ void print_topics(render::Terminal& out) {
   }
 }
 
-void print_topic(render::Terminal& out, const TopicName& topic) {
+void print_topic(base::Terminal& out, const TopicName& topic) {
   size_t width = 0;
   for (const Term& term : glossary::terms(topic.topic)) width = std::max(width, term.name.size());
   for (const Term& term : glossary::terms(topic.topic)) {
@@ -127,7 +127,7 @@ void print_topic(render::Terminal& out, const TopicName& topic) {
                   text, suggestion(text, known)));
 }
 
-void print_matches(render::Terminal& out, const std::string& text) {
+void print_matches(base::Terminal& out, const std::string& text) {
   bool found = false;
   for (const TopicName& topic : kTopics) {
     if (folded(topic.plural) == folded(text)) return print_topic(out, topic);
@@ -148,14 +148,14 @@ void print_matches(render::Terminal& out, const std::string& text) {
 
 int explain(const ExplainOptions& options) {
   if (!options.man_page.empty()) {
-    render::OutputFile page(options.man_page, {});
-    page.write(render::rules_page());
+    views::OutputFile page(options.man_page, {});
+    page.write(views::rules_page());
     page.commit();
     return 0;
   }
   std::string text;
   for (const std::string& word : options.words) text.append(text.empty() ? "" : " ").append(word);
-  render::Terminal out(render::Terminal::Stream::Unpaged);
+  base::Terminal out(base::Terminal::Stream::Unpaged);
   text.empty() ? print_topics(out) : print_matches(out, text);
   out.finish();
   return 0;

@@ -4,11 +4,11 @@
 
 #include <cstring>
 
+#include "viewer/base/error.hpp"
 #include "viewer/commands/input.hpp"
-#include "viewer/export/exports.hpp"
-#include "viewer/read/blind_spots.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/render/output_file.hpp"
+#include "viewer/describe/blind_spots.hpp"
+#include "viewer/views/export/exports.hpp"
+#include "viewer/views/output_file.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -35,13 +35,13 @@ int export_traces(const ExportOptions& options) {
   if (options.format.empty()) throw InputError("--format csv or --format perfetto is missing");
   if (options.output.empty()) throw InputError("-o OUT is missing; see `rdmatrace export --help`");
   Input input(options.input);
-  for (const std::string& spot : read::blind_spots(input.traces(), input.start)) render::say(spot);
-  render::Progress progress("exporting", input.bytes());
+  for (const std::string& spot : describe::blind_spots(input.traces(), input.start)) base::say(spot);
+  base::Progress progress("exporting", input.bytes());
   const exports::Job job{input.traces(), input.symbolizer, input.start, input.since, input.until, progress};
   if (options.format == "csv") {
     export_tables(job, options.output, input.set.files());
   } else {
-    render::OutputFile out(options.output, input.set.files());
+    views::OutputFile out(options.output, input.set.files());
     exports::write_perfetto(job, out);
     out.commit();
   }

@@ -2,8 +2,8 @@
 
 #include <sys/stat.h>
 
-#include "viewer/read/error.hpp"
-#include "viewer/render/output.hpp"
+#include "viewer/base/error.hpp"
+#include "viewer/base/output.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -39,7 +39,7 @@ void add_window_options(Command& command, InputOptions& options) {
   command.option("--until", "TIME", "End at TIME", [&](const std::string& text) { options.until.emplace(text); });
 }
 
-Input::Input(const InputOptions& options) : set(render::say), symbolizer(options.search) {
+Input::Input(const InputOptions& options) : set(base::say), symbolizer(options.search) {
   set.open(options.paths);
   start = set.start();
   read::Time end = start;

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "tracer/api/calls.hpp"
+#include "viewer/base/json.hpp"
+#include "viewer/base/terminal.hpp"
 #include "viewer/commands/command.hpp"
-#include "viewer/render/json.hpp"
-#include "viewer/render/terminal.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -31,8 +31,8 @@ std::map<std::string_view, Row> all_rows() {
 }
 
 int list(const ListOptions& options) {
-  render::Terminal out;
-  render::Json json(out);
+  base::Terminal out;
+  base::Json json(out);
   for (const auto& [name, row] : all_rows()) {
     if (options.json) {
       json.begin_object();
@@ -42,7 +42,7 @@ int list(const ListOptions& options) {
       json.field("class", row.call_class);
       json.end_object();
     } else if (row.reason) {
-      out.line(out.paint(render::Style::Faint, fmt::format("{:37} {:8} not traced: {}", name, "-", *row.reason)));
+      out.line(out.paint(base::Style::Faint, fmt::format("{:37} {:8} not traced: {}", name, "-", *row.reason)));
     } else {
       const bool beneath = row.call_class == "syscall";
       out.line(fmt::format("{:37} {:8} traced{}", name, row.call_class.value_or(""),

@@ -5,18 +5,18 @@
 #include <utility>
 
 #include "viewer/read/whole_calls.hpp"
-#include "viewer/render/call_json.hpp"
+#include "viewer/views/call_json.hpp"
 
 namespace rdmatrace::commands {
 
 using read::Event;
 using read::Trace;
 
-Listing::Listing(const read::TraceSet& set, symbols::Symbolizer& symbolizer, render::Terminal& out,
+Listing::Listing(const read::TraceSet& set, symbols::Symbolizer& symbolizer, base::Terminal& out,
                  const ListingOptions& options)
     : set_(set), symbolizer_(symbolizer), options_(options), text_(out, symbolizer, options.text), json_(out) {}
 
-void Listing::print(bool last, render::Progress* progress) {
+void Listing::print(bool last, base::Progress* progress) {
   std::vector<const Trace*> traces = set_.traces();
   std::erase_if(traces, [&](const Trace* trace) { return !options_.filter.wants(*trace); });
   if (traces.empty()) return;
@@ -65,7 +65,7 @@ void Listing::take(const Event& event, bool last) {
       event.depth != 0 && thread.callers.back().end >= event.start ? &thread.callers.back() : nullptr;
   const bool beneath_shown = caller != nullptr && caller->shown;
   const bool shown = beneath_shown || (in_window(event.start) && options_.filter.matches(event, qps_));
-  render::CallText::Place place;
+  views::CallText::Place place;
   if (beneath_shown) place.indent = caller->indent + 1;
   if (!beneath_shown && event.depth != 0) {
     place.hidden_caller =
@@ -86,8 +86,8 @@ void Listing::take(const Event& event, bool last) {
   emit(event, place);
 }
 
-void Listing::emit(const Event& event, const render::CallText::Place& place) {
-  if (options_.json) return render::write_call(json_, event, *start_, qps_, symbolizer_);
+void Listing::emit(const Event& event, const views::CallText::Place& place) {
+  if (options_.json) return views::write_call(json_, event, *start_, qps_, symbolizer_);
   if (options_.filter.takes_all_calls()) {
     if (!std::exchange(processes_[event.trace].begun, true) && in_window(event.trace->start()))
       text_.beginning(*event.trace);

@@ -1,17 +1,17 @@
 // Prints the calls of traces, all at once or as they grow: the work of `show` and of `run --live`.
 #pragma once
 
+#include "viewer/base/json.hpp"
+#include "viewer/base/progress.hpp"
 #include "viewer/commands/call_filter.hpp"
 #include "viewer/read/open.hpp"
-#include "viewer/render/call_text.hpp"
-#include "viewer/render/json.hpp"
-#include "viewer/render/progress.hpp"
+#include "viewer/views/call_text.hpp"
 
 namespace rdmatrace::commands {
 
 struct ListingOptions {
   CallFilter filter;
-  render::CallText::Options text;
+  views::CallText::Options text;
   bool json = false;
   read::Time since = 0;
   read::Time until = read::kEndOfTime;
@@ -19,11 +19,11 @@ struct ListingOptions {
 
 class Listing {
  public:
-  Listing(const read::TraceSet& set, symbols::Symbolizer& symbolizer, render::Terminal& out,
+  Listing(const read::TraceSet& set, symbols::Symbolizer& symbolizer, base::Terminal& out,
           const ListingOptions& options);
 
   /// Prints what the traces hold that no earlier call printed. `last` says that they will not be looked at again.
-  void print(bool last, render::Progress* progress = nullptr);
+  void print(bool last, base::Progress* progress = nullptr);
 
  private:
   struct Caller {
@@ -45,7 +45,7 @@ class Listing {
 
   void learn_qps_ahead(const std::vector<const read::Trace*>& traces);
   void take(const read::Event& event, bool last);
-  void emit(const read::Event& event, const render::CallText::Place& place);
+  void emit(const read::Event& event, const views::CallText::Place& place);
   void queue_endings(const std::vector<const read::Trace*>& traces, bool last);
   void print_endings_before(read::Time time);
   [[nodiscard]] bool in_window(read::Time time) const { return time >= options_.since && time <= options_.until; }
@@ -53,10 +53,10 @@ class Listing {
   const read::TraceSet& set_;
   symbols::Symbolizer& symbolizer_;
   const ListingOptions& options_;
-  render::CallText text_;
-  render::Json json_;
+  views::CallText text_;
+  base::Json json_;
   std::optional<read::Time> start_;
-  read::QpOutlines qps_;
+  describe::QpOutlines qps_;
   std::map<const read::Trace*, Process> processes_;
   std::vector<const read::Trace*> endings_;  // The next last.
 };

@@ -4,10 +4,10 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
+#include "viewer/base/error.hpp"
+#include "viewer/base/terminal.hpp"
 #include "viewer/commands/command.hpp"
 #include "viewer/commands/suggest.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/render/terminal.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -26,7 +26,7 @@ constexpr Entry kCommands[] = {
 };
 
 int print(const std::string& text) {
-  render::Terminal out(render::Terminal::Stream::Unpaged);
+  base::Terminal out(base::Terminal::Stream::Unpaged);
   out.write(text);
   out.finish();
   return 0;
@@ -153,12 +153,12 @@ int main(int argc, char** argv) {
   using namespace rdmatrace;
   try {
     return commands::dispatch({argv + std::min(argc, 1), argv + argc});
-  } catch (const render::OutputClosed&) {
+  } catch (const base::OutputClosed&) {
     return 0;
   } catch (const std::bad_alloc&) {
     std::fputs("rdmatrace: out of memory\n", stderr);
   } catch (const std::exception& error) {
-    render::say(error.what());
+    base::say(error.what());
   }
   return commands::kBadInput;
 }

@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "viewer/read/error.hpp"
+#include "viewer/base/error.hpp"
 
 namespace rdmatrace::commands {
 namespace {

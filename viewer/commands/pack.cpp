@@ -2,11 +2,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "viewer/base/error.hpp"
 #include "viewer/commands/input.hpp"
-#include "viewer/pack/writer.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/read/spell.hpp"
-#include "viewer/render/output_file.hpp"
+#include "viewer/describe/values.hpp"
+#include "viewer/views/output_file.hpp"
+#include "viewer/views/pack/writer.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -22,19 +22,19 @@ int make_pack(const PackOptions& options) {
   if (options.output == "-" && isatty(STDOUT_FILENO) != 0) throw InputError("a pack is not written to a terminal");
   Input input(options.input);
   // Like the traces themselves, it holds keys.
-  render::OutputFile out(options.output, input.set.files(), options.redact ? 0666 : 0600);
-  render::Progress progress("packing", input.traces().size());
+  views::OutputFile out(options.output, input.set.files(), options.redact ? 0666 : 0600);
+  base::Progress progress("packing", input.traces().size());
   const pack::Summary summary = pack::write_pack(input.traces(), input.symbolizer, options.redact, out, progress);
   out.commit();
   progress.finish();
   input.set.warn_about_damage();
   if (summary.unresolved != 0) {
-    render::say(fmt::format("{} of {} have no source line; --debug-dir or --sysroot may find their debug information",
-                            summary.unresolved, read::count_text(summary.sites, "call site")));
+    base::say(fmt::format("{} of {} have no source line; --debug-dir or --sysroot may find their debug information",
+                          summary.unresolved, base::count_text(summary.sites, "call site")));
   }
-  render::say(fmt::format("packed {}{} into {} ({})", read::count_text(input.traces().size(), "trace"),
-                          options.redact ? ", redacted," : "",
-                          options.output == "-" ? "standard output" : options.output, read::size_text(summary.bytes)));
+  base::say(fmt::format("packed {}{} into {} ({})", base::count_text(input.traces().size(), "trace"),
+                        options.redact ? ", redacted," : "", options.output == "-" ? "standard output" : options.output,
+                        base::size_text(summary.bytes)));
   return 0;
 }
 

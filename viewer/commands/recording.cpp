@@ -7,9 +7,9 @@
 #include <memory>
 
 #include "tracer/api/injection.hpp"
+#include "viewer/base/error.hpp"
+#include "viewer/base/output.hpp"
 #include "viewer/commands/suggest.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/render/output.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -68,7 +68,7 @@ Recording::Recording(const Variables& given) {
     if (given.contains(name)) continue;
     if (const std::string complaint = api::apply_variable(assignment, settings); !complaint.empty()) {
       const bool is_known = std::count(known.begin(), known.end(), variable) != 0;
-      render::say(complaint + (is_known ? "" : suggestion(variable, known)));
+      base::say(complaint + (is_known ? "" : suggestion(variable, known)));
       unsetenv(variable.c_str());
     } else if (assignment.size() > variable.size() + 1) {
       variables[name] = assignment.substr(variable.size() + 1);

@@ -1,10 +1,10 @@
 // rdmatrace report
-#include "viewer/report/report.hpp"
+#include "viewer/views/report/report.hpp"
 
+#include "viewer/base/error.hpp"
+#include "viewer/base/progress.hpp"
 #include "viewer/commands/input.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/render/output_file.hpp"
-#include "viewer/render/progress.hpp"
+#include "viewer/views/output_file.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -17,9 +17,9 @@ struct ReportOptions {
 int make_report(const ReportOptions& options) {
   if (options.output.empty()) throw InputError("-o FILE.html is missing; see `rdmatrace report --help`");
   Input input(options.input);
-  render::OutputFile out(options.output, input.set.files());
+  views::OutputFile out(options.output, input.set.files());
   const uint64_t pass = input.bytes();
-  render::Progress progress("reading", 3 * pass);
+  base::Progress progress("reading", 3 * pass);
   const summary::Summary summary(input.traces(),
                                  {input.since, input.until, nullptr, [&](uint64_t done) { progress.update(done); }});
   report::write_report(out, summary, rules::diagnose(summary.job, input.symbolizer), input.symbolizer,

@@ -6,18 +6,18 @@
 #include <cstring>
 
 #include "tracer/api/launcher.hpp"
+#include "viewer/base/error.hpp"
 #include "viewer/commands/child.hpp"
 #include "viewer/commands/diagnose.hpp"
 #include "viewer/commands/listing.hpp"
 #include "viewer/commands/recording.hpp"
 #include "viewer/commands/run_traces.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/read/spell.hpp"
+#include "viewer/describe/values.hpp"
 
 namespace rdmatrace::commands {
 namespace {
 
-using render::say;
+using base::say;
 
 struct RunOptions {
   std::vector<std::string> command;
@@ -28,7 +28,7 @@ struct RunOptions {
 
 /// Such as 20260301-140509.123-4411.
 std::string fresh_run_name() {
-  std::string name = read::wall_text(now());
+  std::string name = base::wall_text(now());
   std::erase_if(name, [](char c) { return c == '-' || c == ':'; });
   name[name.find(' ')] = '-';
   return fmt::format("{}-{}", name.substr(0, name.size() - 3), getpid());
@@ -61,7 +61,7 @@ void export_variables(const Recording& recording) {
   // LD_PRELOAD is split at spaces too. It comes last there, since a sanitiser's runtime must come first.
   const bool by_name = preload.find(' ') != std::string::npos;
   if (by_name) append_to_list("LD_LIBRARY_PATH", preload.substr(0, preload.rfind('/')));
-  append_to_list("LD_PRELOAD", by_name ? std::string(read::base_name(preload)) : preload);
+  append_to_list("LD_PRELOAD", by_name ? std::string(base::base_name(preload)) : preload);
   for (const auto& [name, value] : recording.variables) {
     setenv(std::string(api::kVariablePrefix).append(name).c_str(), value.c_str(), 1);
   }
@@ -82,7 +82,7 @@ class LiveView {
   }
 
  private:
-  render::Terminal out_{render::Terminal::Stream::Stderr};
+  base::Terminal out_{base::Terminal::Stream::Stderr};
   symbols::Symbolizer symbolizer_;
   ListingOptions options_;
   Listing listing_;
@@ -93,7 +93,7 @@ void say_where(const std::vector<std::string>& paths) {
   if (paths.size() == 1) return say("the trace is " + paths.front());
   std::map<std::string, size_t> folders;
   for (const std::string& path : paths) ++folders[path.substr(0, path.rfind('/'))];
-  for (const auto& [folder, count] : folders) say(fmt::format("{} in {}", read::count_text(count, "trace"), folder));
+  for (const auto& [folder, count] : folders) say(fmt::format("{} in {}", base::count_text(count, "trace"), folder));
 }
 
 void say_why_nothing(const std::string& command) {

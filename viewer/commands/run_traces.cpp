@@ -9,9 +9,9 @@
 
 #include "tracer/format/liveness.hpp"
 #include "tracer/format/store.hpp"
-#include "viewer/read/error.hpp"
-#include "viewer/read/spell.hpp"
-#include "viewer/render/output_file.hpp"
+#include "viewer/base/error.hpp"
+#include "viewer/describe/values.hpp"
+#include "viewer/views/output_file.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -30,7 +30,7 @@ std::string unused_path(const std::string& dir, std::string_view name) {
 }
 
 void copy(const read::Trace& trace, const std::string& path, mode_t mode) {
-  render::OutputFile out(path, {trace.name()}, 0600);
+  views::OutputFile out(path, {trace.name()}, 0600);
   std::string block(1 << 20, '\0');
   uint64_t at = 0;
   for (size_t size = 0; (size = trace.source().read(at, block.data(), block.size())) != 0; at += size) {
@@ -50,7 +50,7 @@ read::Time now() {
 }
 
 RunTraces::RunTraces(const api::Settings& settings)
-    : settings_(settings), home_(format::home_folder(settings.home)), began_(now()), set_(render::say) {}
+    : settings_(settings), home_(format::home_folder(settings.home)), began_(now()), set_(base::say) {}
 
 std::vector<std::string> RunTraces::folders() const {
   std::vector<std::string> folders;
@@ -100,13 +100,13 @@ std::vector<std::string> RunTraces::move_to_dir() {
     const std::string& from = paths.emplace_back(trace->name());
     if (!must_move || trace->is_running()) continue;
     try {
-      std::string to = unused_path(settings_.dir, read::base_name(from));
+      std::string to = unused_path(settings_.dir, base::base_name(from));
       copy(*trace, to, settings_.mode);
       unlink(from.c_str());
       rmdir(from.substr(0, from.rfind('/')).c_str());
       paths.back() = std::move(to);
     } catch (const InputError& error) {
-      render::say(fmt::format("{}; the trace stays at {}", error.what(), from));
+      base::say(fmt::format("{}; the trace stays at {}", error.what(), from));
     }
   }
   return paths;

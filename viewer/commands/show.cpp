@@ -1,15 +1,15 @@
 // rdmatrace show
 #include <algorithm>
 
+#include "viewer/base/error.hpp"
 #include "viewer/commands/input.hpp"
 #include "viewer/commands/listing.hpp"
-#include "viewer/read/blind_spots.hpp"
-#include "viewer/read/error.hpp"
+#include "viewer/describe/blind_spots.hpp"
 
 namespace rdmatrace::commands {
 namespace {
 
-using render::Terminal;
+using base::Terminal;
 
 struct ShowOptions {
   InputOptions input;
@@ -44,8 +44,8 @@ int show(ShowOptions& options) {
   Input input(options.input);
   const CallFilter& filter = options.listing.filter;
   for (const std::string& problem : filter.unknown_calls(input.traces())) throw InputError(problem);
-  if (chosen(input, filter).empty()) render::say("no traced process has that pid or rank");
-  for (const std::string& spot : read::blind_spots(chosen(input, filter), input.start)) render::say(spot);
+  if (chosen(input, filter).empty()) base::say("no traced process has that pid or rank");
+  for (const std::string& spot : describe::blind_spots(chosen(input, filter), input.start)) base::say(spot);
   options.listing.since = input.since;
   options.listing.until = input.until;
 
@@ -53,7 +53,7 @@ int show(ShowOptions& options) {
   Listing listing(input.set, input.symbolizer, out, options.listing);
   if (options.follow) follow(input, filter, listing, out);
   // Not where the calls themselves may reach the terminal, as they do through a pipe.
-  render::Progress progress("reading", out.is_file() ? input.bytes() : 0);
+  base::Progress progress("reading", out.is_file() ? input.bytes() : 0);
   listing.print(true, &progress);
   progress.finish();
   out.finish();

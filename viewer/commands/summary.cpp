@@ -1,7 +1,7 @@
 // rdmatrace summary
+#include "viewer/base/progress.hpp"
 #include "viewer/commands/input.hpp"
-#include "viewer/render/progress.hpp"
-#include "viewer/summary/write.hpp"
+#include "viewer/views/summary/write.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -14,15 +14,15 @@ struct SummaryOptions {
 
 int summarise(const SummaryOptions& options) {
   Input input(options.input);
-  render::Progress progress("reading", input.bytes());
+  base::Progress progress("reading", input.bytes());
   const summary::Summary summary(input.traces(),
                                  {input.since, input.until, nullptr, [&](uint64_t done) { progress.update(done); }});
   progress.finish();
   input.set.warn_about_damage();
 
-  render::Terminal out;
+  base::Terminal out;
   if (options.json) {
-    render::Json json(out);
+    base::Json json(out);
     summary::write_json(json, summary, input.symbolizer);
   } else {
     summary::write_text(out, summary, input.symbolizer, options.all);

@@ -11,9 +11,9 @@
 
 #include "tracer/api/settings.hpp"
 #include "tracer/format/store.hpp"
-#include "viewer/read/error.hpp"
+#include "viewer/base/error.hpp"
+#include "viewer/base/text.hpp"
 #include "viewer/read/pack.hpp"
-#include "viewer/read/spell.hpp"
 
 namespace rdmatrace::read {
 namespace {
@@ -35,7 +35,7 @@ std::vector<std::string> paths_in(const std::string& folder) {
 }
 
 std::string problem(const std::string& path, std::string_view what) {
-  return fmt::format("{}: {}", printable(path), what);
+  return fmt::format("{}: {}", base::printable(path), what);
 }
 
 /// When the process that wrote a trace loaded the preload. File times would not do: writes to a mapping may not
@@ -80,7 +80,7 @@ std::string latest_run() {
       if (const int64_t began = began_at(path); began > latest.first) latest = {began, run};
     }
   }
-  if (latest.first < 0) throw InputError(fmt::format("no run in {}; name a trace or a folder", printable(home)));
+  if (latest.first < 0) throw InputError(fmt::format("no run in {}; name a trace or a folder", base::printable(home)));
   return latest.second;
 }
 
@@ -230,7 +230,7 @@ void TraceSet::warn_about_damage() const {
   std::vector<std::string> problems;
   for (const Trace* trace : sorted_) {
     if (const size_t count = trace->damaged_chunks()) {
-      problems.push_back(problem(trace->name(), count_text(count, "damaged chunk") + "; the rest was read"));
+      problems.push_back(problem(trace->name(), base::count_text(count, "damaged chunk") + "; the rest was read"));
     }
     if (trace->was_overtaken()) {
       problems.push_back(problem(trace->name(), "the process overwrote some traffic before it could be read"));

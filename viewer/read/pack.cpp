@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "tracer/format/wire.hpp"
-#include "viewer/read/error.hpp"
+#include "viewer/base/error.hpp"
 
 namespace rdmatrace::read {
 namespace {

@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "tracer/format/wire.hpp"
-#include "viewer/read/error.hpp"
+#include "viewer/base/error.hpp"
 
 namespace rdmatrace::read {
 namespace {

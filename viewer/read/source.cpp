@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "tracer/format/liveness.hpp"
-#include "viewer/read/error.hpp"
+#include "viewer/base/error.hpp"
 
 namespace rdmatrace::read {
 namespace {

@@ -6,8 +6,8 @@
 #include <chrono>
 #include <csignal>
 
+#include "viewer/base/error.hpp"
 #include "viewer/read/bytes.hpp"
-#include "viewer/read/error.hpp"
 
 namespace rdmatrace::read {
 namespace {

@@ -39,7 +39,7 @@ std::string usable_gids(const PortState& port) {
     const char* type = entry.type == IBV_GID_TYPE_ROCE_V2   ? " (RoCE v2)"
                        : entry.type == IBV_GID_TYPE_ROCE_V1 ? " (RoCE v1)"
                                                             : "";
-    items.push_back(fmt::format("index {} is {}{}", entry.index, read::gid_text(entry.gid), type));
+    items.push_back(fmt::format("index {} is {}{}", entry.index, describe::gid_text(entry.gid), type));
   }
   if (port.gids.size() > kGidsShown) items.push_back(fmt::format("{} more", port.gids.size() - kGidsShown));
   return items.empty() ? "the port has no GID at all: its interface has no address, or is down"
@@ -112,7 +112,7 @@ Verdict gid_invalid(const Context& /*context*/, const Failed& failed) {
       .rule = "gid-invalid",
       .message = fmt::format("the source GID is {} and the destination {}", family(source->gid), family(to->path.dgid)),
       .cause = fmt::format("sgid_index {} is {}, and dgid is {}: both must be of one family", source->index,
-                           read::gid_text(source->gid), read::gid_text(to->path.dgid)),
+                           describe::gid_text(source->gid), describe::gid_text(to->path.dgid)),
       .evidence = {usable_gids(*to->port)},
       .fix = "choose GID indexes of the same family at both ends"};
 }
@@ -122,7 +122,7 @@ Verdict address_unreachable(const Context& /*context*/, const Failed& failed) {
   if (!to || !to->path.is_global ||
       !failed.is_any({ETIMEDOUT, ENETUNREACH, EHOSTUNREACH, ENXIO, ENODEV, EADDRNOTAVAIL}))
     return std::nullopt;
-  const std::string destination = read::gid_text(to->path.dgid);
+  const std::string destination = describe::gid_text(to->path.dgid);
   const GidEntry* source = to->port->gid_at(to->path.sgid_index);
   Finding finding{.rule = "address-unreachable",
                   .message = fmt::format("{} cannot be reached from {}", destination, to->port_name)};
@@ -130,7 +130,7 @@ Verdict address_unreachable(const Context& /*context*/, const Failed& failed) {
                                             : "the kernel has no route to it through that port's interface";
   if (source != nullptr)
     finding.evidence.push_back(
-        fmt::format("the source is sgid_index {}, {}", source->index, read::gid_text(source->gid)));
+        fmt::format("the source is sgid_index {}, {}", source->index, describe::gid_text(source->gid)));
   if (to->port->state != IBV_PORT_ACTIVE) finding.evidence.emplace_back("the port is not active");
   finding.evidence.push_back(usable_gids(*to->port));
   finding.fix = "ping that address from this interface, and check that both ends chose GIDs on one network";

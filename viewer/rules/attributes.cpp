@@ -57,7 +57,7 @@ Verdict too_many_objects(const Failed& failed, const model::Device& device) {
         .rule = "limit-exceeded",
         .message = fmt::format("the device has no room for another {}", name.substr(4)),
         .cause = fmt::format("the process holds {} of them, and {} of {} is {}", live, name,
-                             read::printable(device.name), limit),
+                             base::printable(device.name), limit),
         .fix = "destroy those that are no longer needed; `rdmatrace summary` lists where the live ones were made",
         .likely = live < limit};
   }
@@ -129,7 +129,7 @@ Verdict limit_exceeded(const Context& /*context*/, const Failed& failed) {
         .rule = "limit-exceeded",
         .message = excess,
         .cause = fmt::format("{} is {}, and {} of {} is {}", demand.name, demand.value.number(), demand.limit,
-                             read::printable(device->name), limit.number()),
+                             base::printable(device->name), limit.number()),
         .fix = fmt::format("ask for at most {}; ibv_query_device gives the limit as {}", limit.number(), demand.limit)};
   }
   return verdict ? verdict : too_many_objects(failed, *device);
@@ -140,7 +140,7 @@ Verdict attribute_range(const Context& /*context*/, const Failed& failed) {
   const model::Device* device = failed.device();
   const int64_t ports = device != nullptr ? device->limits["phys_port_cnt"].integer() : 0;
   const std::string has_ports =
-      device != nullptr ? fmt::format("{} has {}", read::printable(device->name), count_text(ports, "port")) : "";
+      device != nullptr ? fmt::format("{} has {}", base::printable(device->name), count_text(ports, "port")) : "";
   const model::PortState* port = port_of(failed);
   const bool has_vectors = device != nullptr && device->comp_vectors > 0U && device->comp_vectors < 1U << 30;
   return first_of({

@@ -73,10 +73,10 @@ Verdict check(const Context& context, const Access& access, const std::string& b
                     hex_text(region->start), hex_text(region->start + region->length));
     finding.fix = "correct the address or the length, or register the whole buffer";
   } else if (region->is_described && (region->access & access.right) != access.right) {
-    const std::string right = read::flags_text(api::kAccess, access.right);
+    const std::string right = describe::flags_text(api::kAccess, access.right);
     finding.message = fmt::format("{} MR lacks {}", access.is_remote ? whose : "its", right);
     finding.cause = fmt::format("{}, with {}, was registered with access {}", name, key,
-                                read::flags_text(api::kAccess, region->access));
+                                describe::flags_text(api::kAccess, region->access));
     finding.fix = fmt::format("register it with {}", right);
   } else if (region->life.ended_before(access.until)) {
     // The request may have been done with it by then.
@@ -140,7 +140,7 @@ Verdict remote_buffer(const Context& context, const Troubled& troubled) {
                  .evidence = {untraced_peer_text(context, troubled.qp)},
                  .fix = fmt::format("check at the peer that this rkey is alive, in its QP's PD, covers that range and "
                                     "has {}, and that its QP allows that too",
-                                    read::flags_text(api::kAccess, remote_right_of(request.opcode))),
+                                    describe::flags_text(api::kAccess, remote_right_of(request.opcode))),
                  .likely = true};
 }
 
@@ -152,11 +152,11 @@ Verdict qp_access(const Context& context, const Troubled& troubled) {
     return std::nullopt;
   const uint32_t right = remote_right_of(work->request.opcode);
   if ((*peer->access & right) != 0) return std::nullopt;
-  const std::string name = read::flags_text(api::kAccess, right);
+  const std::string name = describe::flags_text(api::kAccess, right);
   Finding finding{.rule = "qp-access",
                   .message = "the peer's QP does not allow " + name,
                   .cause = fmt::format("qp_access_flags of {} is {}", qp_text(*peer, troubled.qp),
-                                       read::flags_text(api::kAccess, *peer->access)),
+                                       describe::flags_text(api::kAccess, *peer->access)),
                   .evidence = {"that QP was made " + context.when_and_where(*peer->process, peer->life.made)},
                   .fix = fmt::format("add {} to qp_access_flags at the peer: the MR's rights are not enough", name)};
   if (peer->cm_id != 0)

@@ -25,7 +25,7 @@ constexpr Verdict (*kRules[])(const Context&, const Failed&) = {
 };
 
 std::string event_text(const model::CmEvent& event) {
-  return fmt::format("{} with status {}", read::constant_name(api::kCmEventType, event.type), event.status);
+  return fmt::format("{} with status {}", describe::constant_name(api::kCmEventType, event.type), event.status);
 }
 
 /// "ibv_post_send failed with ENOMEM".
@@ -40,7 +40,7 @@ std::string symptom_text(const Failed& failed) {
 std::string innermost_text(const Failed& failed) {
   const Call& call = failed.syscall != nullptr ? *failed.syscall : failed.call;
   if (const Value path = call.args["path"])
-    return fmt::format("{}({}) failed with {}", call.name(), read::value_text(path), error_text(failed.error));
+    return fmt::format("{}({}) failed with {}", call.name(), describe::value_text(path), error_text(failed.error));
   if (!call.failed) return call.name() + " returned an empty list";
   const std::string inside =
       &call != &failed.call && &failed.call != &failed.failure.call ? " in " + failed.call.name() : "";

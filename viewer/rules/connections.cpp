@@ -29,7 +29,7 @@ std::string_view port_of(std::string_view address) {
 }
 
 std::string address_text(std::string_view address) {
-  std::string text = read::socket_address_text(address);
+  std::string text = describe::socket_address_text(address);
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos) return text;
   return text.substr(0, colon) + (text.ends_with(":0") ? "" : " port " + text.substr(colon + 1));
@@ -144,7 +144,7 @@ Verdict cm_rejected(const Context& context, const Failed& failed) {
         "it destroyed its id without accepting, " + context.when_and_where(*peer.process, *peer.id->life.ended);
   } else {
     finding.evidence.push_back(fmt::format("{}; then it {}", last_action_text(context, *peer.process),
-                                           read::ending_text(*peer.process->trace)));
+                                           describe::ending_text(*peer.process->trace)));
   }
   // What failed there between the request and the answer is the real reason.
   const Time answered = peer.id->rejected     ? peer.id->rejected->time
@@ -187,7 +187,7 @@ Verdict cm_address(const Context& context, const Failed& failed) {
   const Call& call = failed.call;
   if (call.is(CallId::rdma_getaddrinfo) && call.result < -1) {
     return Finding{.rule = "cm-address",
-                   .message = fmt::format("the name {} could not be resolved", read::value_text(call.args["node"])),
+                   .message = fmt::format("the name {} could not be resolved", describe::value_text(call.args["node"])),
                    .cause = fmt::format("it returned {}, which is a code of getaddrinfo(3) and no errno", call.result),
                    .fix = "check the name and the service; print the result with gai_strerror"};
   }

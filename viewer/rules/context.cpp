@@ -27,7 +27,7 @@ std::string Context::when_and_where(const Process& process, Moment moment) const
   return "at " + when(moment.time) + (moment.site != 0 ? " in " + where(process, moment) : "");
 }
 
-std::string process_text(const Process& process) { return read::process_name(*process.trace); }
+std::string process_text(const Process& process) { return describe::process_name(*process.trace); }
 
 std::string qp_text(const Qp& qp) { return fmt::format("{} ({})", object_name(qp.id), hex_text(qp.qp_num)); }
 
@@ -36,13 +36,13 @@ std::string qp_text(const Qp& qp, const Qp& seen_from) {
                                          : fmt::format("{} of {}", qp_text(qp), process_text(*qp.process));
 }
 
-std::string type_text(int qp_type) { return without("IBV_QPT_", read::constant_name(api::kQpType, qp_type)); }
+std::string type_text(int qp_type) { return without("IBV_QPT_", describe::constant_name(api::kQpType, qp_type)); }
 
-std::string state_text(int qp_state) { return without("IBV_QPS_", read::constant_name(api::kQpState, qp_state)); }
+std::string state_text(int qp_state) { return without("IBV_QPS_", describe::constant_name(api::kQpState, qp_state)); }
 
 std::string work_text(const Work& work) {
   const std::string what =
-      work.is_receive ? "receive" : without("IBV_WR_", read::constant_name(api::kWrOpcode, work.request.opcode));
+      work.is_receive ? "receive" : without("IBV_WR_", describe::constant_name(api::kWrOpcode, work.request.opcode));
   return fmt::format("the {} with wr_id {}", what, work.request.wr_id);
 }
 
@@ -53,19 +53,19 @@ std::string printed_error_text(int error) {
 }
 
 std::string status_text(uint32_t status) {
-  return fmt::format("{} (status {})", read::constant_name(api::kWcStatus, status), status);
+  return fmt::format("{} (status {})", describe::constant_name(api::kWcStatus, status), status);
 }
 
 std::string bytes_text(uint64_t bytes) {
-  return count_text(bytes, "byte") + (bytes >= 10'000 ? " (" + read::size_text(bytes) + ")" : "");
+  return count_text(bytes, "byte") + (bytes >= 10'000 ? " (" + base::size_text(bytes) + ")" : "");
 }
 
 std::string call_text(const Call& call) {
-  return fmt::format("{}({})", call.name(), read::arguments_text(call.args.get()));
+  return fmt::format("{}({})", call.name(), describe::arguments_text(call.args.get()));
 }
 
 std::string path_text(const model::Path& path) {
-  return path.is_global ? "GID " + read::gid_text(path.dgid) : fmt::format("LID {}", path.dlid);
+  return path.is_global ? "GID " + describe::gid_text(path.dgid) : fmt::format("LID {}", path.dlid);
 }
 
 std::string port_text(const Process& process, ObjectId context, uint32_t port) {
@@ -75,9 +75,9 @@ std::string port_text(const Process& process, ObjectId context, uint32_t port) {
     for (const model::GidEntry& entry : known->states.front().gids) netdev = netdev.empty() ? entry.netdev : netdev;
   }
   return fmt::format("port {} of {}{} on {}", port,
-                     device != nullptr ? read::printable(device->name) : "an unknown device",
-                     netdev.empty() ? "" : " (interface " + read::printable(netdev) + ")",
-                     read::printable(process.trace->process().host));
+                     device != nullptr ? base::printable(device->name) : "an unknown device",
+                     netdev.empty() ? "" : " (interface " + base::printable(netdev) + ")",
+                     base::printable(process.trace->process().host));
 }
 
 std::string list_text(const std::vector<std::string>& items) {

@@ -3,12 +3,15 @@
 
 #include <fmt/core.h>
 
-#include "viewer/read/spell.hpp"
+#include "viewer/describe/values.hpp"
 #include "viewer/rules/finding.hpp"
 #include "viewer/symbols/symbolizer.hpp"
 
 namespace rdmatrace::rules {
 
+using base::count_text;
+using base::hex_text;
+using describe::object_name;
 using model::Call;
 using model::Moment;
 using model::Process;
@@ -16,9 +19,6 @@ using model::Qp;
 using model::Time;
 using model::Work;
 using read::CallId;
-using read::count_text;
-using read::hex_text;
-using read::object_name;
 using read::ObjectId;
 using read::ObjectKind;
 using read::Value;

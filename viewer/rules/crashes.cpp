@@ -146,7 +146,7 @@ void place(const Process& process, Finding& finding) {
   finding.at = {ending.time.value_or(process.last_seen), call != nullptr ? call->at.site : 0};
   for (const uint64_t frame : finding.stack) {
     const read::Module* module = process.trace->module_at(frame);
-    const std::string_view name = module != nullptr ? read::base_name(module->path) : "libc.";
+    const std::string_view name = module != nullptr ? base::base_name(module->path) : "libc.";
     if (finding.at.site == 0 && !name.starts_with("libc.") && !name.starts_with("libc-") &&
         !name.starts_with("libstdc++") && !name.starts_with("librdmatrace"))
       finding.at.site = frame;
@@ -206,7 +206,7 @@ void find_crash(const Context& context, const Process& process, Findings& findin
   }
   if (!is_fault && signal != SIGABRT) return;
   Finding finding{.rule = "crash",
-                  .message = fmt::format("{} was {}", process_text(process), read::ending_text(*process.trace)),
+                  .message = fmt::format("{} was {}", process_text(process), describe::ending_text(*process.trace)),
                   .cause = signal == SIGABRT ? "the program aborted" : "no failed RDMA call accounts for it",
                   .evidence = {last_action_text(context, process)},
                   .fix = "look at the stack, or at a core dump"};

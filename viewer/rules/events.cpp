@@ -37,7 +37,7 @@ const AsyncEvent* overflow_event(const Process& process, ObjectId cq) {
 }
 
 Verdict explain_event(const Context& context, const Process& process, const AsyncEvent& event) {
-  const std::string name = read::constant_name(api::kEventType, event.type);
+  const std::string name = describe::constant_name(api::kEventType, event.type);
   if (const Cq* cq = event.type == IBV_EVENT_CQ_ERR ? find_in(process.cqs, event.element) : nullptr) {
     Finding finding = overrun(context, process, *cq, event.awaited);
     finding.message = name + ": " + finding.message;

@@ -48,7 +48,7 @@ void add_counters(const Process& process, ObjectId device, uint32_t number, Time
   for (const auto& [name, value] : state->counters) {
     const uint64_t rise = rise_of(name, port->states.front(), *state);
     if (rise != 0 && is_telling(name) && moved.size() < kCountersShown)
-      moved.push_back(fmt::format("{} rose by {}", read::printable(name), rise));
+      moved.push_back(fmt::format("{} rose by {}", base::printable(name), rise));
   }
   if (!moved.empty())
     finding.evidence.push_back(
@@ -89,7 +89,7 @@ Finding port_went_down(const Context& context, const Process& process, ObjectId 
                       "this is the fabric, not the code: check the link, its cable and its switch port, and whether "
                       "the interface was taken down"};
   finding.cause = is_down ? fmt::format("at {} its state was {}", context.when(state->time),
-                                        read::constant_name(api::kPortState, state->state))
+                                        describe::constant_name(api::kPortState, state->state))
                           : "the port was DOWN for a while";
   for (const model::AsyncEvent& event : process.async_events) {
     const bool tells =
@@ -97,8 +97,8 @@ Finding port_went_down(const Context& context, const Process& process, ObjectId 
         (event.type == IBV_EVENT_DEVICE_FATAL ||
          (event.port == port && (event.type == IBV_EVENT_PORT_ERR || event.type == IBV_EVENT_PORT_ACTIVE)));
     if (tells && finding.evidence.size() < 4)
-      finding.evidence.push_back(
-          fmt::format("{} came at {}", read::constant_name(api::kEventType, event.type), context.when(event.got.time)));
+      finding.evidence.push_back(fmt::format("{} came at {}", describe::constant_name(api::kEventType, event.type),
+                                             context.when(event.got.time)));
   }
   add_counters(process, device, port, time, finding);
   finding.identity = name;
@@ -145,7 +145,7 @@ Verdict path_lost(const Context& context, const Troubled& troubled) {
   if (qp.timeout && qp.retry_cnt) {
     const Time each = Time{4096} << std::min<unsigned>(*qp.timeout, 31);
     finding.evidence.push_back(fmt::format("timeout {} and retry_cnt {} give {} tries of {} each", *qp.timeout,
-                                           *qp.retry_cnt, *qp.retry_cnt + 1, read::duration_text(each)));
+                                           *qp.retry_cnt, *qp.retry_cnt + 1, base::duration_text(each)));
     if (each < kMillisecond)
       finding.fix = "raise timeout: it is so short that a healthy network can miss it; " + finding.fix;
   }

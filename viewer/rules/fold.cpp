@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "viewer/read/ranges.hpp"
+#include "viewer/base/ranges.hpp"
 #include "viewer/rules/rules.hpp"
 
 namespace rdmatrace::rules {
@@ -202,7 +202,7 @@ std::string processes_text(const std::vector<const Process*>& processes) {
   }
   if (!ranks.empty())
     names.insert(names.begin(),
-                 (ranks.size() == 1 ? "rank " : "ranks ") + read::ranges_text({ranks.begin(), ranks.end()}));
+                 (ranks.size() == 1 ? "rank " : "ranks ") + base::ranges_text({ranks.begin(), ranks.end()}));
   if (unnamed != 0) names.push_back(fmt::format("{} more", unnamed));
   return list_text(names);
 }

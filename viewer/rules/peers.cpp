@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "tracer/format/requests.hpp"
-#include "viewer/read/ranges.hpp"
+#include "viewer/base/ranges.hpp"
 #include "viewer/rules/request_rules.hpp"
 
 namespace rdmatrace::rules {
@@ -109,7 +109,7 @@ std::string untraced_peer_text(const Context& context, const Qp& qp) {
   const std::vector<int>& missing = context.job.missing_ranks();
   if (qp.process->rank() && !missing.empty() && missing.size() < context.job.processes().size() + kMissingRanksNamed)
     text +=
-        fmt::format("; there is no trace of {} {}", missing.size() == 1 ? "rank" : "ranks", read::ranges_text(missing));
+        fmt::format("; there is no trace of {} {}", missing.size() == 1 ? "rank" : "ranks", base::ranges_text(missing));
   return text;
 }
 
@@ -174,14 +174,14 @@ Finding peer_died(const Context& context, const Process& dead) {
   finding.identity = identity_of(&dead);
   finding.cause = ending.time
                       ? fmt::format("{} {}{} at {}", name, ending.how == How::Signal ? "was " : "",
-                                    read::ending_text(*dead.trace), context.when(*ending.time))
+                                    describe::ending_text(*dead.trace), context.when(*ending.time))
                       : fmt::format("{} ended without a record, as after SIGKILL; its last sign of life was at {}",
                                     name, context.when(dead.last_seen));
   finding.fix =
       ending.how == How::Exit
           ? fmt::format("read the output of {}; if it left on purpose, make it wait until its peers are done", name)
           : fmt::format("find what ended {}: look on {} for the OOM killer (dmesg), a scheduler's limit or a crash",
-                        name, read::printable(dead.trace->process().host));
+                        name, base::printable(dead.trace->process().host));
   return finding;
 }
 

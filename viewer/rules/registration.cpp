@@ -16,8 +16,8 @@ struct Mapping {
   std::string_view path;
 
   [[nodiscard]] std::string text() const {
-    return fmt::format("{}-{} {} {}", hex_text(start), hex_text(end), read::printable(permissions),
-                       path.empty() ? "(anonymous)" : read::printable(path));
+    return fmt::format("{}-{} {} {}", hex_text(start), hex_text(end), base::printable(permissions),
+                       path.empty() ? "(anonymous)" : base::printable(path));
   }
 };
 
@@ -45,10 +45,10 @@ Verdict mr_access_flags(const Context& /*context*/, const Failed& failed) {
   if (!registers(failed)) return std::nullopt;
   const uint64_t access = failed.parameter("access").number();
   const uint64_t remote = access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
-  const std::string given = "access was " + read::flags_text(api::kAccess, access);
+  const std::string given = "access was " + describe::flags_text(api::kAccess, access);
   if (failed.error == EINVAL && remote != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
     return Finding{.rule = "mr-access-flags",
-                   .message = read::flags_text(api::kAccess, remote) + " needs IBV_ACCESS_LOCAL_WRITE",
+                   .message = describe::flags_text(api::kAccess, remote) + " needs IBV_ACCESS_LOCAL_WRITE",
                    .cause = given + ", and memory that a peer may change must be writable locally too",
                    .fix = "add IBV_ACCESS_LOCAL_WRITE"};
   }
@@ -115,7 +115,7 @@ Verdict mr_device_memory(const Context& /*context*/, const Failed& failed) {
                    ? "a peer-memory module is loaded, and did not take this range"
                    : "no peer-memory module (nvidia_peermem) is loaded, and the memory was not given as a dma-buf",
       .evidence = {"the mapping is " + mapping->text(),
-                   "the process uses a GPU through " + read::printable(is_gpu(*mapping) ? mapping->path : gpu)},
+                   "the process uses a GPU through " + base::printable(is_gpu(*mapping) ? mapping->path : gpu)},
       .fix =
           "export the memory as a dma-buf and register it with ibv_reg_dmabuf_mr, or load a peer-memory module that "
           "matches the GPU's driver",
@@ -145,7 +145,7 @@ Verdict mr_mapping(const Context& /*context*/, const Failed& failed) {
   const bool is_readable = bad->permissions.starts_with('r');
   return Finding{.rule = "mr-mapping",
                  .message = is_readable ? fmt::format("{} was asked for on a read-only mapping",
-                                                      read::flags_text(api::kAccess, writes))
+                                                      describe::flags_text(api::kAccess, writes))
                                         : "the memory is mapped with no access",
                  .cause = fmt::format("{} lie in the mapping {}", range_text(failed), bad->text()),
                  .fix = is_readable ? "register it without the rights to write, or map it writable"

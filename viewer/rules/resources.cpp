@@ -6,7 +6,7 @@
 namespace rdmatrace::rules {
 namespace {
 
-std::string quoted_path(const Call& open) { return read::printable(open.args["path"].bytes()); }
+std::string quoted_path(const Call& open) { return base::printable(open.args["path"].bytes()); }
 
 /// Why libibverbs leaves out the first kernel device that `list` lacks.
 Verdict hidden_device(const Call& list) {
@@ -17,9 +17,9 @@ Verdict hidden_device(const Call& list) {
       is_listed = is_listed || listed["name"].bytes() == device["name"].bytes();
     });
     if (is_listed || verdict) return;
-    const std::string name = read::printable(device["name"].bytes());
-    const std::string node = "/dev/infiniband/" + read::printable(device["node"].bytes());
-    const std::string driver = read::printable(device["driver"].bytes());
+    const std::string name = base::printable(device["name"].bytes());
+    const std::string node = "/dev/infiniband/" + base::printable(device["node"].bytes());
+    const std::string driver = base::printable(device["driver"].bytes());
     if (device["node_exists"].number() == 0) {
       verdict = {
           .rule = "device-missing",

@@ -162,7 +162,7 @@ std::optional<uint64_t> fault_address_in(std::string_view original) {
 
 Answer answer(const Context& context, const std::string& text, const std::vector<Finding>& findings) {
   Answer answer;
-  answer.question = read::printable(text);
+  answer.question = base::printable(text);
   const auto crash = std::find_if(findings.begin(), findings.end(),
                                   [](const Finding& f) { return f.rule == "null-dereference" || f.rule == "crash"; });
   const std::string lowered = lower(text);

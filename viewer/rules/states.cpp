@@ -90,7 +90,7 @@ Verdict qp_attribute_mask(const Context& /*context*/, const Failed& failed) {
   const std::optional<Attributes> wanted = attributes_for(qp.type, change->from, change->to);
   if (!wanted || (device != nullptr && device->transport == IBV_TRANSPORT_IWARP)) return std::nullopt;
   const auto mask = static_cast<uint32_t>(failed.call.args["attr_mask"].number());
-  const auto names = [](uint32_t bits) { return read::flags_text(api::kQpAttrMask, bits); };
+  const auto names = [](uint32_t bits) { return describe::flags_text(api::kQpAttrMask, bits); };
   const uint32_t missing = wanted->required & ~mask;
   const uint32_t surplus = mask & ~(wanted->required | wanted->optional | IBV_QP_STATE);
   if (missing == 0 && surplus == 0) return std::nullopt;

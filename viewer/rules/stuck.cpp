@@ -37,10 +37,10 @@ Verdict unacked_event(const Context& context, const Process& process, const Call
                            object_name(call.object), get, count == 1 ? "was" : "were", ack),
       .fix = fmt::format("call {} for every event, before destroying {}", ack, object_name(call.object))};
   if (id != nullptr && id->last_event)
-    finding.evidence.push_back("its last event was " + read::constant_name(api::kCmEventType, *id->last_event));
+    finding.evidence.push_back("its last event was " + describe::constant_name(api::kCmEventType, *id->last_event));
   for (const model::AsyncEvent& event : process.async_events) {
     if (completion_events == 0 && event.element == call.object)
-      finding.evidence.push_back(fmt::format("{} was got {}", read::constant_name(api::kEventType, event.type),
+      finding.evidence.push_back(fmt::format("{} was got {}", describe::constant_name(api::kEventType, event.type),
                                              context.when_and_where(process, event.got)));
   }
   return finding;
@@ -64,7 +64,7 @@ Verdict explain_stuck(const Context& context, const Process& process, const Call
   if (const model::CmId* id = unanswered_id(process, call)) {
     return Finding{.rule = "hang",
                    .message = fmt::format("the connection request to {} has had no answer",
-                                          read::socket_address_text(id->destination)),
+                                          describe::socket_address_text(id->destination)),
                    .cause = "the peer has neither accepted nor rejected it, and the retries have not run out",
                    .fix = "check that the peer's host is up, and that its server reads its CM events and answers them",
                    .likely = true};
@@ -195,7 +195,7 @@ void find_stuck_send(const Context& context, const Qp& qp, const std::optional<W
   finding.evidence.push_back(
       blocks ? fmt::format("{} {}, {}", process_text(process), wait->text(), context.when_and_where(process, wait->at))
              : fmt::format("{} polled {} in vain for {}, last {}", process_text(process), object_name(cq->id),
-                           read::duration_text(waited), context.when_and_where(process, cq->last_empty_poll)));
+                           base::duration_text(waited), context.when_and_where(process, cq->last_empty_poll)));
   add_wait(process, qp, *work, std::move(finding), findings);
 }
 
@@ -259,7 +259,7 @@ void find_stuck_calls(const Context& context, const Process& process, Findings& 
                                         [&](const Call& other) { return other.tid == call.tid; });
     finding->message =
         fmt::format("stuck in {}{}{}: {}", call.name(), &*outermost != &call ? ", beneath " + outermost->name() : "",
-                    lasted ? " for " + read::duration_text(*lasted) : "", finding->message);
+                    lasted ? " for " + base::duration_text(*lasted) : "", finding->message);
     finding->process = &process;
     finding->at = outermost->at;
     finding->noticed = std::max(call.at.time, process.last_progress);

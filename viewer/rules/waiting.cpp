@@ -50,7 +50,7 @@ std::optional<Wait> polling_wait(const Process& process) {
 
 std::string Wait::text() const {
   const std::string names = cqs.size() == 1 ? object_name(cqs.front()->id) : count_text(cqs.size(), "CQ");
-  const std::string duration = lasted ? " for " + read::duration_text(*lasted) : " until it was killed";
+  const std::string duration = lasted ? " for " + base::duration_text(*lasted) : " until it was killed";
   return (blocks ? "was blocked in ibv_get_cq_event on " : "polled in vain on ") + names + duration;
 }
 

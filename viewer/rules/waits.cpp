@@ -172,7 +172,7 @@ class WaitGraph {
                           other.ending().how == How::Running  ? "is "
                           : other.ending().how == How::Signal ? "was "
                                                               : "",
-                          read::ending_text(*other.trace)) +
+                          describe::ending_text(*other.trace)) +
                   (other.ending().time ? " at " + context_.when(other.ending().time.value_or(0)) : ""));
     finding.identity = identity_of(&other);
     finding.blames = &other;

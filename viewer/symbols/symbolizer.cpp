@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "viewer/read/spell.hpp"
+#include "viewer/describe/values.hpp"
 #include "viewer/symbols/binary.hpp"
 
 namespace rdmatrace::symbols {
@@ -15,8 +15,8 @@ constexpr size_t kMaxCached = 1 << 16;
 
 /// The files that may be the module or its debug information, in the layouts that gdb knows.
 std::vector<std::string> candidates(const SearchPaths& paths, const read::Module& module) {
-  const std::string id = read::bytes_text(module.build_id);
-  const std::string name(read::base_name(module.path));
+  const std::string id = base::bytes_text(module.build_id);
+  const std::string name(base::base_name(module.path));
   const std::string folder = module.path.substr(0, module.path.size() - name.size());
   std::vector<std::string> roots{""};
   if (!paths.sysroot.empty()) roots.insert(roots.begin(), paths.sysroot + "/");
@@ -40,7 +40,7 @@ std::vector<std::string> candidates(const SearchPaths& paths, const read::Module
 
 bool is_in_rdma_header(const Location& location) {
   const std::string_view file = location.file;
-  const std::string_view folder = file.substr(0, file.size() - read::base_name(file).size());
+  const std::string_view folder = file.substr(0, file.size() - base::base_name(file).size());
   return file.ends_with(".h") && (folder.ends_with("/infiniband/") || folder.ends_with("include/rdma/"));
 }
 
@@ -77,7 +77,7 @@ const std::vector<Location>& Symbolizer::frames(const read::Trace& trace, const 
   std::vector<Location>& locations = cache_[{offset, module.build_id, module.path}];
   for (read::SourceLine& line : lines) {
     locations.push_back({std::move(line.function), std::move(line.file), line.line, module.path, offset,
-                         read::bytes_text(module.build_id)});
+                         base::bytes_text(module.build_id)});
   }
   return locations;
 }
@@ -100,11 +100,11 @@ Location Symbolizer::call_site(const read::Trace& trace, uint64_t return_address
 std::string location_text(const Location& location) {
   if (location.module.empty()) return fmt::format("{:#x}", location.offset);
   const std::string place = location.file.empty()
-                                ? fmt::format("{}+{:#x}", read::base_name(location.module), location.offset)
-                                : fmt::format("{}:{}", read::base_name(location.file), location.line);
-  if (!location.function.empty()) return read::printable(fmt::format("{} ({})", location.function, place));
-  if (!location.file.empty() || location.build_id.empty()) return read::printable(place);
-  return read::printable(fmt::format("{} (build id {})", place, location.build_id.substr(0, 8)));
+                                ? fmt::format("{}+{:#x}", base::base_name(location.module), location.offset)
+                                : fmt::format("{}:{}", base::base_name(location.file), location.line);
+  if (!location.function.empty()) return base::printable(fmt::format("{} ({})", location.function, place));
+  if (!location.file.empty() || location.build_id.empty()) return base::printable(place);
+  return base::printable(fmt::format("{} (build id {})", place, location.build_id.substr(0, 8)));
 }
 
 }  // namespace rdmatrace::symbols

@@ -1,0 +1,203 @@
+"""`rdmatrace report`: the file, and the page that a browser makes of it."""
+
+import json
+import re
+import resource
+import shutil
+import signal
+from html.parser import HTMLParser
+
+import pytest
+from selenium.webdriver import ActionChains
+
+from harness.build import PROGRAMS
+from harness.viewer import pick
+from harness.ring_job import LOCAL_PROTECTION_ERROR, record_ring
+
+MOST_BYTES = 10_000_000
+MARKUP = "</script><!--<img src=x><b id=planted>"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.path = path
+        self.elements = []
+        self.data = None
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        if self.data is None and self.elements and self.elements[-1][1].get("id") == "data":
+            self.data = json.loads(data)
+
+    def items(self, key):
+        return self.data[key]["items"]
+
+
+@pytest.fixture
+def report(rdmatrace, tmp_path):
+    def make(*args):
+        path = tmp_path / "report.html"
+        assert rdmatrace.text("report", "-o", path, *args) == ""
+        assert path.stat().st_size < MOST_BYTES
+        return Page(path)
+
+    return make
+
+
+@pytest.fixture
+def four(standin, tmp_path):
+    fault = {"STANDIN_STATUS": f"{LOCAL_PROTECTION_ERROR}:20"}
+    return record_ring(standin, tmp_path / "job", 4, lambda rank: fault if rank == 2 else {})
+
+
+def test_the_page_refers_to_nothing_outside_itself(report, four):
+    page = report(four)
+    links = [value for _, attrs in page.elements for name, value in attrs.items() if name in ("src", "href")]
+    assert all(link.startswith(("#", "data:")) for link in links)
+    (policy,) = (attrs["content"] for _, attrs in page.elements if attrs.get("http-equiv") == "Content-Security-Policy")
+    assert policy.startswith("default-src 'none';") and "unsafe" not in policy
+    assert "Chart.js Contributors" in page.path.read_text()
+
+
+def test_the_page_holds_the_findings_the_broken_link_and_every_call(report, rdmatrace, four):
+    page = report(four)
+    expected = [pick(finding, "rule", "message", "fix") for finding in rdmatrace.findings(four)]
+    assert [pick(finding, "rule", "message", "fix") for finding in page.items("findings")] == expected
+    ranks = {process["id"]: process["rank"] for process in page.items("processes")}
+    broken = [{ranks[link["from"]], ranks[link["to"]]} for link in page.items("links") if link["health"] == "broken"]
+    assert (len(page.items("links")), broken) == (4, [{2, 3}])
+    assert sorted(call["name"] for call in page.items("calls")) == sorted(call["call"] for call in rdmatrace.show(four))
+    send = page.items("opcodes")[0]
+    assert (send["name"], send["bytes"]["bins"]) == ("SEND", [[3, 80]])
+    assert sum(count for _, count in send["latency"]["bins"]) == 79
+
+
+def test_the_page_draws_each_part(report, browser, four):
+    browser.open(report(four).path)
+    assert browser.texts("main > section:first-of-type .finding .badge")[:1] == ["error"]
+    assert len(browser.texts("#graph .node")) == 4 and len(browser.texts("#graph .link.broken")) == 1
+    assert browser.texts("#graph .culprit .name") == ["rank 2 \u00b7 node2"]
+    assert browser.texts("#lanes .name") == ["rank 0", "rank 1", "rank 2", "rank 3"]
+    for chart in ("latency", "bytes"):
+        script = "return Chart.getChart(arguments[0]).data.datasets.map((each) => each.label)"
+        assert browser.driver.execute_script(script, chart) == ["SEND", "RECV"]
+    assert browser.one("#left-out").text.startswith("All ")
+    assert re.search(r"rank 2\s+ibv_.*wr_id=20,", browser.one("#call-table .chosen").text)
+    for button in ("#ranges button:last-child", "#scales button:last-child"):
+        browser.one(button).click()
+    assert browser.complaints() == []
+
+
+def test_search_and_filters_narrow_the_calls(report, browser, four):
+    browser.open(report(four).path)
+    browser.one("#search").send_keys("CREATE_QP ring.c")
+    assert browser.texts("#call-table .call b") == ["ibv_create_qp"] * 8
+    browser.one("#process option:nth-child(2)").click()
+    assert browser.texts("#call-table .call td:nth-child(2)") == ["rank 0"] * 2
+    browser.one("#only-failed").click()
+    assert browser.texts("#call-table .call") == [] and browser.one("#matches").text.startswith("No call")
+    assert browser.complaints() == []
+
+
+def test_the_timeline_zooms_and_leads_to_the_call(report, browser, four):
+    browser.open(report(four).path)
+    before = browser.texts("#lanes > svg > text")
+    ActionChains(browser.driver).click_and_hold(browser.one("#lanes")).move_by_offset(60, 0).release().perform()
+    assert browser.texts("#lanes > svg > text") != before
+    browser.one("#ranges button").click()
+    browser.driver.execute_script("document.querySelector('.mark.send').dispatchEvent(new Event('click'))")
+    assert "ibv_post_send" in browser.one("#call-table .chosen").text
+    assert browser.complaints() == []
+
+
+def test_a_thousand_ranks_are_a_map_with_the_culprit_in_front(report, browser, thousand):
+    page = report(thousand)
+    assert len({call["process"] for call in page.items("calls")}) == 1000
+    browser.open(page.path)
+    assert len(browser.texts(".finding.error")) == 1
+    assert len(browser.texts("#map button")) == 1000
+    assert browser.one("#map .culprit").get_attribute("title").startswith("rank 617 ")
+    assert [name.split()[1] for name in browser.texts("#graph .name")] == [str(rank) for rank in range(614, 621)]
+    assert len(browser.texts("#graph .link.broken")) == 1
+    assert re.search(r"[\d,]+ are left out, 0 of them failures", browser.one("#left-out").text)
+    browser.one("#map button:nth-child(101)").click()
+    assert "rank 100 \u00b7 node100" in browser.texts("#graph .name")
+    assert browser.complaints() == []
+
+
+def test_missing_ranks_and_overwritten_traffic_are_said(standin, report, browser, tmp_path):
+    browser.open(report(record_ring(standin, tmp_path / "job", 3, absent={1}, rounds=lambda rank: 20_000)).path)
+    assert re.search(r"No trace was found for these ranks: 1\.\n.*overwritten", browser.one(".notice").text)
+    assert browser.texts("#graph .untraced .name") == ["not traced"]
+
+
+def test_a_long_trace_keeps_the_set_up_and_what_led_to_the_failure(standin, report):
+    page = report(standin.trace("host_ring", 0, 2, 1, 200_000, env={"STANDIN_STATUS": "12:50000"}).traces)
+    calls = page.items("calls")
+    assert len(calls) + sum(call.get("skipped", 0) for call in calls) == page.data["recorded_calls"] > 199_000
+    assert "ibv_create_qp" in [call["name"] for call in calls[:20]]
+    assert calls[-1]["failed"] and not any(call.get("skipped") for call in calls[-1000:])
+
+
+def test_text_that_is_all_escapes_still_fits(standin, report, tmp_path):
+    # Without symbols, each call site is named after the program.
+    program = tmp_path / ("<" * 200)
+    shutil.copy(PROGRAMS / "host_traffic", program)
+    traces = standin.trace(program, "writes", 20_000).traces
+    program.unlink()
+    calls = report(traces).items("calls")
+    assert 1000 < len(calls) < 16_000 and calls[-1]["site"].startswith("<<<")
+
+
+def test_strings_from_a_trace_stay_text(standin, report, browser, tmp_path):
+    program = tmp_path / "<b id=planted>"
+    shutil.copy(PROGRAMS / "host_traffic", program)
+    traces = standin.trace(program, "chain", MARKUP, "\u202e\x1b").traces
+    program.unlink()
+    page = report(traces)
+    assert [tag for tag, _ in page.elements].count("script") == 3
+    browser.open(page.path)
+    assert browser.texts("#planted, img") == []
+    assert browser.one("#program").text == "<b id=planted>"
+    assert f"'{MARKUP}' '\\xe2\\x80\\xae\\x1b'" in browser.one("#facts").text
+    assert browser.texts("#call-table .site")[0].startswith("<b id=planted>+0x")
+
+
+@pytest.mark.parametrize("settings", [{"STANDIN_FAIL": "ibv_open_device:EACCES"}, {"RDMATRACE_RECORD": "control"}])
+def test_a_trace_without_traffic_makes_a_page(standin, report, browser, settings):
+    browser.open(report(standin.trace("host_traffic", "writes", 1, env=settings).traces).path)
+    assert "no send request" in browser.one("#traffic").text
+
+
+def test_an_empty_window_makes_a_page(report, browser, four):
+    browser.open(report("--since", "1h", four).path)
+    assert browser.texts("#call-table .call") == [] and "window" in browser.one(".notice").text
+
+
+def test_it_never_overwrites_a_trace(rdmatrace, four):
+    trace = sorted(four.iterdir())[0]
+    before = trace.read_bytes()
+    result = rdmatrace("report", "-o", trace, four)
+    assert (result.status, len(result.warnings), trace.read_bytes()) == (2, 1, before)
+
+
+def test_a_write_that_fails_leaves_the_old_page(rdmatrace, four, tmp_path):
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    page = tmp_path / "out/report.html"
+    page.parent.mkdir()
+    page.write_text("old")
+    result = rdmatrace("report", "-o", page, four, preexec_fn=limit_file_size)
+    assert (result.status, len(result.warnings)) == (2, 1)
+    assert (list(page.parent.iterdir()), page.read_text()) == ([page], "old")
+
+
+def test_it_needs_to_be_told_where_to_write(rdmatrace, four):
+    result = rdmatrace("report", four)
+    assert result.status == 2 and "-o FILE.html" in result.stderr

@@ -1,0 +1,30 @@
+# The preload again, under ThreadSanitizer, which has its own malloc and needs the real dlsym.
+include(CheckCXXSourceCompiles)
+set(CMAKE_REQUIRED_FLAGS -fsanitize=thread)
+check_cxx_source_compiles("int main() {}" HAVE_TSAN)
+if(NOT HAVE_TSAN)
+  return()
+endif()
+
+get_target_property(record_sources rdmatrace_record SOURCES)
+get_target_property(preload_sources rdmatrace_preload SOURCES)
+list(FILTER preload_sources EXCLUDE REGEX "/(heap|lookup)[^/]*$")
+add_library(tsan_preload SHARED ${record_sources} ${preload_sources})
+foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES)
+  set_property(TARGET tsan_preload PROPERTY ${property} $<TARGET_PROPERTY:rdmatrace_record,${property}>)
+endforeach()
+# clang-tidy would otherwise check each source twice.
+set_target_properties(tsan_preload PROPERTIES CXX_VISIBILITY_PRESET hidden EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(tsan_preload PRIVATE -fsanitize=thread -g1 $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+target_link_options(tsan_preload PRIVATE -fsanitize=thread)
+target_link_libraries(tsan_preload PRIVATE rdmatrace_api Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(tsan_provider SHARED provider.c)
+target_compile_options(tsan_provider PRIVATE -Wno-unused-parameter)
+
+add_executable(tsan_threads threads.c)
+target_compile_definitions(tsan_threads PRIVATE _GNU_SOURCE)
+target_compile_options(tsan_threads PRIVATE -fsanitize=thread -g -Wno-unused-parameter)
+target_include_directories(tsan_threads PRIVATE ../../support/programs)
+target_link_options(tsan_threads PRIVATE -fsanitize=thread LINKER:--no-as-needed)
+target_link_libraries(tsan_threads PRIVATE tsan_preload tsan_provider host_scenario Threads::Threads)

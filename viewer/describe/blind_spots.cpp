@@ -1,0 +1,81 @@
+#include "viewer/describe/blind_spots.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "viewer/describe/values.hpp"
+
+namespace rdmatrace::describe {
+namespace {
+
+/// The first of these calls that the process made with success, or nothing.
+std::string first_made(const Trace& trace, std::initializer_list<CallId> ids) {
+  for (size_t index = 0; index < trace.counts().size(); ++index) {
+    const CallType& call = trace.schema().calls()[index];
+    const format::CallCount& count = trace.counts()[index];
+    if (count.calls > count.failed && std::count(ids.begin(), ids.end(), call.id) != 0) return call.name;
+  }
+  return "";
+}
+
+std::string hidden_path(const Trace& trace, std::initializer_list<CallId> ids, std::string_view remedy) {
+  const std::string call = first_made(trace, ids);
+  if (call.empty()) return "";
+  return fmt::format("the data path of the queues that it drives itself ({}) is not visible{}", call, remedy);
+}
+
+/// The same kinds in the same order for every trace; those that do not apply are empty.
+std::array<std::string, 10> spots_of(const Trace& trace, Time start) {
+  const format::Loss& loss = trace.header().loss;
+  const auto seconds = [&](uint64_t ticks) { return static_cast<double>(trace.clock().time(ticks) - start) / 1e9; };
+  const auto when = [](bool applies, const std::string& text) { return applies ? text : ""; };
+  return {
+      when(loss.traffic_chunks != 0,
+           fmt::format("{} of traffic from before {:.6f} was overwritten; a larger --size keeps more",
+                       base::size_text(loss.traffic_chunks * trace.header().chunk_size), seconds(loss.traffic_until))),
+      when(loss.control_records != 0, fmt::format("control calls from before {:.6f} were overwritten ({})",
+                                                  seconds(loss.control_until), loss.control_records)),
+      when(loss.object_records != 0,
+           fmt::format("records of objects or failures were dropped for lack of room ({})", loss.object_records)),
+      when(loss.unrecorded_calls != 0,
+           fmt::format("calls were counted but not recorded, for lack of room ({})", loss.unrecorded_calls)),
+      when(trace.has(format::kCouldNotGrow), "the trace could not grow to its cap"),
+      when(trace.has(format::kStopped), "tracing stopped before the process did"),
+      when(trace.has(format::kControlOnly), "the data path was not recorded (RDMATRACE_RECORD=control)"),
+      hidden_path(trace, {CallId::mlx5dv_init_obj, CallId::mlx5dv_devx_obj_create},
+                  "; in UCX, UCX_TLS=rc_verbs shows it"),
+      hidden_path(trace, {CallId::efadv_query_qp_wqs, CallId::efadv_query_cq},
+                  "; in libfabric, FI_EFA_USE_DATA_PATH_DIRECT=0 shows it"),
+      when(!first_made(trace, {CallId::mlx5dv_qp_ex_from_ibv_qp_ex}).empty(),
+           "requests built with mlx5dv_wr_* are not visible"),
+  };
+}
+
+}  // namespace
+
+std::vector<std::string> blind_spots(std::span<const Trace* const> traces, Time start) {
+  struct Spot {
+    const Trace* first = nullptr;
+    std::string text;
+    size_t others = 0;
+  };
+  std::map<size_t, Spot> spots;
+  for (const Trace* trace : traces) {
+    const auto texts = spots_of(*trace, start);
+    for (size_t kind = 0; kind < texts.size(); ++kind) {
+      if (texts[kind].empty()) continue;
+      const auto [spot, is_first] = spots.try_emplace(kind, Spot{trace, texts[kind]});
+      if (!is_first) ++spot->second.others;
+    }
+  }
+  std::vector<std::string> lines;
+  for (const auto& [kind, spot] : spots) {
+    const std::string others =
+        spot.others == 0 ? "" : " (likewise in " + base::count_text(spot.others, "other process") + ")";
+    lines.push_back(fmt::format("{}: {}{}", process_name(*spot.first), spot.text, others));
+  }
+  return lines;
+}
+
+}  // namespace rdmatrace::describe

@@ -1,0 +1,100 @@
+#include "viewer/describe/wc_fields.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+
+#include "tracer/api/constants.hpp"
+#include "viewer/describe/values.hpp"
+
+namespace rdmatrace::describe {
+namespace {
+
+template <class T>
+bool is_one_of(int64_t value, std::initializer_list<T> set) {
+  return std::any_of(set.begin(), set.end(), [&](T member) { return member == value; });
+}
+
+}  // namespace
+
+void QpOutlines::learn(const Event& event) {
+  if (event.verb || event.failed || format::kind_of(event.object) != ObjectKind::Qp) return;
+  const Value described = event.args[event.is(CallId::fact_adopted) ? "qp" : "object"];
+  if (described["qp_num"]) {
+    qps_[{event.trace, event.object}] = {described["qp_num"].number(), described["qp_type"].integer(), {}};
+  }
+  if (event.is(CallId::ibv_modify_qp)) {
+    if (const Value peer = event.args["attr"]["dest_qp_num"])
+      qps_[{event.trace, event.object}].dest_qp_num = peer.number();
+  }
+}
+
+const QpOutline& QpOutlines::of(const Trace& trace, ObjectId qp) const {
+  static const QpOutline unknown;
+  const auto found = qps_.find({&trace, qp});
+  return found != qps_.end() ? found->second : unknown;
+}
+
+std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const QpOutline& qp) {
+  using enum WcField::State;
+  const bool ok = wc.status == IBV_WC_SUCCESS;
+  const bool received = ok && (wc.opcode & IBV_WC_RECV) != 0;
+  const bool datagram = received && (!qp.qp_type || is_one_of(*qp.qp_type, {IBV_QPT_UD, IBV_QPT_DRIVER}));
+  const bool sized = received || (ok && is_one_of(wc.opcode, {IBV_WC_RDMA_READ, IBV_WC_COMP_SWAP, IBV_WC_FETCH_ADD}));
+  const bool invalidated = received && (wc.wc_flags & IBV_WC_WITH_INV) != 0;
+  const bool immediate = received && (wc.wc_flags & IBV_WC_WITH_IMM) != 0;
+  const auto has = [&](uint32_t flag) { return (poll.wc_fields & flag) == flag; };
+  const auto state = [&](bool defined, uint32_t flag = 0) {
+    return !has(flag) ? Unavailable : defined ? Defined : Undefined;
+  };
+
+  std::vector<WcField> fields = {
+      {"wr_id", wc.wr_id, Defined},
+      {"status", wc.status, Defined, Kind::Enum, &enum_type(api::kWcStatus)},
+      {"opcode", wc.opcode, state(ok), Kind::Enum, &enum_type(api::kWcOpcode)},
+      {"vendor_err", wc.vendor_err, Defined, Kind::Hex},
+      {"byte_len", wc.byte_len, state(sized, IBV_WC_EX_WITH_BYTE_LEN)},
+      {invalidated ? "invalidated_rkey" : "imm_data", invalidated ? wc.imm_data : ntohl(wc.imm_data),
+       state(invalidated || immediate, IBV_WC_EX_WITH_IMM), Kind::Hex},
+      {"qp_num", wc.qp_num, state(true, IBV_WC_EX_WITH_QP_NUM), Kind::Hex},
+      {"src_qp", wc.src_qp, state(datagram, IBV_WC_EX_WITH_SRC_QP), Kind::Hex},
+      {"wc_flags", wc.wc_flags, state(ok), Kind::Flags, &enum_type(api::kWcFlags)},
+      {"pkey_index", wc.pkey_index,
+       poll.verb == format::Verb::PollCq ? state(datagram && wc.qp_num == 1) : Unavailable},
+      {"slid", wc.slid, state(datagram, IBV_WC_EX_WITH_SLID)},
+      {"sl", wc.sl, state(datagram, IBV_WC_EX_WITH_SL)},
+      {"dlid_path_bits", wc.dlid_path_bits, state(datagram, IBV_WC_EX_WITH_DLID_PATH_BITS)},
+  };
+  const auto extra = [&](uint32_t flag, std::string_view name, uint64_t value, bool defined, Kind kind) {
+    if (has(flag)) fields.push_back({name, value, state(defined), kind});
+  };
+  extra(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, "completion_ts", wc.extra.completion_ts, ok, Kind::Uint);
+  extra(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK, "completion_wallclock_ns", wc.extra.completion_wallclock_ns, ok,
+        Kind::Uint);
+  extra(IBV_WC_EX_WITH_CVLAN, "cvlan", wc.extra.cvlan, received, Kind::Hex);
+  extra(IBV_WC_EX_WITH_FLOW_TAG, "flow_tag", wc.extra.flow_tag, received, Kind::Hex);
+  extra(IBV_WC_EX_WITH_TM_INFO, "tm_tag", wc.extra.tm_tag, received, Kind::Hex);
+  extra(IBV_WC_EX_WITH_TM_INFO, "tm_priv", wc.extra.tm_priv, received, Kind::Hex);
+  return fields;
+}
+
+bool reports_failure(const Event& event) {
+  if (event.failed) return true;
+  if (event.is(CallId::rdma_get_cm_event)) {
+    return is_one_of(event.args["event"]["event"].integer(),
+                     {RDMA_CM_EVENT_ADDR_ERROR, RDMA_CM_EVENT_ROUTE_ERROR, RDMA_CM_EVENT_CONNECT_ERROR,
+                      RDMA_CM_EVENT_UNREACHABLE, RDMA_CM_EVENT_REJECTED, RDMA_CM_EVENT_DEVICE_REMOVAL,
+                      RDMA_CM_EVENT_MULTICAST_ERROR}) ||
+           event.args["event"]["event"].integer() == api::newer::RDMA_CM_EVENT_ADDRINFO_ERROR;
+  }
+  if (event.is(CallId::ibv_get_async_event)) {
+    const Value type = event.args["event"]["event_type"];
+    return type && is_one_of(type.integer(), {IBV_EVENT_CQ_ERR, IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR,
+                                              IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_PATH_MIG_ERR, IBV_EVENT_DEVICE_FATAL,
+                                              IBV_EVENT_PORT_ERR, IBV_EVENT_SRQ_ERR, IBV_EVENT_WQ_FATAL});
+  }
+  return std::any_of(event.completions.begin(), event.completions.end(),
+                     [](const Completion& wc) { return wc.status != IBV_WC_SUCCESS; });
+}
+
+}  // namespace rdmatrace::describe

@@ -1,0 +1,196 @@
+#include "viewer/views/pack/writer.hpp"
+
+#include <zstd.h>
+
+#include <unordered_set>
+
+#include "viewer/base/error.hpp"
+#include "viewer/describe/values.hpp"
+#include "viewer/read/pack.hpp"
+#include "viewer/read/stream.hpp"
+#include "viewer/views/pack/redactor.hpp"
+
+namespace rdmatrace::pack {
+namespace {
+
+using read::Trace;
+
+constexpr int kCompressionLevel = 3;
+constexpr uint64_t kLargestSnapshot = 256 << 20;
+
+template <class T>
+std::string_view bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::string read_part(const Trace& trace, uint64_t offset, size_t size) {
+  std::string bytes(size, '\0');
+  trace.source().read(offset, bytes.data(), size);
+  return bytes;
+}
+
+/// Gives `write` a trace file with the same records, and zeros wherever the original holds what was overwritten.
+template <class Write>
+void copy_trace(const Trace& trace, Redactor* redactor, const Write& write) {
+  const format::FileHeader& original = trace.header();
+  format::FileHeader header = original;
+  header.flags |= format::kPacked | (trace.is_running() ? format::kWasRunning : 0U);
+  header.counts_offset = sizeof header;
+  header.schema_offset = header.counts_offset + header.call_count * sizeof(format::CallCount);
+  header.chunks_offset =
+      (header.schema_offset + header.schema_size + header.chunk_size - 1) / header.chunk_size * header.chunk_size;
+  const uint32_t count = !trace.is_cut_short()    ? header.chunk_count
+                         : trace.chunks().empty() ? 0
+                                                  : trace.chunks().back().index + 1;
+  header.chunk_count = count + (trace.is_cut_short() ? 1 : 0);
+  if (redactor != nullptr) redactor->header(header);
+  std::string bytes(bytes_of(header));
+  bytes += read_part(trace, original.counts_offset, header.schema_offset - header.counts_offset);
+  bytes += read_part(trace, original.schema_offset, header.schema_size);
+  bytes.resize(header.chunks_offset);
+  write(bytes);
+
+  std::string body;
+  auto next = trace.chunks().begin();
+  for (uint32_t index = 0; index < count; ++index) {
+    // One that is left out reads as being taken, or else as damaged.
+    format::ChunkHeader chunk{};
+    chunk.magic = trace.is_damaged(index) ? ~format::kChunkMagic : format::kChunkMagic;
+    body.clear();
+    if (next != trace.chunks().end() && next->index == index) {
+      if (trace.read_chunk(*next, body)) chunk = next->header;
+      if (redactor != nullptr) redactor->chunk(trace.schema(), chunk.kind, body, header.chunk_size - sizeof chunk);
+      chunk.used = body.size();
+      chunk.reserved = {};
+      ++next;
+    }
+    bytes.assign(bytes_of(chunk)).append(body).resize(header.chunk_size);
+    write(bytes);
+  }
+}
+
+/// A running process may overwrite its traffic faster than that can be compressed.
+std::unique_ptr<Trace> snapshot(const Trace& trace) {
+  if (!trace.is_running() || trace.has(format::kPacked) || trace.source().size() > kLargestSnapshot) return nullptr;
+  std::string bytes;
+  bytes.reserve(trace.source().size());
+  copy_trace(Trace(trace.name(), read::file_source(trace.name())), nullptr,
+             [&](std::string_view part) { bytes += part; });
+  return std::make_unique<Trace>(trace.name(), read::memory_source(std::move(bytes)));
+}
+
+class Writer {
+ public:
+  Writer(symbols::Symbolizer& symbolizer, base::Output& out) : symbolizer_(symbolizer), out_(out) {
+    ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, kCompressionLevel);
+    ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_checksumFlag, 1);
+    write(bytes_of(read::PackHeader{}));
+  }
+
+  void add_trace(const Trace& trace, Redactor* redactor) {
+    index_.nested(read::kIndexTrace, [&] {
+      const std::string_view name = base::base_name(trace.name());
+      index_.text(read::kTraceName,
+                  redactor != nullptr ? redactor->file_name(trace) : name.substr(name.rfind(':') + 1));
+      uint64_t size = 0;
+      std::string pending;
+      copy_trace(trace, redactor, [&](std::string_view part) {
+        size += part.size();
+        for (pending += part; pending.size() >= read::kPackBlock; pending.erase(0, read::kPackBlock)) {
+          index_.number(read::kTraceBlockSize, compress({pending.data(), read::kPackBlock}));
+        }
+      });
+      if (!pending.empty()) index_.number(read::kTraceBlockSize, compress(pending));
+      index_.number(read::kTraceSize, size);
+      expanded_ += size;
+    });
+  }
+
+  void add_symbols(const Trace& trace) {
+    std::unordered_set<uint64_t> seen;
+    read::EventStream events(trace, read::Order::Entry);
+    while (const read::Event* event = events.next()) {
+      // Another library may take an unloaded one's addresses, but the control calls made there will show that.
+      if (!event->verb || seen.insert(event->site).second) {
+        add_symbol(trace, event->site, event->start, event->depth == 0 && !event->call->is_fact());
+      }
+      event->evidence.each("stack", [&](const read::Value& frame) { add_symbol(trace, frame.number(), event->start); });
+    }
+    const read::Ending& ending = trace.ending();
+    for (const uint64_t frame : ending.stack) add_symbol(trace, frame, read::kEndOfTime);
+    if (!ending.stack.empty()) add_symbol(trace, ending.stack.front() + 1, read::kEndOfTime);
+    for (const auto& [queue, totals] : trace.totals()) add_symbol(trace, totals.last_empty_site, read::kEndOfTime);
+  }
+
+  Summary finish() {
+    if (index_.bytes().size() > read::kMaxPackIndex) throw InputError("too much for one pack; make several");
+    const read::PackTrailer trailer{.index_offset = summary_.bytes};
+    compress(index_.bytes());
+    write(bytes_of(trailer));
+    if (expanded_ > read::largest_expansion(summary_.bytes))
+      throw InputError("the pack would expand more than 1024 times");
+    return summary_;
+  }
+
+ private:
+  void write(std::string_view bytes) {
+    out_.write(bytes);
+    summary_.bytes += bytes.size();
+  }
+
+  size_t compress(std::string_view bytes) {
+    frame_.resize(ZSTD_compressBound(bytes.size()));
+    const size_t size = ZSTD_compress2(context_.get(), frame_.data(), frame_.size(), bytes.data(), bytes.size());
+    if (ZSTD_isError(size) != 0) throw InputError(std::string("cannot compress: ") + ZSTD_getErrorName(size));
+    write({frame_.data(), size});
+    return size;
+  }
+
+  void add_symbol(const Trace& trace, uint64_t return_address, read::Time time, bool is_own_call = false) {
+    const read::Module* module = trace.module_at(return_address - 1, time);
+    if (module == nullptr || !symbols_.emplace(module->build_id, return_address - 1 - module->bias).second) return;
+    const std::vector<symbols::Location> frames = symbolizer_.locate(trace, return_address, time);
+    summary_.sites += is_own_call ? 1 : 0;
+    summary_.unresolved += is_own_call && frames.front().file.empty() ? 1 : 0;
+    if (frames.front().file.empty() && frames.front().function.empty()) return;
+    index_.nested(read::kIndexSymbol, [&] {
+      index_.text(read::kSymbolBuildId, module->build_id);
+      index_.number(read::kSymbolOffset, frames.front().offset);
+      for (const symbols::Location& frame : frames) {
+        index_.nested(read::kSymbolFrame, [&] {
+          index_.text(read::kFrameFunction, frame.function);
+          index_.text(read::kFrameFile, frame.file);
+          index_.number(read::kFrameLine, frame.line);
+        });
+      }
+    });
+  }
+
+  symbols::Symbolizer& symbolizer_;
+  base::Output& out_;
+  std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> context_{ZSTD_createCCtx(), ZSTD_freeCCtx};
+  std::string frame_;
+  describe::WireBuilder index_;
+  std::set<std::pair<std::string, uint64_t>> symbols_;
+  uint64_t expanded_ = 0;
+  Summary summary_;
+};
+
+}  // namespace
+
+Summary write_pack(std::span<const Trace* const> traces, symbols::Symbolizer& symbolizer, bool redact,
+                   base::Output& out, base::Progress& progress) {
+  if (traces.size() > read::kMaxPackedTraces) throw InputError("a pack holds at most 65536 traces; make several");
+  Writer writer(symbolizer, out);
+  const std::unique_ptr<Redactor> redactor = redact ? std::make_unique<Redactor>() : nullptr;
+  for (size_t i = 0; i < traces.size(); ++i) {
+    const std::unique_ptr<Trace> copy = snapshot(*traces[i]);
+    const Trace& trace = copy ? *copy : *traces[i];
+    writer.add_trace(trace, redactor.get());
+    if (!redact) writer.add_symbols(trace);
+    progress.update(i + 1);
+  }
+  return writer.finish();
+}
+
+}  // namespace rdmatrace::pack

@@ -1,0 +1,86 @@
+#include "viewer/views/report/connections.hpp"
+
+#include <algorithm>
+
+namespace rdmatrace::report {
+namespace {
+
+using model::Process;
+using model::Qp;
+
+std::set<const Qp*> broken_qps(const rules::Diagnosis& diagnosis) {
+  std::set<const Qp*> broken;
+  for (const rules::Finding& finding : diagnosis.findings) {
+    if (finding.qp == nullptr || finding.severity != rules::Severity::Error) continue;
+    broken.insert(finding.qp);
+    if (finding.qp->peer != nullptr) broken.insert(finding.qp->peer);
+  }
+  return broken;
+}
+
+/// Flushes that the program brought about on purpose are no failure.
+bool has_failed(const Qp& qp) { return qp.failure && (qp.failure->others != 0 || !qp.drained); }
+
+class Linker {
+ public:
+  explicit Linker(const model::Job& job) : job_(job) {}
+
+  void add(const QpEnd& end) {
+    const Qp& qp = *end.figures->qp;
+    if (qp.dest_qp_num && !qp.is_datagram()) join(qp, qp.peer, end.health, end.figures->counts.bytes_sent);
+    for (const model::Flow& flow : qp.flows) {
+      const uint32_t number = flow.last.request.remote_qpn;
+      const Qp* target = flow.path ? job_.qp_at(qp, *flow.path, number, flow.last.posted.time) : nullptr;
+      join(qp, target, end.health, qp.flows.size() == 1 ? end.figures->counts.bytes_sent : 0);
+    }
+  }
+
+  [[nodiscard]] std::vector<Link> links() const {
+    std::vector<Link> all;
+    all.reserve(links_.size());
+    for (const auto& entry : links_) all.push_back(entry.second);
+    return all;
+  }
+
+ private:
+  void join(const Qp& qp, const Qp* peer, Health health, uint64_t bytes) {
+    const Process* other = peer != nullptr ? peer->process : nullptr;
+    const size_t other_index = other != nullptr ? other->index : SIZE_MAX;
+    Link& link = links_.try_emplace(std::minmax(qp.process->index, other_index), Link{qp.process, other}).first->second;
+    link.health = std::max(link.health, health);
+    link.bytes += bytes;
+  }
+
+  const model::Job& job_;
+  std::map<std::pair<size_t, size_t>, Link> links_;
+};
+
+}  // namespace
+
+Connections connections_of(const summary::Summary& summary, const rules::Diagnosis& diagnosis, const Focus& focus) {
+  const std::set<const Qp*> broken = broken_qps(diagnosis);
+  Connections all;
+  Linker linker(summary.job);
+  for (const summary::ProcessFigures& process : summary.figures.processes) {
+    for (const summary::QpFigures& each : process.qps) {
+      const Health health = broken.contains(each.qp) ? Health::Broken
+                            : has_failed(*each.qp)   ? Health::Failed
+                                                     : Health::Sound;
+      linker.add(all.qps.emplace_back(QpEnd{&each, health}));
+    }
+  }
+  all.links = linker.links();
+
+  const auto in_focus = [&](const Process* process) {
+    return process != nullptr && focus.lane_of(*process) != nullptr;
+  };
+  const auto qp_order = [&](const QpEnd& end) { return std::pair(end.health, in_focus(end.figures->qp->process)); };
+  const auto link_order = [&](const Link& link) {
+    return std::tuple(link.health, in_focus(link.from) || in_focus(link.to));
+  };
+  std::stable_sort(all.qps.begin(), all.qps.end(), [&](auto& a, auto& b) { return qp_order(a) > qp_order(b); });
+  std::stable_sort(all.links.begin(), all.links.end(), [&](auto& a, auto& b) { return link_order(a) > link_order(b); });
+  return all;
+}
+
+}  // namespace rdmatrace::report

@@ -1,0 +1,295 @@
+#include "viewer/views/report/data.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "tracer/api/constants.hpp"
+#include "viewer/base/ranges.hpp"
+#include "viewer/describe/values.hpp"
+#include "viewer/views/summary/inventory.hpp"
+#include "viewer/views/summary/names.hpp"
+#include "viewer/views/summary/outliers.hpp"
+#include "viewer/views/summary/write.hpp"
+
+namespace rdmatrace::report {
+namespace {
+
+using model::Process;
+using rules::Finding;
+using summary::brief;
+
+constexpr size_t kMostFindings = 100;
+constexpr size_t kMostLines = 24;  // Of evidence, of a stack, or of one of the job's tables.
+constexpr size_t kMostProcesses = 8192;
+constexpr size_t kMostQps = 4096;
+constexpr size_t kMostLinks = 16384;
+constexpr size_t kMostFunctions = 512;
+constexpr size_t kMostRanges = 12;
+constexpr size_t kLongestName = 120;
+constexpr size_t kLongestSentence = 1500;
+
+std::string_view name_of(Health health) {
+  return health == Health::Broken ? "broken" : health == Health::Failed ? "failed" : "sound";
+}
+
+class Writer {
+ public:
+  Writer(base::Json& json, const Contents& contents, symbols::Symbolizer& symbolizer, size_t thrift)
+      : json_(json), in_(contents), job_(contents.summary.job), symbolizer_(symbolizer), thrift_(thrift) {}
+
+  void write() {
+    json_.key("job").object([&] { job(); });
+    list("findings", in_.diagnosis.findings, kMostFindings, [&](const Finding& each) { finding(each); });
+    processes();
+    list("qps", in_.connections.qps, kMostQps, [&](const QpEnd& each) { qp(each); });
+    list("links", in_.connections.links, kMostLinks, [&](const Link& link) {
+      json_.field("from", link.from->index);
+      json_.field("to", id_of(link.to));
+      json_.field("health", name_of(link.health));
+      json_.field("bytes", link.bytes);
+    });
+    json_.key("timeline").object([&] { timeline(); });
+    list("opcodes", in_.summary.figures.opcodes, kMostLines,
+         [&](const auto& each) { opcode(each.first, each.second); });
+    list("functions", in_.summary.figures.calls, kMostFunctions, [&](const auto& each) {
+      text("name", each.first);
+      json_.field("count", each.second.count);
+      json_.field("failed", each.second.failed);
+    });
+    facts();
+    json_.field("recorded_calls", in_.excerpt.recorded);
+    json_.field("recorded_failures", in_.excerpt.failures);
+    list("calls", in_.excerpt.rows, SIZE_MAX, [&](const CallRow& row) { call(row); });
+  }
+
+ private:
+  /// The first few, and how many there were.
+  template <class Items, class Body>
+  void list(std::string_view key, const Items& items, size_t most, const Body& body) {
+    size_t room = std::max<size_t>(most / thrift_, 1);
+    json_.key(key).object([&] {
+      json_.field("total", items.size());
+      json_.key("items").array([&] {
+        for (auto item = items.begin(); item != items.end() && room-- != 0; ++item) json_.object([&] { body(*item); });
+      });
+    });
+  }
+
+  void text(std::string_view key, std::string_view content, size_t longest = kLongestName) {
+    json_.field(key, summary::clipped(base::printable(content), longest));
+  }
+
+  void lines(std::string_view key, const std::vector<std::string>& all) {
+    json_.key(key).array([&] {
+      for (const std::string& line : std::span(all).first(std::min(all.size(), kMostLines)))
+        json_.value(summary::clipped(line, kLongestSentence));
+    });
+  }
+
+  void time(std::string_view key, Time when) { json_.field(key, when - job_.start()); }
+
+  static std::optional<size_t> id_of(const Process* process) {
+    return process != nullptr ? std::optional(process->index) : std::nullopt;
+  }
+
+  void job() {
+    text("command", summary::command_text(*in_.focus.lanes.front().process->trace), kLongestSentence);
+    const read::ProcessInfo& first = in_.focus.lanes.front().process->trace->process();
+    text("program", base::base_name(first.argv.empty() ? first.exe : first.argv.front()));
+    json_.field("started", base::wall_text(job_.start()).substr(0, 19));
+    time("duration", in_.summary.end);
+    json_.field("hosts", summary::count_hosts(job_));
+    json_.field("has_window", in_.summary.has_window());
+    json_.field("missing_ranks", base::ranges_text(job_.missing_ranks(), kMostRanges));
+    lines("blind_spots", in_.summary.blind_spots);
+    model::Counts total;
+    for (const summary::ProcessFigures& process : in_.summary.figures.processes) summary::add(total, process.counts);
+    json_.field("bytes_sent", total.bytes_sent);
+  }
+
+  void finding(const Finding& finding) {
+    json_.field("rule", finding.rule);
+    json_.field("severity", rules::name_of(finding.severity));
+    text("message", finding.message, kLongestSentence);
+    text("cause", finding.cause, kLongestSentence);
+    lines("evidence", finding.evidence);
+    text("fix", finding.fix, kLongestSentence);
+    json_.field("likely", finding.likely);
+    json_.field("injected", finding.injected);
+    json_.field("count", finding.count);
+    json_.field("process", id_of(finding.process));
+    json_.field("time", finding.at.time != 0 ? std::optional(finding.at.time - job_.start()) : std::nullopt);
+    std::string site;
+    std::vector<std::string> stack;
+    if (finding.process != nullptr) {
+      const read::Trace& trace = *finding.process->trace;
+      if (finding.at.site != 0) site = location_text(symbolizer_.call_site(trace, finding.at.site, finding.at.time));
+      for (const uint64_t address : finding.stack) {
+        for (const symbols::Location& frame : symbolizer_.locate(trace, address, finding.at.time))
+          stack.push_back(location_text(frame));
+      }
+    }
+    text("site", site);
+    lines("stack", stack);
+  }
+
+  void processes() {
+    // Errors come first, so a process keeps the part that it has in the gravest finding.
+    std::map<const Process*, std::string_view> roles;
+    for (const Finding& finding : in_.diagnosis.findings) {
+      if (finding.severity != rules::Severity::Error) break;
+      const Process* culprit = finding.blames != nullptr ? finding.blames : finding.process;
+      roles.emplace(culprit, "culprit");
+      const std::string_view role = culprit == finding.process ? "culprit" : "sufferer";
+      roles.emplace(finding.process, role);
+      for (const Process* each : finding.likewise) roles.emplace(each, role);
+    }
+    for (const Finding& finding : in_.diagnosis.findings) {
+      for (const Process* each : finding.sufferers) roles.emplace(each, "sufferer");
+    }
+    summary::Processes all;
+    for (const Process& process : job_.processes()) all.push_back(&process);
+    std::stable_partition(all.begin(), all.end(), [&](const Process* each) { return roles.contains(each); });
+    std::stable_partition(all.begin(), all.end(),
+                          [&](const Process* each) { return in_.focus.lane_of(*each) != nullptr; });
+    list("processes", all, kMostProcesses, [&](const Process* process) {
+      json_.field("id", process->index);
+      json_.field("name", summary::short_name(*process));
+      json_.field("rank", process->rank());
+      json_.field("pid", process->trace->process().pid);
+      text("host", process->trace->process().host);
+      json_.field("ending", describe::ending_text(*process->trace));
+      json_.field("role", roles.contains(process) ? roles[process] : "bystander");
+    });
+  }
+
+  void qp(const QpEnd& end) {
+    const model::Qp& qp = *end.figures->qp;
+    const model::Counts& counts = end.figures->counts;
+    json_.field("process", qp.process->index);
+    json_.field("name", describe::object_name(qp.id));
+    json_.field("qp_num", qp.qp_num);
+    json_.field("type", brief(describe::constant_name(api::kQpType, qp.type)));
+    json_.field("peer", summary::peer_text(qp));
+    json_.field("peer_process", id_of(qp.peer != nullptr ? qp.peer->process : nullptr));
+    json_.field("health", name_of(end.health));
+    json_.field("status", qp.failure ? brief(describe::constant_name(api::kWcStatus, qp.failure->wc.status)) : "");
+    json_.field("sends", counts.sends);
+    json_.field("sends_done", counts.sends_done);
+    json_.field("bytes_sent", counts.bytes_sent);
+    json_.field("received", counts.receives_done);
+  }
+
+  void timeline() {
+    time("focus", in_.focus.time);
+    json_.field("is_failure", in_.focus.finding != nullptr);
+    json_.key("lanes").array([&] {
+      for (const Lane& each : in_.focus.lanes) json_.object([&] { lane(each); });
+    });
+  }
+
+  void lane(const Lane& lane) {
+    const Process& process = *lane.process;
+    json_.field("process", process.index);
+    json_.field("shift", lane.shift);
+    time("start", process.trace->start());
+    time("last_seen", process.last_seen);
+    const std::optional<Time> end = process.ending().time;
+    json_.field("end", end ? std::optional(*end - job_.start()) : std::nullopt);
+    // Empty polls are not recorded one by one, so a process that spun would look idle.
+    Time last_empty_poll = 0;
+    for (const auto& [id, cq] : process.cqs) last_empty_poll = std::max(last_empty_poll, cq.last_empty_poll.time);
+    const Time last_action = process.last_action.at.time;
+    json_.key("spin").array([&] {
+      if (last_action == 0 || last_empty_poll <= last_action) return;
+      json_.value(last_action - job_.start());
+      json_.value(last_empty_poll - job_.start());
+    });
+    const Activity& activity = in_.excerpt.activity.at(&process);
+    json_.field("step", activity.step_ns);
+    json_.key("activity").array([&] {
+      for (const uint64_t calls : activity.calls) json_.value(calls);
+    });
+  }
+
+  /// Pairs of a bin's number and its count. Bin N has what is over base^((N-1)/steps), up to base^(N/steps).
+  void bins(std::string_view key, const summary::Histogram& histogram, int base, int steps) {
+    const auto bin_of = [&](double value) {
+      return static_cast<int>(std::ceil(std::log2(value) / std::log2(base) * steps));
+    };
+    std::map<int, uint64_t> counts;
+    for (const auto& [value, count] : histogram.buckets())
+      counts[value == 0 ? -1 : bin_of(static_cast<double>(value))] += count;
+    json_.key(key).object([&] {
+      summary::write_percentiles(json_.key("percentiles"), histogram.percentiles());
+      json_.field("base", base);
+      json_.field("steps", steps);
+      json_.key("bins").array([&] {
+        for (const auto& bin : counts) {
+          json_.array([&] {
+            json_.value(bin.first);
+            json_.value(bin.second);
+          });
+        }
+      });
+    });
+  }
+
+  void opcode(summary::Opcode code, const summary::Distributions& all) {
+    json_.field("name", brief(summary::opcode_name(code)));
+    bins("latency", all.latency_ns, 10, 10);
+    bins("bytes", all.bytes, 2, 1);
+  }
+
+  void groups(std::string_view key, const std::vector<summary::Group>& all) {
+    list(key, all, kMostLines, [&](const summary::Group& group) {
+      text("text", group.text, kLongestSentence);
+      const bool is_everyone = group.processes.size() == job_.processes().size();
+      text("who", is_everyone ? "" : summary::processes_text(group.processes, kMostRanges), kLongestSentence);
+    });
+  }
+
+  void facts() {
+    std::vector<summary::Group> outliers;
+    for (const summary::Outlier& each : summary::outliers(in_.summary)) outliers.push_back({each.text, each.processes});
+    std::vector<summary::Group> leaks = summary::leaks(job_, symbolizer_);
+    for (summary::Group& leak : leaks) leak.text = fmt::format("{} {}", leak.count, leak.text);
+    groups("endings", summary::endings(job_));
+    groups("outliers", outliers);
+    groups("ports", summary::ports(job_));
+    groups("libraries", summary::libraries(job_));
+    groups("leaks", leaks);
+  }
+
+  /// What is zero or false is left out, as there are thousands of these.
+  void call(const CallRow& row) {
+    json_.field("process", row.process->index);
+    time("time", row.time);
+    json_.field("kind", row.kind);
+    json_.field("name", row.name);
+    json_.field("text", row.text);
+    if (!row.site.empty()) json_.field("site", row.site);
+    if (row.duration_ns != 0) json_.field("duration", row.duration_ns);
+    if (row.tid != row.process->trace->process().pid) json_.field("tid", row.tid);
+    if (row.depth != 0) json_.field("depth", row.depth);
+    if (row.failed) json_.field("failed", true);
+    if (row.unfinished) json_.field("unfinished", true);
+    if (row.skipped != 0) json_.field("skipped", row.skipped);
+  }
+
+  base::Json& json_;
+  const Contents& in_;
+  const model::Job& job_;
+  symbols::Symbolizer& symbolizer_;
+  size_t thrift_;
+};
+
+}  // namespace
+
+void write_data(base::Json& json, const Contents& contents, symbols::Symbolizer& symbolizer, size_t thrift) {
+  json.object([&] { Writer(json, contents, symbolizer, thrift).write(); });
+}
+
+}  // namespace rdmatrace::report

@@ -1,0 +1,42 @@
+// The calls that a report has room for.
+#pragma once
+
+#include "viewer/views/report/focus.hpp"
+
+namespace rdmatrace::report {
+
+/// Its text is safe to print.
+struct CallRow {
+  const model::Process* process = nullptr;
+  Time time = 0;
+  Time duration_ns = 0;
+  uint32_t tid = 0;
+  unsigned depth = 0;
+  std::string_view kind;  // "control", "send", "receive", "completion" or "wait".
+  bool failed = false;    // Or brought bad news, or did not return.
+  bool unfinished = false;
+  std::string name;
+  std::string text;  // From the opening parenthesis on.
+  std::string site;
+  uint64_t skipped = 0;  // The calls of its process that were left out just before it.
+};
+
+/// How many calls a process made in each of so many equal parts of its life.
+struct Activity {
+  Time from = 0;
+  Time step_ns = 1;
+  std::vector<uint64_t> calls;
+};
+
+struct Excerpt {
+  std::vector<CallRow> rows;  // In order of time.
+  uint64_t recorded = 0;      // In the window, with those left out.
+  uint64_t failures = 0;
+  std::map<const model::Process*, Activity> activity;  // Of each lane.
+};
+
+/// Reads each trace twice, so that only the calls that it keeps are ever spelled out.
+Excerpt excerpt_of(const model::Job& job, Time until, const Focus& focus, size_t most_rows,
+                   symbols::Symbolizer& symbolizer, const std::function<void(uint64_t)>& progress);
+
+}  // namespace rdmatrace::report

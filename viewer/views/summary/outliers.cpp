@@ -1,0 +1,118 @@
+#include "viewer/views/summary/outliers.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "viewer/describe/values.hpp"
+#include "viewer/views/summary/inventory.hpp"
+#include "viewer/views/summary/names.hpp"
+
+namespace rdmatrace::summary {
+namespace {
+
+constexpr size_t kLeastProcesses = 4;
+/// A slow process takes this many times the median, and at least so much longer.
+constexpr uint64_t kSlowFactor = 3;
+constexpr uint64_t kSlowMarginNs = 20'000;
+/// With fewer, one request that met the scheduler would decide the percentile.
+constexpr uint64_t kLeastForMedian = 5;
+constexpr uint64_t kLeastForTail = 1000;
+
+using Samples = std::vector<std::pair<uint64_t, const model::Process*>>;
+using Spell = std::string (*)(uint64_t);
+
+class Finder {
+ public:
+  explicit Finder(const Summary& summary) : summary_(summary) {}
+
+  std::vector<Outlier> find() {
+    if (summary_.job.processes().size() < kLeastProcesses) return {};
+    find_endings();
+    const auto is_double = [](uint64_t value, uint64_t median) { return value / 2 >= median && value != median; };
+    const auto is_half = [](uint64_t value, uint64_t median) { return value <= median / 2 && value != median; };
+    const Spell number = [](uint64_t value) { return std::to_string(value); };
+    compare("failures", "failed completions", each([](auto& p) { return p.counts.errors; }), number, is_double);
+    compare("failures", "failed calls", each([](auto& p) { return p.failed_calls; }), number, is_double);
+    for (const auto& [opcode, unused] : summary_.figures.opcodes) {
+      if (opcode != kReceive) find_slow(opcode);
+    }
+    for (const auto& [what, counter] :
+         {std::pair("sent", &model::Counts::bytes_sent), {"received", &model::Counts::bytes_received}}) {
+      const Samples bytes = each([counter = counter](auto& p) { return p.counts.*counter; });
+      compare("traffic", what, bytes, base::size_text, is_half);
+      compare("traffic", what, bytes, base::size_text, is_double);
+    }
+    return std::move(found_);
+  }
+
+ private:
+  template <class Measure>
+  [[nodiscard]] Samples each(const Measure& measure) const {
+    Samples samples;
+    for (const ProcessFigures& process : summary_.figures.processes)
+      samples.emplace_back(measure(process), process.process);
+    return samples;
+  }
+
+  void find_endings() {
+    const std::vector<Group> groups = endings(summary_.job);
+    if (groups.back().count <= summary_.job.processes().size() / 2) return;
+    for (const Group& group : std::span(groups).first(groups.size() - 1))
+      found_.push_back({"ending", group.processes, fmt::format("{}; most {}", group.text, most_text(groups.back()))});
+  }
+
+  static std::string most_text(const Group& group) {
+    const read::Ending::How how = group.processes.front()->ending().how;
+    using enum read::Ending::How;
+    return (how == Running ? "are " : how == Signal || how == Exec ? "were " : "") + group.text;
+  }
+
+  void find_slow(Opcode opcode) {
+    Samples medians;
+    Samples tails;
+    for (const ProcessFigures& process : summary_.figures.processes) {
+      for (const OpcodeFigures& own : process.opcodes) {
+        if (own.opcode != opcode) continue;
+        if (own.latency_ns.count >= kLeastForMedian) medians.emplace_back(own.latency_ns.p50, process.process);
+        if (own.latency_ns.count >= kLeastForTail) tails.emplace_back(own.latency_ns.p99, process.process);
+      }
+    }
+    const auto is_slow = [](uint64_t value, uint64_t median) {
+      return value / kSlowFactor >= median && value - median >= kSlowMarginNs;
+    };
+    const std::string name = brief(opcode_name(opcode));
+    const Processes slow = compare("latency", name + " p50", medians, latency_text, is_slow);
+    const std::set<const model::Process*> named(slow.begin(), slow.end());
+    std::erase_if(tails, [&](const auto& sample) { return named.contains(sample.second); });
+    compare("latency", name + " p99", tails, latency_text, is_slow);
+  }
+
+  template <class IsOdd>
+  Processes compare(std::string_view kind, std::string_view what, Samples samples, Spell spell, const IsOdd& is_odd) {
+    if (samples.size() < kLeastProcesses) return {};
+    std::stable_sort(samples.begin(), samples.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+    const uint64_t median = samples[samples.size() / 2].first;
+    const size_t total = samples.size();
+    std::erase_if(samples, [&](const auto& sample) { return !is_odd(sample.first, median); });
+    // More than that are a second kind of process, such as the servers of a job.
+    if (samples.empty() || samples.size() > total / 4) return {};
+    const std::string least = spell(samples.front().first);
+    const std::string most = spell(samples.back().first);
+    Outlier& outlier = found_.emplace_back();
+    outlier.kind = kind;
+    outlier.text =
+        fmt::format("{} {}{}; the median is {}", what, least, least == most ? "" : " to " + most, spell(median));
+    for (const auto& sample : samples) outlier.processes.push_back(sample.second);
+    return outlier.processes;
+  }
+
+  const Summary& summary_;
+  std::vector<Outlier> found_;
+};
+
+}  // namespace
+
+std::vector<Outlier> outliers(const Summary& summary) { return Finder(summary).find(); }
+
+}  // namespace rdmatrace::summary

@@ -1,0 +1,213 @@
+#include "tracer/api/constants.hpp"
+#include "viewer/describe/values.hpp"
+#include "viewer/views/call_json.hpp"
+#include "viewer/views/summary/inventory.hpp"
+#include "viewer/views/summary/names.hpp"
+#include "viewer/views/summary/outliers.hpp"
+#include "viewer/views/summary/write.hpp"
+
+namespace rdmatrace::summary {
+namespace {
+
+using describe::constant_name;
+using model::Process;
+
+class Writer {
+ public:
+  Writer(base::Json& json, const Summary& summary, symbols::Symbolizer& symbolizer)
+      : json_(json), summary_(summary), figures_(summary.figures), symbolizer_(symbolizer) {}
+
+  void write() {
+    json_.field("exact", !summary_.has_window());
+    json_.key("calls").object([&] {
+      for (const auto& entry : figures_.calls) {
+        json_.key(entry.first).object([&] {
+          json_.field("count", entry.second.count);
+          json_.field("failed", entry.second.failed);
+        });
+      }
+    });
+    json_.key("failed_system_calls").object([&] {
+      for (const auto& [name, tally] : figures_.system_calls) json_.field(name, tally.failed);
+    });
+    json_.key("failed_completions").object([&] {
+      for (const auto& [status, tally] : figures_.failed_completions)
+        json_.field(constant_name(api::kWcStatus, status), tally.failed);
+    });
+    objects("processes", figures_.processes, [&](const ProcessFigures& each) { process(each); });
+    values("missing_ranks", summary_.job.missing_ranks());
+    json_.key("qps").array([&] {
+      for (const ProcessFigures& owner : figures_.processes) {
+        for (const QpFigures& each : owner.qps) json_.object([&] { qp(each); });
+      }
+    });
+    json_.key("opcodes").object([&] {
+      for (const auto& [code, all] : figures_.opcodes)
+        opcode({code, all.latency_ns.percentiles(), all.bytes.percentiles()});
+    });
+    objects("slowest_calls", figures_.slowest, [&](const SlowCall& slow) {
+      json_.field("call", slow.call->name);
+      json_.field("duration_ns", slow.duration_ns);
+      identify(*slow.process);
+      moment(*slow.process, slow.at);
+    });
+    json_.key("leaked").array([&] {
+      for (const Process& owner : summary_.job.processes()) leaked(owner);
+    });
+    objects("outliers", outliers(summary_), [&](const Outlier& outlier) {
+      json_.field("kind", outlier.kind);
+      json_.field("message", outlier.text);
+      objects("processes", outlier.processes, [&](const Process* each) { identify(*each); });
+    });
+    values("blind_spots", summary_.blind_spots);
+  }
+
+ private:
+  template <class Items, class Body>
+  void objects(std::string_view key, const Items& items, const Body& body) {
+    json_.key(key).array([&] {
+      for (const auto& item : items) json_.object([&] { body(item); });
+    });
+  }
+
+  template <class Items>
+  void values(std::string_view key, const Items& items) {
+    json_.key(key).array([&] {
+      for (const auto& item : items) json_.value(item);
+    });
+  }
+
+  void identify(const Process& process) {
+    json_.field("pid", process.trace->process().pid);
+    json_.field("host", process.trace->process().host);
+    json_.field("rank", process.rank());
+  }
+
+  void moment(const Process& process, model::Moment at) {
+    json_.key("time").decimal(at.time - summary_.job.start(), 9);
+    views::write_location(json_.key("site"), symbolizer_.call_site(*process.trace, at.site, at.time));
+  }
+
+  void process(const ProcessFigures& figures) {
+    const Process& process = *figures.process;
+    identify(process);
+    json_.field("command", command_text(*process.trace));
+    values("argv", process.trace->process().argv);
+    json_.field("kernel", process.trace->process().kernel);
+    json_.field("trace", process.trace->name());
+    json_.key("ending").object([&] { ending(process.ending()); });
+    json_.field("calls", figures.calls);
+    json_.field("failed_calls", figures.failed_calls);
+    traffic(figures.counts);
+    json_.field("unlisted_qps", process.forgotten_qps);
+    json_.key("libraries").object([&] {
+      for (const Library& library : libraries_of(*process.trace))
+        json_.field(library.name, library.version.empty() ? std::nullopt : std::optional(library.version));
+    });
+    objects("devices", process.devices, [&](const auto& entry) { device(entry.second); });
+  }
+
+  void ending(const read::Ending& ending) {
+    using How = read::Ending::How;
+    constexpr std::string_view kNames[] = {"unknown", "running", "exit", "signal", "exec"};
+    json_.field("how", kNames[static_cast<size_t>(ending.how)]);
+    json_.field("status", ending.how == How::Exit ? std::optional(ending.status) : std::nullopt);
+    json_.field("signal", ending.how == How::Signal ? std::optional(base::signal_name(ending.status)) : std::nullopt);
+    json_.field("address", ending.fault_address ? std::optional(base::hex_text(*ending.fault_address)) : std::nullopt);
+  }
+
+  void device(const model::Device& device) {
+    json_.field("name", device.name);
+    json_.field("fw_ver", device.limits["fw_ver"].bytes());
+    objects("ports", device.ports, [&](const auto& entry) {
+      const model::PortState& state = entry.second.states.back();
+      json_.field("port_num", entry.first);
+      json_.field("state", constant_name(api::kPortState, state.state));
+      json_.field("link_layer", constant_name(api::kLinkLayer, state.link_layer));
+      json_.field("active_mtu", constant_name(api::kMtu, state.active_mtu));
+      json_.field("lid", state.lid);
+    });
+  }
+
+  void traffic(const model::Counts& counts) {
+    json_.field("sends", counts.sends);
+    json_.field("sends_completed", counts.sends_done);
+    json_.field("bytes_sent", counts.bytes_sent);
+    json_.field("receives", counts.receives);
+    json_.field("receives_completed", counts.receives_done);
+    json_.field("bytes_received", counts.bytes_received);
+    json_.field("failed_completions", counts.errors);
+    json_.field("exact", counts.exact);
+  }
+
+  void name(const model::Qp& qp) {
+    identify(*qp.process);
+    json_.field("qp", describe::object_name(qp.id));
+    json_.field("qp_num", qp.qp_num);
+  }
+
+  void qp(const QpFigures& figures) {
+    const model::Qp& qp = *figures.qp;
+    name(qp);
+    json_.field("qp_type", constant_name(api::kQpType, qp.type));
+    json_.field("state", constant_name(api::kQpState, qp.state));
+    json_.field("dest_qp_num", qp.dest_qp_num);
+    json_.key("peer");
+    qp.peer != nullptr ? json_.object([&] { name(*qp.peer); }) : json_.null();
+    traffic(figures.counts);
+    const model::Srq* srq = model::find_in(qp.process->srqs, qp.srq);
+    json_.field("srq", qp.srq != 0 ? std::optional(describe::object_name(qp.srq)) : std::nullopt);
+    json_.field("deepest_send_queue", qp.sends.deepest);
+    json_.field("deepest_receive_queue", srq != nullptr ? srq->receives.deepest : qp.receives.deepest);
+    json_.field("max_send_wr", qp.cap ? std::optional(qp.cap->max_send_wr) : std::nullopt);
+    json_.field("max_recv_wr", qp.cap ? std::optional(qp.cap->max_recv_wr) : std::nullopt);
+    json_.key("opcodes").object([&] {
+      for (const OpcodeFigures& each : figures.opcodes) opcode(each);
+    });
+  }
+
+  void opcode(const OpcodeFigures& figures) {
+    json_.key(opcode_name(figures.opcode)).object([&] {
+      write_percentiles(json_.key("latency_ns"), figures.latency_ns);
+      write_percentiles(json_.key("bytes"), figures.bytes);
+    });
+  }
+
+  void leaked(const Process& process) {
+    each_leak(process, [&](read::ObjectId id, const model::LiveObject& object) {
+      json_.object([&] {
+        identify(process);
+        json_.field("object", describe::object_name(id));
+        json_.field("kind", kind_name(id));
+        json_.field("call", object.maker->name);
+        moment(process, object.made);
+      });
+    });
+  }
+
+  base::Json& json_;
+  const Summary& summary_;
+  const Figures& figures_;
+  symbols::Symbolizer& symbolizer_;
+};
+
+}  // namespace
+
+void write_percentiles(base::Json& json, const Percentiles& percentiles) {
+  if (percentiles.count == 0) return json.null();
+  json.object([&] {
+    json.field("count", percentiles.count);
+    json.field("min", percentiles.min);
+    json.field("p50", percentiles.p50);
+    json.field("p90", percentiles.p90);
+    json.field("p99", percentiles.p99);
+    json.field("p999", percentiles.p999);
+    json.field("max", percentiles.max);
+  });
+}
+
+void write_json(base::Json& json, const Summary& summary, symbols::Symbolizer& symbolizer) {
+  json.object([&] { Writer(json, summary, symbolizer).write(); });
+}
+
+}  // namespace rdmatrace::summary
