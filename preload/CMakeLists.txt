@@ -16,7 +16,7 @@ endforeach()
 set(version_script ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 file(CONFIGURE OUTPUT ${version_script} CONTENT "${script}")
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.S)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.S)
 add_library(rdmatrace_preload SHARED ${sources})
 set_target_properties(rdmatrace_preload PROPERTIES OUTPUT_NAME rdmatrace CXX_VISIBILITY_PRESET hidden
                       LINK_DEPENDS ${version_script})

@@ -2,8 +2,8 @@
 #include <cerrno>
 
 #include "preload/hook.hpp"
-#include "preload/rules.hpp"
-#include "tracer/record/session.hpp"
+#include "preload/inject/schedule.hpp"
+#include "tracer/record/state/session.hpp"
 
 using rdmatrace::preload::Word;
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tracer/record/arena.hpp"
+#include "tracer/record/runtime/arena.hpp"
 
 namespace arena = rdmatrace::record::arena;
 

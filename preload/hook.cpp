@@ -6,12 +6,12 @@
 
 #include "preload/call_site.hpp"
 #include "preload/imports.hpp"
-#include "preload/inject.hpp"
-#include "preload/rules.hpp"
+#include "preload/inject/inject.hpp"
+#include "preload/inject/schedule.hpp"
 #include "preload/slots.hpp"
-#include "tracer/record/control.hpp"
-#include "tracer/record/output.hpp"
-#include "tracer/record/real.hpp"
+#include "tracer/record/calls/control.hpp"
+#include "tracer/record/loader/real_function.hpp"
+#include "tracer/record/runtime/output.hpp"
 
 // NOLINTBEGIN: the linker's names.
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];

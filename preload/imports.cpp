@@ -3,10 +3,10 @@
 #include <atomic>
 
 #include "preload/hook.hpp"
-#include "tracer/record/aside.hpp"
-#include "tracer/record/elf.hpp"
-#include "tracer/record/modules.hpp"
-#include "tracer/record/thread.hpp"
+#include "tracer/record/evidence/modules.hpp"
+#include "tracer/record/loader/elf.hpp"
+#include "tracer/record/runtime/private_stack.hpp"
+#include "tracer/record/state/thread.hpp"
 
 namespace rdmatrace::preload {
 namespace {

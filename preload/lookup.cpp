@@ -7,9 +7,9 @@
 #include <atomic>
 
 #include "preload/hook.hpp"
-#include "tracer/record/elf.hpp"
-#include "tracer/record/surroundings.hpp"
-#include "tracer/record/thread.hpp"
+#include "tracer/record/loader/elf.hpp"
+#include "tracer/record/runtime/environment.hpp"
+#include "tracer/record/state/thread.hpp"
 
 namespace rdmatrace::preload {
 namespace {

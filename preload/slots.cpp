@@ -1,9 +1,9 @@
 #include "preload/slots.hpp"
 
-#include "preload/inject.hpp"
+#include "preload/inject/inject.hpp"
 #include "preload/verb_hook.hpp"
 #include "tracer/api/newer.hpp"
-#include "tracer/record/surroundings.hpp"
+#include "tracer/record/runtime/environment.hpp"
 
 namespace rdmatrace::preload {
 namespace {

@@ -1,7 +1,7 @@
 // Catches the inline verbs, by patching the function tables in the provider's own objects.
 #pragma once
 
-#include "tracer/record/control.hpp"
+#include "tracer/record/calls/control.hpp"
 
 namespace rdmatrace::preload {
 

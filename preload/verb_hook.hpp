@@ -8,10 +8,10 @@
 
 #include "preload/call_site.hpp"
 #include "preload/hook.hpp"
-#include "preload/rules.hpp"
-#include "tracer/record/atomics.hpp"
-#include "tracer/record/output.hpp"
-#include "tracer/record/verbs.hpp"
+#include "preload/inject/schedule.hpp"
+#include "tracer/record/calls/verbs.hpp"
+#include "tracer/record/runtime/atomics.hpp"
+#include "tracer/record/runtime/output.hpp"
 
 namespace rdmatrace::preload {
 

@@ -1,5 +1,5 @@
 # What the preload and the viewer share. It throws nothing, since it also runs inside the traced program.
-file(GLOB shared_sources CONFIGURE_DEPENDS api/*.cpp format/*.cpp)
+file(GLOB shared_sources CONFIGURE_DEPENDS api/*.cpp config/*.cpp format/*.cpp)
 add_library(rdmatrace_api STATIC ${shared_sources})
 target_include_directories(rdmatrace_api PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(rdmatrace_api SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
@@ -11,7 +11,7 @@ set_target_properties(rdmatrace_api PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_
 find_package(Threads REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR NAMES spdlog/logger.h REQUIRED)
 find_path(UNWIND_INCLUDE_DIR NAMES libunwind.h REQUIRED)
-file(GLOB record_sources CONFIGURE_DEPENDS record/*.cpp record/*.S)
+file(GLOB_RECURSE record_sources CONFIGURE_DEPENDS record/*.cpp record/*.S)
 add_library(rdmatrace_record STATIC ${record_sources})
 target_include_directories(rdmatrace_record SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR} ${UNWIND_INCLUDE_DIR})
 target_link_libraries(rdmatrace_record PUBLIC rdmatrace_api Threads::Threads ${CMAKE_DL_LIBS})
@@ -21,4 +21,4 @@ target_compile_options(rdmatrace_record PUBLIC
   $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fasynchronous-unwind-tables -fno-strict-aliasing -fno-plt
                             -ffunction-sections -fdata-sections>)
 set_target_properties(rdmatrace_record PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
-set_source_files_properties(record/symbol_table.cpp PROPERTIES COMPILE_OPTIONS -fno-builtin)
+set_source_files_properties(record/loader/symbol_table.cpp PROPERTIES COMPILE_OPTIONS -fno-builtin)

@@ -6,7 +6,7 @@
 #include <random>
 #include <sstream>
 
-#include "tracer/record/verbs.hpp"
+#include "tracer/record/calls/verbs.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/read/stream.hpp"
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "tracer/format/store.hpp"
+#include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/base/terminal.hpp"
 #include "viewer/commands/recording.hpp"

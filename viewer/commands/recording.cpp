@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "tracer/api/injection.hpp"
+#include "tracer/config/injection.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/base/output.hpp"
 #include "viewer/commands/suggest.hpp"

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "tracer/api/settings.hpp"
+#include "tracer/config/settings.hpp"
 #include "viewer/commands/command.hpp"
 
 namespace rdmatrace::commands {

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "tracer/api/launcher.hpp"
+#include "tracer/config/launcher.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/commands/child.hpp"
 #include "viewer/commands/diagnose.hpp"

@@ -7,8 +7,8 @@
 
 #include <ctime>
 
-#include "tracer/format/liveness.hpp"
-#include "tracer/format/store.hpp"
+#include "tracer/config/liveness.hpp"
+#include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/describe/values.hpp"
 #include "viewer/views/output_file.hpp"

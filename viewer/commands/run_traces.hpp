@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "tracer/api/settings.hpp"
+#include "tracer/config/settings.hpp"
 #include "viewer/read/open.hpp"
 
 namespace rdmatrace::commands {

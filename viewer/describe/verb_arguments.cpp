@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 
 #include "tracer/api/constants.hpp"
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 #include "viewer/describe/values.hpp"
 
 namespace rdmatrace::describe {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 
 namespace rdmatrace::model {
 namespace {

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 #include "viewer/read/trace.hpp"
 
 namespace rdmatrace::read {

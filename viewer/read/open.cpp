@@ -9,8 +9,8 @@
 #include <cstring>
 #include <tuple>
 
-#include "tracer/api/settings.hpp"
-#include "tracer/format/store.hpp"
+#include "tracer/config/settings.hpp"
+#include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/base/text.hpp"
 #include "viewer/read/pack.hpp"

@@ -7,7 +7,7 @@
 #include <array>
 #include <system_error>
 
-#include "tracer/format/liveness.hpp"
+#include "tracer/config/liveness.hpp"
 #include "viewer/base/error.hpp"
 
 namespace rdmatrace::read {

@@ -1,6 +1,6 @@
 // Checks a request's buffers against the registrations and the rights at both ends.
 #include "tracer/api/constants.hpp"
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 #include "viewer/rules/request_rules.hpp"
 
 namespace rdmatrace::rules {

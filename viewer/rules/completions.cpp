@@ -1,7 +1,7 @@
 // Turns each QP's failed completions into one finding.
 #include <algorithm>
 
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 #include "viewer/rules/request_rules.hpp"
 #include "viewer/rules/rules.hpp"
 

@@ -1,7 +1,7 @@
 // A peer that is not ready, disagrees with us, or has gone.
 #include <algorithm>
 
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 #include "viewer/base/ranges.hpp"
 #include "viewer/rules/request_rules.hpp"
 

@@ -2,7 +2,7 @@
 // needed to pair them.
 #include <algorithm>
 
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 #include "viewer/rules/request_rules.hpp"
 
 namespace rdmatrace::rules {

@@ -1,7 +1,7 @@
 // Requests that break the limits of their own QP or port.
 #include <algorithm>
 
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 #include "viewer/rules/request_rules.hpp"
 
 namespace rdmatrace::rules {

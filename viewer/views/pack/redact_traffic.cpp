@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tracer/format/requests.hpp"
+#include "tracer/api/requests.hpp"
 #include "viewer/read/bytes.hpp"
 #include "viewer/views/pack/redactor.hpp"
 

@@ -1,0 +1,199 @@
+#include "tracer/record/calls/tracking.hpp"
+
+#include <algorithm>
+
+#include "tracer/api/verbs_structs.hpp"
+#include "tracer/record/calls/sends.hpp"
+#include "tracer/record/runtime/probe.hpp"
+
+namespace rdmatrace::record {
+namespace {
+
+using api::CallId;
+
+template <class T>
+T* word_as(const CallFrame& frame, size_t word) {
+  return reinterpret_cast<T*>(frame.words[word]);
+}
+
+/// For an argument that the library has not yet looked at.
+template <class T>
+const T* if_readable(const CallFrame& frame, size_t word) {
+  const T* pointer = word_as<const T>(frame, word);
+  return is_readable(pointer, sizeof(T)) ? pointer : nullptr;
+}
+
+const api::Field* first_handle(const api::Call& call, uint8_t flags) {
+  const auto found = std::find_if(call.fields.begin(), call.fields.end(), [&](const api::Field& field) {
+    return field.kind == format::Kind::Handle && field.flags == flags;
+  });
+  return found != call.fields.end() ? &*found : nullptr;
+}
+
+/// The object whose destruction waits for this event's acknowledgement.
+Object* charged_with(const Thread& thread, const ibv_async_event& event) {
+  const ObjectKind kind = api::element_of(event.event_type);
+  return kind != ObjectKind::None ? find_object_surely(thread, kind, event.element.qp) : nullptr;
+}
+
+Object* charged_with(const Thread& thread, const rdma_cm_event& event) {
+  return find_object_surely(thread, ObjectKind::CmId,
+                            event.event == RDMA_CM_EVENT_CONNECT_REQUEST ? event.listen_id : event.id);
+}
+
+template <class Event>
+void charge(const Thread& thread, const Event* event, int64_t change) {
+  if (Object* object = event != nullptr ? charged_with(thread, *event) : nullptr)
+    add_shared(object->unacked_events, change);
+}
+
+void watch_next_empty_poll(Object& cq) {
+  store_relaxed(cq.record_next_empty, true);
+  store_relaxed(cq.polls_until_stamp, 0);
+}
+
+void set_limits(Object& queue, uint32_t max_wr, uint32_t max_sge) {
+  queue.max_wr = max_wr;
+  queue.max_sge = std::clamp(max_sge, 1U, kMaxSges);
+}
+
+/// Every call that makes a queue takes its attributes second, and has just written the granted sizes there.
+void describe_queue(const CallFrame& frame, Object& queue, const void* address) {
+  const CallId id = api::id_of(*frame.call);
+  const ObjectKind kind = format::kind_of(queue.id);
+  if (kind == ObjectKind::Qp && id != CallId::ibv_open_qp) {
+    const auto* attr = word_as<ibv_qp_init_attr_ex>(frame, 1);
+    set_limits(queue, std::max(attr->cap.max_send_wr, attr->cap.max_recv_wr),
+               std::max(attr->cap.max_send_sge, attr->srq == nullptr ? attr->cap.max_recv_sge : 0));
+    queue.signals_all = attr->sq_sig_all != 0;
+    const bool is_ex = id != CallId::ibv_create_qp && id != CallId::efadv_create_driver_qp;
+    if (is_ex && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) queue.send_ops = attr->send_ops_flags;
+  } else if (kind == ObjectKind::Srq) {
+    const ibv_srq_attr& attr = word_as<ibv_srq_init_attr>(frame, 1)->attr;
+    set_limits(queue, attr.max_wr, attr.max_sge);
+  } else if (kind == ObjectKind::Wq) {
+    set_limits(queue, word_as<ibv_wq_init_attr>(frame, 1)->max_wr, word_as<ibv_wq_init_attr>(frame, 1)->max_sge);
+  } else if (kind == ObjectKind::Cq && id != CallId::ibv_create_cq) {
+    queue.wc_fields = word_as<ibv_cq_init_attr_ex>(frame, 1)->wc_flags;
+  }
+  const ibv_context* context = *static_cast<ibv_context* const*>(address);
+  queue.is_iwarp =
+      context != nullptr && context->device != nullptr && context->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+Outcome made(Thread& thread, const CallFrame& frame, uint64_t start) {
+  ObjectKind kind = frame.call->result.object;
+  void* address = word_as<void>(frame, api::kResultWord);
+  if (kind == ObjectKind::None) {
+    const api::Field* output = first_handle(*frame.call, format::kOutput);
+    kind = output->object;
+    address = *word_as<void*>(frame, output->offset / sizeof(uint64_t));
+  }
+  // A nested call may have made it, as ibv_reg_mr_iova2 does for ibv_reg_mr.
+  Object* object = find_object(kind, address);
+  if (object == nullptr || object->made_ticks < start) object = add_object(thread, kind, address);
+  if (object == nullptr) return {};
+  if (object->slot != nullptr) describe_queue(frame, *object, address);
+  return {object->id, address};
+}
+
+Outcome modified_qp(const CallFrame& frame, Outcome outcome) {
+  if (frame.subject == nullptr || (frame.words[2] & IBV_QP_STATE) == 0) return outcome;
+  const ibv_qp_state state = word_as<ibv_qp_attr>(frame, 1)->qp_state;
+  if (state == IBV_QPS_INIT) outcome.milestone = Milestone::Init;
+  if (state == IBV_QPS_RTR) outcome.milestone = Milestone::ReadyToReceive;
+  if (state == IBV_QPS_RTS) outcome.milestone = Milestone::ReadyToSend;
+  if (state == IBV_QPS_RESET) {
+    // What was outstanding will never complete, so the viewer must know where the positions stand.
+    outcome.totals = frame.subject->slot;
+    store_relaxed(frame.subject->is_drained, false);
+  }
+  return outcome;
+}
+
+Outcome got_cm_event(Thread& thread, const rdma_cm_event& event) {
+  const bool is_new = event.event == RDMA_CM_EVENT_CONNECT_REQUEST;
+  const Object* id =
+      is_new ? add_object(thread, ObjectKind::CmId, event.id) : find_or_adopt(thread, ObjectKind::CmId, event.id);
+  charge(thread, &event, 1);
+  const bool is_bad =
+      (event.status != 0 && event.event != RDMA_CM_EVENT_DISCONNECTED) || event.event == RDMA_CM_EVENT_DEVICE_REMOVAL;
+  return {.object = id != nullptr ? id->id : 0,
+          .subject_address = event.id,
+          .is_bad_news = is_bad,
+          .news = event.event,
+          .news_names = &api::kCmEventType};
+}
+
+Outcome got_async_event(const Thread& thread, const ibv_async_event& event, Outcome outcome) {
+  constexpr uint32_t kBad = 1U << IBV_EVENT_CQ_ERR | 1U << IBV_EVENT_QP_FATAL | 1U << IBV_EVENT_QP_REQ_ERR |
+                            1U << IBV_EVENT_QP_ACCESS_ERR | 1U << IBV_EVENT_PATH_MIG_ERR |
+                            1U << IBV_EVENT_DEVICE_FATAL | 1U << IBV_EVENT_PORT_ERR | 1U << IBV_EVENT_SRQ_ERR |
+                            1U << IBV_EVENT_WQ_FATAL;
+  charge(thread, &event, 1);
+  outcome.is_bad_news = format::is_among(event.event_type, kBad);
+  outcome.news = event.event_type;
+  outcome.news_names = &api::kEventType;
+  return outcome;
+}
+
+}  // namespace
+
+void before_call(Thread& thread, CallFrame& frame) {
+  if (const api::Field* field = first_handle(*frame.call, 0)) {
+    frame.subject_address = word_as<void>(frame, field->offset / sizeof(uint64_t));
+    frame.subject = find_or_adopt(thread, field->object, frame.subject_address);
+  }
+  const CallId id = api::id_of(*frame.call);
+  if (id == CallId::ibv_ack_async_event) charge(thread, if_readable<ibv_async_event>(frame, 0), -1);
+  if (id == CallId::rdma_ack_cm_event) charge(thread, if_readable<rdma_cm_event>(frame, 0), -1);
+  if (frame.subject == nullptr) return;
+
+  Object& subject = *frame.subject;
+  frame.subject_id = load_relaxed(subject.id);
+  frame.words[api::kUnackedEventsWord] = std::max<int64_t>(load_relaxed(subject.unacked_events), 0);
+  frame.words[api::kUnackedCqEventsWord] = std::max<int64_t>(load_relaxed(subject.unacked_cq_events), 0);
+  if (id == CallId::ibv_ack_cq_events)
+    add_shared(subject.unacked_cq_events, -int64_t{static_cast<uint32_t>(frame.words[1])});
+  if (id == CallId::ibv_modify_qp && (frame.words[2] & IBV_QP_STATE) != 0) {
+    const auto* attr = if_readable<ibv_qp_attr>(frame, 1);
+    if (attr != nullptr && attr->qp_state == IBV_QPS_ERR) store_relaxed(subject.is_drained, true);
+  }
+}
+
+Outcome after_success(Thread& thread, const CallFrame& frame, uint64_t start) {
+  if (frame.call->has(format::kCreates)) return made(thread, frame, start);
+  Outcome outcome{frame.subject_id, frame.subject_address};
+  // An outer call, such as rdma_destroy_ep, finds its subject already gone.
+  Object* subject =
+      frame.subject != nullptr && load_relaxed(frame.subject->id) == frame.subject_id ? frame.subject : nullptr;
+  if (frame.call->has(format::kDestroys) && subject != nullptr) outcome.totals = subject->slot;
+  switch (api::id_of(*frame.call)) {
+    case CallId::ibv_modify_qp: return modified_qp(frame, outcome);
+    case CallId::rdma_get_cm_event: return got_cm_event(thread, **word_as<rdma_cm_event*>(frame, 1));
+    case CallId::ibv_get_async_event: return got_async_event(thread, *word_as<ibv_async_event>(frame, 1), outcome);
+    case CallId::ibv_get_device_list:
+      outcome.is_bad_news = *word_as<ibv_device*>(frame, api::kResultWord) == nullptr;
+      break;
+    case CallId::ibv_get_cq_event:
+      if (Object* cq = find_or_adopt(thread, ObjectKind::Cq, *word_as<ibv_cq*>(frame, 1))) {
+        add_shared(cq->unacked_cq_events, 1);
+        watch_next_empty_poll(*cq);
+      }
+      break;
+    case CallId::ibv_req_notify_cq:
+      if (subject != nullptr) watch_next_empty_poll(*subject);
+      break;
+    case CallId::ibv_bind_mw:
+      if (subject != nullptr) {
+        Sums request{};
+        count_send(request, *subject, IBV_WR_BIND_MW, word_as<ibv_mw_bind>(frame, 2)->send_flags);
+        LaneUse(thread, *subject, format::kSends).add(request);
+      }
+      break;
+    default: break;
+  }
+  return outcome;
+}
+
+}  // namespace rdmatrace::record

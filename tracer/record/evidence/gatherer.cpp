@@ -1,0 +1,142 @@
+#include "tracer/record/evidence/gatherer.hpp"
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <string>
+
+#include "tracer/config/small_file.hpp"
+#include "tracer/config/store.hpp"
+#include "tracer/record/loader/backtrace.hpp"
+#include "tracer/record/runtime/atomics.hpp"
+#include "tracer/record/runtime/private_stack.hpp"
+
+namespace rdmatrace::record {
+namespace {
+
+constexpr size_t kMaxRegions = 6;
+constexpr size_t kMaxDevices = 32;
+
+uint64_t soft_limit(int resource) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  return limit.rlim_cur;
+}
+
+uint64_t number_after(std::string_view text, std::string_view label, int base) {
+  const size_t at = text.find(label);
+  return at != std::string_view::npos ? std::strtoull(&text[at + label.size()], nullptr, base) : 0;
+}
+
+/// From "start-end permissions offset device inode path".
+api::Region parse_region(std::string_view line) {
+  api::Region region{};
+  char* after = nullptr;
+  region.start = std::strtoull(line.data(), &after, 16);
+  region.end = std::strtoull(after + 1, &after, 16);
+  line.remove_prefix(std::min<size_t>(after + 1 - line.data(), line.size()));
+  line.copy(region.permissions, 4);
+  for (int field = 0; field < 4; ++field)
+    line.remove_prefix(std::min(line.find_first_not_of(' ', line.find(' ')), line.size()));
+  line.copy(region.path, sizeof region.path - 1);
+  return region;
+}
+
+bool is_gpu_node(std::string_view path) {
+  return path.starts_with("/dev/nvidia") || path.starts_with("/dev/kfd") || path.starts_with("/dev/dri/") ||
+         path.starts_with("/dev/accel");
+}
+
+bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+}  // namespace
+
+void Gatherer::add_stack() { evidence_.stack = {stack_.data(), take_stack(stack_)}; }
+
+void Gatherer::add_limits() {
+  std::array<char, 8192> buffer{};
+  std::string_view status;
+  aside_with_descriptors([&] { status = format::read_small_file("/proc/thread-self/status", buffer); });
+  const bool can_lock = (number_after(status, "\nCapEff:", 16) >> CAP_IPC_LOCK & 1) != 0;
+  limits_ = {soft_limit(RLIMIT_NOFILE),
+             soft_limit(RLIMIT_MEMLOCK),
+             number_after(status, "\nVmPin:", 10) << 10,
+             geteuid(),
+             getegid(),
+             can_lock};
+  evidence_.limits = &limits_;
+}
+
+void Gatherer::add_region(const api::Region& region) {
+  const bool is_plain = region.permissions[0] == 'r' && region.permissions[1] == 'w' &&
+                        !std::string_view(region.path).starts_with("/dev/");
+  if (regions_.size() < kMaxRegions && (regions_.empty() || !is_plain)) regions_.push_back(region);
+}
+
+void Gatherer::add_memory(uint64_t address, uint64_t length) {
+  const uint64_t end = address + std::clamp<uint64_t>(length, 1, std::max<uint64_t>(UINT64_MAX - address, 1));
+  uint64_t covered = address;
+  bool has_map = false;
+  aside_with_descriptors([&] {
+    format::each_line("/proc/self/maps", [&](std::string_view line) {
+      const api::Region region = parse_region(line);
+      has_map = true;
+      if (is_gpu_node(region.path)) std::copy(std::begin(region.path), std::end(region.path), gpu_node_.begin());
+      if (region.end <= covered || region.start >= end) return;
+      if (region.start > covered) add_region({covered, region.start, {}, {}});
+      add_region(region);
+      covered = region.end;
+    });
+  });
+  if (!has_map) return;
+  if (covered < end) add_region({covered, end, {}, {}});
+  const bool has_peer_memory = exists("/sys/module/nvidia_peermem") || exists("/sys/module/nv_peer_mem") ||
+                               exists("/sys/kernel/mm/memory_peers");
+  memory_ = {{regions_.data(), regions_.size()}, gpu_node_[0] != '\0' ? gpu_node_.data() : nullptr, has_peer_memory};
+  evidence_.memory = &memory_;
+}
+
+void Gatherer::add_node(const char* path) {
+  struct stat status {};
+  const bool found = stat(path, &status) == 0;
+  node_ = {found, status.st_mode, status.st_uid, status.st_gid};
+  evidence_.node = &node_;
+}
+
+void Gatherer::add_kernel_devices() {
+  const std::string nodes = "/sys/class/infiniband_verbs/";
+  aside_with_descriptors([&] {
+    const int folder = open(nodes.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0) return;
+    for (const std::string& node : format::names_in(folder)) {
+      api::KernelDevice device{};
+      if (devices_.size() == kMaxDevices ||
+          format::read_small_file((nodes + node + "/ibdev").c_str(), device.name).empty())
+        continue;
+      node.copy(device.node, sizeof device.node - 1);
+      device.node_exists = exists("/dev/infiniband/" + node);
+      std::array<char, PATH_MAX> driver{};
+      const ssize_t size = readlink((nodes + node + "/device/driver").c_str(), driver.data(), driver.size());
+      const std::string_view target(driver.data(), std::max<ssize_t>(size, 0));
+      target.substr(target.rfind('/') + 1).copy(device.driver, sizeof device.driver - 1);
+      devices_.push_back(device);
+    }
+    close(folder);
+  });
+  evidence_.kernel_devices = {devices_.data(), devices_.size()};
+}
+
+void Gatherer::add_totals(const format::QueueSlot& slot) {
+  auto* counter = counters_.begin();
+  for (const format::Lane& lane : slot.lanes) {
+    for (size_t i = 0; i < lane.own.size(); ++i) *counter++ = load_relaxed(lane.own[i]) + load_relaxed(lane.shared[i]);
+  }
+  totals_ = {{counters_.data(), counters_.size()}, load_relaxed(slot.last_empty_ticks)};
+  evidence_.totals = &totals_;
+}
+
+}  // namespace rdmatrace::record

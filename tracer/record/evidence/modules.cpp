@@ -1,0 +1,113 @@
+#include "tracer/record/evidence/modules.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <set>
+
+#include "tracer/api/facts.hpp"
+#include "tracer/record/evidence/facts.hpp"
+#include "tracer/record/loader/elf.hpp"
+#include "tracer/record/runtime/private_stack.hpp"
+#include "tracer/record/state/session.hpp"
+
+namespace rdmatrace::record {
+namespace {
+
+struct Found {
+  std::string path;
+  std::vector<uint8_t> build_id;
+  uint64_t bias;
+  uint64_t start;
+  uint64_t end;
+  bool is_rdma;
+};
+
+struct Range {
+  std::atomic<uintptr_t> start;
+  std::atomic<uintptr_t> end;
+};
+
+constexpr size_t kMaxModules = 8192;
+
+constinit std::atomic<uint64_t> seen_generation = 0;
+constinit std::set<std::pair<uint64_t, std::string>>* recorded = nullptr;  // Under the recorder's lock.
+constinit std::array<Range, 64> rdma_ranges{};
+
+std::vector<Found> list_modules() {
+  std::vector<Found> all;
+  each_module([&](const LoadedModule& module) {
+    const auto id = module.build_id();
+    all.push_back({module.info().dlpi_name,
+                   {id.begin(), id.end()},
+                   module.info().dlpi_addr,
+                   module.start(),
+                   module.end(),
+                   module.is_rdma_library() || module.is_ours()});
+    return true;
+  });
+  return all;
+}
+
+void note_ranges(const std::vector<Found>& modules) {
+  auto* range = rdma_ranges.begin();
+  for (const Found& module : modules) {
+    if (!module.is_rdma || range == rdma_ranges.end()) continue;
+    range->start.store(module.start, std::memory_order_relaxed);
+    (range++)->end.store(module.end, std::memory_order_relaxed);
+  }
+  for (; range != rdma_ranges.end(); ++range) range->end.store(0, std::memory_order_relaxed);
+}
+
+bool is_new(const Thread& thread, const Found& module) {
+  const Locked session(thread);
+  if (!session) return false;
+  if (recorded == nullptr) recorded = new std::set<std::pair<uint64_t, std::string>>;
+  return recorded->size() < kMaxModules && recorded->emplace(module.start, module.path).second;
+}
+
+void record_module(Thread& thread, const Found& module) {
+  // The real name of an RDMA library has its version in it.
+  std::array<char, PATH_MAX> real{};
+  const bool resolved = realpath(module.path.empty() ? "/proc/self/exe" : module.path.c_str(), real.data()) != nullptr;
+  const api::ModuleFact fact = {resolved ? real.data() : module.path.c_str(),
+                                module.bias,
+                                module.start,
+                                module.end,
+                                {module.build_id.data(), module.build_id.size()}};
+  record_lasting_fact(thread, api::CallId::fact_module, &fact);
+}
+
+}  // namespace
+
+void record_new_modules(Thread& thread) {
+  const uint64_t generation = module_generation();
+  if (seen_generation.load(std::memory_order_relaxed) == generation) return;
+  seen_generation.store(generation, std::memory_order_relaxed);
+  aside([&] {
+    const std::vector<Found> modules = list_modules();
+    note_ranges(modules);
+    // In a small trace not all will fit. The program and rdma-core matter most.
+    for (const bool first : {true, false}) {
+      for (const Found& module : modules) {
+        if ((module.is_rdma || module.path.empty()) == first && is_new(thread, module)) record_module(thread, module);
+      }
+    }
+  });
+}
+
+uint64_t recorded_generation() { return seen_generation.load(std::memory_order_relaxed); }
+
+bool is_in_rdma_library(uintptr_t address) {
+  return std::any_of(rdma_ranges.begin(), rdma_ranges.end(), [&](const Range& range) {
+    return address >= range.start.load(std::memory_order_relaxed) &&
+           address < range.end.load(std::memory_order_relaxed);
+  });
+}
+
+void forget_modules() {
+  seen_generation.store(0, std::memory_order_relaxed);
+  recorded = nullptr;
+}
+
+}  // namespace rdmatrace::record

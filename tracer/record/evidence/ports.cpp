@@ -1,0 +1,114 @@
+#include "tracer/record/evidence/ports.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "tracer/api/facts.hpp"
+#include "tracer/config/small_file.hpp"
+#include "tracer/config/store.hpp"
+#include "tracer/record/evidence/facts.hpp"
+#include "tracer/record/loader/real_function.hpp"
+#include "tracer/record/runtime/clock.hpp"
+#include "tracer/record/runtime/private_stack.hpp"
+#include "tracer/record/runtime/probe.hpp"
+
+namespace rdmatrace::record {
+namespace {
+
+using api::CallId;
+
+constexpr unsigned kMaxPorts = 8;
+constexpr size_t kMaxGids = 32;
+constexpr size_t kMaxCounters = 64;
+
+/// Reading a card's counters takes milliseconds.
+constinit RateLimit snapshots{6, kSecondNs};
+
+/// Not through our own hooks, which would forward it all the same.
+template <class Function>
+Function* verb(CallId id) {
+  return reinterpret_cast<Function*>(real_function(api::call(id), 0));
+}
+
+void read_gids(ibv_context* context, api::PortFact& port, std::vector<api::Gid>& gids) {
+  const auto length = static_cast<size_t>(std::clamp(port.attr.gid_tbl_len, 0, 4096));
+  if (auto* query_table = verb<decltype(_ibv_query_gid_table)>(CallId::_ibv_query_gid_table)) {
+    std::vector<ibv_gid_entry> entries(512);
+    const ssize_t count = query_table(context, entries.data(), entries.size(), 0, sizeof(ibv_gid_entry));
+    for (const ibv_gid_entry& entry : std::span(entries).first(std::clamp<ssize_t>(count, 0, 512))) {
+      if (entry.port_num == port.port_num)
+        gids.push_back({entry.gid_index, static_cast<int32_t>(entry.gid_type), entry.gid, {}});
+    }
+    port.all_gids = count >= 0 && gids.size() <= kMaxGids;
+    gids.resize(std::min(gids.size(), kMaxGids));
+    if (count >= 0) return;
+  }
+  auto* query = verb<decltype(ibv_query_gid)>(CallId::ibv_query_gid);
+  port.all_gids = query != nullptr && length <= kMaxGids;
+  for (uint32_t index = 0; query != nullptr && index < std::min(length, kMaxGids); ++index) {
+    ibv_gid gid{};
+    if (query(context, port.port_num, static_cast<int>(index), &gid) != 0) port.all_gids = 0;
+    if (gid.global.interface_id != 0) gids.push_back({index, -1, gid, {}});
+  }
+}
+
+void read_counters(const std::string& folder_path, std::vector<api::Counter>& counters) {
+  const int folder = open(folder_path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  const std::vector<std::string> names = format::names_in(folder);
+  close(folder);
+  for (const std::string& name : names) {
+    std::array<char, 32> text{};
+    api::Counter counter{};
+    counter.value = std::strtoull(format::read_small_file((folder_path + name).c_str(), text).data(), nullptr, 10);
+    name.copy(counter.name, sizeof counter.name - 1);
+    if (counter.value != 0 && name != "lifespan" && counters.size() < kMaxCounters) counters.push_back(counter);
+  }
+}
+
+void record_port(Thread& thread, ibv_context* context, uint32_t number, format::ObjectId kept_with) {
+  api::PortFact port{};
+  port.context = context;
+  port.port_num = number;
+  auto* query = verb<int(ibv_context*, uint8_t, ibv_port_attr*)>(CallId::ibv_query_port);
+  if (query == nullptr || query(context, number, &port.attr) != 0) return;
+  std::vector<api::Gid> gids;
+  std::vector<api::Counter> counters;
+  read_gids(context, port, gids);
+  const char* device_path = context->device->ibdev_path;
+  if (*device_path == '/') {
+    const std::string path = std::string(device_path) + "/ports/" + std::to_string(number);
+    aside_with_descriptors([&] {
+      for (api::Gid& gid : gids)
+        format::read_small_file((path + "/gid_attrs/ndevs/" + std::to_string(gid.index)).c_str(), gid.netdev);
+      read_counters(path + "/hw_counters/", counters);
+      read_counters(path + "/counters/", counters);
+    });
+  }
+  port.gids = {gids.data(), gids.size()};
+  port.counters = {counters.data(), counters.size()};
+  record_fact(thread, CallId::fact_port, &port, kept_with);
+}
+
+void record_all(Thread& thread, ibv_context* context, format::ObjectId kept_with) {
+  if (!is_readable(context, sizeof *context) || !is_readable(context->device, sizeof(ibv_device))) return;
+  ibv_device_attr attr{};
+  auto* query = verb<decltype(ibv_query_device)>(CallId::ibv_query_device);
+  const bool answered = query != nullptr && query(context, &attr) == 0;
+  const api::DeviceFact device = {context, context->device->name, answered ? &attr : nullptr};
+  if (kept_with != 0) record_fact(thread, CallId::fact_device, &device, kept_with);
+  for (uint32_t port = 1; port <= std::min<unsigned>(attr.phys_port_cnt, kMaxPorts); ++port)
+    record_port(thread, context, port, kept_with);
+}
+
+}  // namespace
+
+void record_device(Thread& thread, ibv_context* context, format::ObjectId id) {
+  aside([&] { record_all(thread, context, id); });
+}
+
+void record_ports(Thread& thread, ibv_context* context) {
+  if (context != nullptr && snapshots.allow()) aside([&] { record_all(thread, context, 0); });
+}
+
+}  // namespace rdmatrace::record

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tracer/config/launcher.hpp"
+
+namespace rdmatrace::record {
+
+struct Thread;
+
+/// Records the fact @process.
+void record_process(Thread& thread, const api::Launcher& launcher);
+
+}  // namespace rdmatrace::record

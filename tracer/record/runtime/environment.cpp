@@ -1,0 +1,63 @@
+#include "tracer/record/runtime/environment.hpp"
+
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <climits>
+
+#include "tracer/record/loader/elf.hpp"
+#include "tracer/record/runtime/clock.hpp"
+
+namespace rdmatrace::record {
+namespace {
+
+constinit std::atomic<const Surroundings*> taken = nullptr;
+
+void make_absolute(std::string& path) {
+  if (path.empty() || path.front() == '/') return;
+  std::string here(PATH_MAX, '\0');
+  if (getcwd(here.data(), here.size()) != nullptr) path = here.c_str() + ('/' + path);  // NOLINT: cuts at the NUL.
+}
+
+Surroundings* take() {
+  auto* found = new Surroundings{};
+  api::Settings& settings = found->settings;
+  // A setuid program must not write where its caller says.
+  const bool trusted = getauxval(AT_SECURE) == 0;
+  for (char** entry = environ; trusted && entry != nullptr && *entry != nullptr; ++entry) {
+    std::string complaint = api::apply_variable(*entry, settings);
+    if (!complaint.empty()) found->complaints.push_back(std::move(complaint));
+  }
+  api::Injection injection = api::parse_injection(settings);
+  if (!injection.complaint.empty()) found->complaints.push_back("ignoring RDMATRACE_INJECT: " + injection.complaint);
+  if (injection.rules.empty()) settings.inject.clear();
+  found->rules = std::move(injection.rules);
+  make_absolute(settings.dir);
+  make_absolute(settings.home);
+  if (settings.log != "stderr" && settings.log != "syslog") make_absolute(settings.log);
+  found->launcher = api::find_launcher();
+  found->loaded = take_anchor();
+  found->loaded_pid = getpid();
+  struct stat error_stream {};
+  found->has_stderr = fstat(STDERR_FILENO, &error_stream) == 0;
+  found->stderr_device = error_stream.st_dev;
+  found->stderr_inode = error_stream.st_ino;
+  note_initial_modules();
+  return found;
+}
+
+}  // namespace
+
+const Surroundings& surroundings() {
+  // Pairs with the exchange below. Another library's constructor may get here before ours, on any thread.
+  const Surroundings* known = taken.load(std::memory_order_acquire);
+  if (known != nullptr) return *known;
+  const Surroundings* mine = take();
+  if (taken.compare_exchange_strong(known, mine, std::memory_order_acq_rel)) return *mine;
+  delete mine;
+  return *known;
+}
+
+}  // namespace rdmatrace::record

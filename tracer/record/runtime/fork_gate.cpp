@@ -1,0 +1,60 @@
+#include "tracer/record/runtime/fork_gate.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <ctime>
+
+namespace rdmatrace::record {
+namespace {
+
+constexpr int kLongestWait = 5000;  // In pauses, so about a second.
+
+// Each side raises its own count and then reads the other's, in sequential order.
+constinit std::atomic<int> walkers = 0;
+constinit std::atomic<int> forkers = 0;
+[[gnu::tls_model("initial-exec")]] constinit thread_local int depth = 0;
+
+void pause_briefly() {
+  const int errno_before = errno;
+  constexpr timespec kPause = {0, 150'000};
+  syscall(SYS_nanosleep, &kPause, nullptr);
+  errno = errno_before;
+}
+
+}  // namespace
+
+NoFork::NoFork() {
+  if (depth++ != 0) return;
+  ++walkers;
+  for (int pauses = 0; forkers != 0 && pauses < kLongestWait; ++pauses) {
+    --walkers;
+    pause_briefly();
+    ++walkers;
+  }
+}
+
+NoFork::~NoFork() {
+  if (--depth == 0) --walkers;
+}
+
+void close_fork_gate() {
+  // The program's own fork handlers may call verbs, and must not wait for themselves.
+  const int own = depth++ != 0 ? 1 : 0;
+  ++forkers;
+  for (int pauses = 0; walkers > own && pauses < kLongestWait; ++pauses) pause_briefly();
+}
+
+void open_fork_gate() {
+  --forkers;
+  --depth;
+}
+
+void reset_fork_gate() {
+  forkers = 0;
+  walkers = --depth != 0 ? 1 : 0;
+}
+
+}  // namespace rdmatrace::record

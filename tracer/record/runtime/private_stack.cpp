@@ -1,0 +1,105 @@
+#include "tracer/record/runtime/private_stack.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstddef>
+
+/// Calls function(argument) with the stack pointer at `top`. Unwinders can see through it.
+extern "C" void rdmatrace_call_on_stack(void* argument, void (*function)(void*), void* top);
+
+namespace rdmatrace::record {
+namespace {
+
+constexpr size_t kStackBytes = 512 << 10;
+constexpr int kDescriptorsWanted = 8;
+
+constinit std::array<std::atomic<std::byte*>, 4> idle_stacks{};
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_aside = false;
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool has_descriptors = false;
+
+std::byte* take_stack() {
+  for (auto& idle : idle_stacks) {
+    // Pairs with the release in give_back().
+    if (std::byte* stack = idle.exchange(nullptr, std::memory_order_acquire)) return stack;
+  }
+  void* pages = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return pages != MAP_FAILED ? static_cast<std::byte*>(pages) : nullptr;
+}
+
+void give_back(std::byte* stack) {
+  for (auto& idle : idle_stacks) {
+    std::byte* none = nullptr;
+    if (idle.compare_exchange_strong(none, stack, std::memory_order_release)) return;
+  }
+  munmap(stack, kStackBytes);
+}
+
+/// Whether taking a few would starve the program, or take the place of a standard stream that it has closed.
+bool are_descriptors_scarce() {
+  const int lowest_free = open("/", O_PATH | O_CLOEXEC);
+  if (lowest_free < 0) return errno == EMFILE;
+  close(lowest_free);
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return lowest_free <= STDERR_FILENO || static_cast<rlim_t>(lowest_free) + kDescriptorsWanted > limit.rlim_cur;
+}
+
+int run_with_private_table(void* work) {
+  for (int fd = 0; fd <= kDescriptorsWanted; ++fd) {
+    if (fd != STDERR_FILENO) syscall(SYS_close, fd);
+  }
+  (*static_cast<Work*>(work))();
+  return 0;
+}
+
+/// The helper is a thread that shares all but descriptors, thread-local storage included. Its maker sleeps meanwhile.
+bool run_in_helper(Work work) {
+  std::byte* stack = take_stack();
+  if (stack == nullptr) return false;
+  constexpr int kFlags = CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | CLONE_VFORK;
+  const bool ran = clone(run_with_private_table, stack + kStackBytes, kFlags, &work) > 0;
+  give_back(stack);
+  return ran;
+}
+
+}  // namespace
+
+void aside(Work work) {
+  if (is_aside) return work();
+  std::byte* stack = take_stack();
+  if (stack == nullptr) return;
+  sigset_t all;
+  sigset_t before;
+  int cancel_state = 0;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  is_aside = true;
+  rdmatrace_call_on_stack(
+      &work, [](void* argument) { (*static_cast<Work*>(argument))(); }, stack + kStackBytes);
+  is_aside = false;
+  give_back(stack);
+  pthread_setcancelstate(cancel_state, nullptr);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+void aside_with_descriptors(Work work) {
+  aside([&] {
+    if (has_descriptors) return work();
+    has_descriptors = true;
+    if (!are_descriptors_scarce() || !run_in_helper(work)) work();
+    has_descriptors = false;
+  });
+}
+
+}  // namespace rdmatrace::record

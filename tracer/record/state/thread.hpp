@@ -1,0 +1,159 @@
+// What the recorder keeps per thread: its stream of traffic, and the calls that it is in.
+#pragma once
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "tracer/api/calls.hpp"
+#include "tracer/record/runtime/atomics.hpp"
+#include "tracer/record/runtime/clock.hpp"
+#include "tracer/record/storage/chunk_pool.hpp"
+
+namespace rdmatrace::record {
+
+/// A call that has begun.
+struct OpenCall {
+  const void* stack_address;
+  const api::Call* call;
+  uint64_t arguments_digest;
+  uint64_t first_serial;  // Of the calls nested in it; 0 until there is one.
+  format::CallRecord head;
+  uint16_t offset;  // Of its record in ThreadSlot::open_calls.
+};
+
+/// Keeps a failure that repeats from costing more than its record.
+struct RecentFailure {
+  FailureKind kind{};
+  RateLimit evidence{4, kSecondNs / 10};
+  const format::ChunkHeader* chunk = nullptr;
+  uint64_t passed_over = 0;
+};
+
+/// Every record but a chain or a batch is shorter than this, with its result and a BaseRecord.
+inline constexpr size_t kShortRecord = 256;
+
+/// When its thread ends, it passes to the next new one with its stream and its counts.
+struct Thread {
+  // The data path.
+  std::byte* cursor = nullptr;
+  std::byte* limit = nullptr;  // kShortRecord before the end of the chunk.
+  format::ChunkHeader* chunk = nullptr;
+  uint64_t base_ticks = 0;
+  uint64_t base_site = 0;
+  uint64_t last_ticks = 0;
+  format::ThreadSlot* slot = nullptr;
+  format::CallCount* shared_counts = nullptr;  // The header's, if the file had no room for `slot`.
+  format::Head* open_post = nullptr;           // The record of the post that the provider is working on.
+  int* errno_location = nullptr;
+  int errno_before_post = 0;
+  uint32_t token = 0;  // Its stream's number, plus one.
+
+  uint32_t tid = 0;
+  uint64_t next_stream_index = 0;
+  uint32_t refusals = 0;
+  bool injecting = false;  // The result of the current call is not the provider's own.
+
+  std::array<OpenCall, 12> open_calls{};
+  size_t open_count = 0;
+  std::array<RecentFailure, 8> recent_failures;
+  size_t next_recent_failure = 0;
+  format::CallRecord innermost_failure{};  // Within the outermost open call, for the log.
+  alignas(8) std::array<std::byte, kLongestRecord - kShortRecord> scratch{};
+
+  void count(format::Verb verb) const {
+    if (shared_counts == nullptr) [[likely]] {
+      add_alone(slot->calls[static_cast<size_t>(verb)], 1);
+    } else {
+      add_shared(shared_counts[static_cast<size_t>(verb)].calls, 1);
+    }
+  }
+
+  /// Whether a record of at most kShortRecord bytes can be written with no more ado.
+  [[nodiscard]] bool is_ready(uint64_t now, uint64_t site) const {
+    return cursor < limit && ((now - base_ticks) | (site - base_site)) <= UINT32_MAX;
+  }
+
+  /// Starts a Verb's record of at most kShortRecord bytes. Null if there is no chunk to be had.
+  format::Head* begin(format::Verb verb, uint8_t flags, format::ObjectId object, uint64_t now, uint64_t site) {
+    if (!is_ready(now, site) && !prepare(0, now, site)) [[unlikely]] {
+      return nullptr;
+    }
+    return begin_ready(verb, flags, object, now, site);
+  }
+
+  /// The same, after is_ready().
+  format::Head* begin_ready(format::Verb verb, uint8_t flags, format::ObjectId object, uint64_t now, uint64_t site) {
+    auto* head = reinterpret_cast<format::Head*>(cursor);
+    *head = {0,
+             static_cast<uint8_t>(format::kFirstVerbRecord + static_cast<uint8_t>(verb)),
+             flags,
+             object,
+             static_cast<uint32_t>(now - base_ticks),
+             static_cast<uint32_t>(site - base_site)};
+    last_ticks = now;
+    return head;
+  }
+
+  /// Publishes the record at the cursor, which ends at `end`.
+  void commit(void* end) { commit(cursor, end); }
+
+  /// The same, for a caller that knows where the cursor is, so that the size can be a constant.
+  void commit(void* start, void* end) {
+    auto* next = static_cast<std::byte*>(end);
+    const auto size = static_cast<uint16_t>(next - static_cast<std::byte*>(start));
+    std::memcpy(start, &size, sizeof size);
+    cursor = next;
+    __builtin_prefetch(next + 512, 1);
+    store_release(chunk->used, next - body_of(chunk));
+  }
+
+  /// Makes sure of room for `size` bytes and kShortRecord more, and of a base that suits `now` and `site`.
+  [[gnu::cold]] bool prepare(size_t size, uint64_t now, uint64_t site);
+};
+
+/// The calling thread's state; null while it is inside the recorder, or before its first call.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local Thread* idle_self;
+
+/// Gives the calling thread its state, starting the trace if need be. Null if it is inside the recorder already, as
+/// in a signal handler or a call that the recorder makes, or if there is no trace.
+[[gnu::cold]] Thread* attach_thread();
+
+/// Claims the state that was just read from idle_self.
+inline void claim_thread() {
+  idle_self = nullptr;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
+/// Claims the thread's state until leave_recorder(). Nothing of the program's runs in between.
+inline Thread* enter_recorder() {
+  Thread* thread = idle_self;
+  if (thread == nullptr) [[unlikely]] {
+    thread = attach_thread();
+  }
+  claim_thread();
+  return thread;
+}
+
+inline void leave_recorder(Thread* thread) {
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  idle_self = thread;
+}
+
+/// In a forked child.
+void forget_thread();
+
+/// Restores errno when it goes out of scope.
+class KeepErrno {
+ public:
+  KeepErrno() = default;
+  KeepErrno(const KeepErrno&) = delete;
+  KeepErrno& operator=(const KeepErrno&) = delete;
+  ~KeepErrno() { errno = value_; }
+  [[nodiscard]] int value() const { return value_; }
+
+ private:
+  int value_ = errno;
+};
+
+}  // namespace rdmatrace::record

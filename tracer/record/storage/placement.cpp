@@ -1,0 +1,113 @@
+#include "tracer/record/storage/placement.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "tracer/config/store.hpp"
+#include "tracer/record/runtime/clock.hpp"
+#include "tracer/record/runtime/environment.hpp"
+#include "tracer/record/runtime/output.hpp"
+
+namespace rdmatrace::record {
+namespace {
+
+Placement refuse(const std::string& folder, const std::string& reason) {
+  warn("not tracing: cannot write to " + folder + ": " + reason);
+  return {};
+}
+
+/// Whoever may read the traces may list their folder. The program's umask has no say in it.
+void make_folder(int parent, const std::string& path) {
+  const unsigned readers = surroundings().settings.mode & 0044;
+  const unsigned mode = 0700 | readers | readers >> 2;
+  if (mkdirat(parent, path.c_str(), mode) == 0) fchmodat(parent, path.c_str(), mode, 0);
+}
+
+void make_folders(const std::string& path) {
+  for (size_t slash = 0; slash != std::string::npos;) {
+    slash = path.find('/', slash + 1);
+    make_folder(AT_FDCWD, path.substr(0, slash));
+  }
+}
+
+/// Takes `folder`, and closes it.
+Placement create_in(int folder, const std::string& folder_path, const std::string& stem) {
+  const unsigned mode = surroundings().settings.mode;
+  Placement placed;
+  int error = EEXIST;
+  // Containers repeat pids, and an exec keeps one.
+  for (int attempt = 1; attempt < 32 && error == EEXIST; ++attempt) {
+    const uint64_t distinct = attempt < 16 ? attempt : ticks();
+    const std::string name = stem + (attempt > 1 ? "." + std::to_string(distinct) : "") + std::string(format::kSuffix);
+    placed.fd = openat(folder, name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC, mode);
+    error = placed.fd < 0 ? errno : 0;
+    placed.path = (folder_path + '/').append(name);
+  }
+  close(folder);
+  if (error != 0) return refuse(folder_path, error_text(error));
+  fchmod(placed.fd, mode);
+  return placed;
+}
+
+std::string run_name(const api::Launcher& launcher) {
+  const Surroundings& start = surroundings();
+  if (!launcher.job.empty()) return "job-" + launcher.job;
+  if (!start.settings.run.empty()) return start.settings.run;
+  return std::to_string(start.loaded.realtime_ns / kSecondNs) + '-' + std::to_string(start.loaded_pid);
+}
+
+Placement refuse_own_folder(const std::string& path) {
+  if (errno == EPERM) return refuse(path, "it is another user's, or others may write to it");
+  return refuse(path, errno == ELOOP || errno == ENOTDIR ? "it is a link or a file, not a folder" : error_text(errno));
+}
+
+Placement place_in_home(const std::string& stem, const api::Launcher& launcher, uint64_t needed) {
+  const api::Settings& settings = surroundings().settings;
+  const std::string home_path = format::home_folder(settings.home);
+  make_folders(home_path);
+  if (format::is_on_network(home_path.c_str())) return refuse(home_path, "it is on a network file system");
+  const int home = format::open_own_folder(AT_FDCWD, home_path.c_str());
+  if (home < 0) return refuse_own_folder(home_path);
+
+  const uint64_t min_free = std::min(settings.min_free, api::kUnlimited - needed) + needed;
+  format::prune(home, {settings.budget - std::min(settings.budget, needed), min_free});
+  const std::string run = run_name(launcher);
+  const bool has_room = format::free_bytes(home) >= min_free;
+  if (has_room) make_folder(home, run);
+  const int folder = has_room ? format::open_own_folder(home, run.c_str()) : -1;
+  const int error = errno;
+  close(home);
+  errno = error;
+  if (!has_room) return refuse(home_path, "its disk has less free space than RDMATRACE_MIN_FREE");
+  if (folder < 0) return refuse_own_folder(home_path + '/' + run);
+  Placement placed = create_in(folder, home_path + '/' + run, stem);
+  placed.min_free = settings.min_free;
+  return placed;
+}
+
+}  // namespace
+
+Placement place_trace(const std::string& host, const api::Launcher& launcher, uint64_t needed) {
+  std::string stem = api::file_name_part(host);
+  if (launcher.rank >= 0) stem += ".rank" + std::to_string(launcher.rank);
+  stem += '.' + std::to_string(getpid());
+
+  const std::string& dir = surroundings().settings.dir;
+  if (dir.empty()) return place_in_home(stem, launcher, needed);
+  make_folders(dir);
+  if (format::is_on_network(dir.c_str())) {
+    Placement placed = place_in_home(stem, launcher, needed);
+    if (placed.fd >= 0) warn(dir + " is on a network file system, so the trace goes to " + placed.path);
+    return placed;
+  }
+  const int folder = open(dir.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
+  if (folder >= 0) return create_in(folder, dir, stem);
+  // Why it could not be made says more than that it is missing.
+  if (errno == ENOENT) mkdir(dir.c_str(), 0700);
+  return refuse(dir, error_text(errno));
+}
+
+}  // namespace rdmatrace::record

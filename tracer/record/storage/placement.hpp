@@ -1,0 +1,19 @@
+// Where this process's trace goes.
+#pragma once
+
+#include <string>
+
+#include "tracer/config/launcher.hpp"
+
+namespace rdmatrace::record {
+
+struct Placement {
+  int fd = -1;  // A new, empty file; or -1, after a warning.
+  std::string path;
+  uint64_t min_free = 0;  // To be left free on its disk.
+};
+
+/// Makes the folder if need be, and in the default one makes room first. `needed` is the size that it will start at.
+Placement place_trace(const std::string& host, const api::Launcher& launcher, uint64_t needed);
+
+}  // namespace rdmatrace::record

@@ -1,0 +1,190 @@
+#include "tracer/record/storage/trace_file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tracer/api/calls.hpp"
+#include "tracer/config/liveness.hpp"
+#include "tracer/config/store.hpp"
+#include "tracer/record/runtime/atomics.hpp"
+#include "tracer/record/runtime/environment.hpp"
+#include "tracer/record/runtime/output.hpp"
+#include "tracer/record/runtime/private_stack.hpp"
+#include "tracer/record/storage/placement.hpp"
+
+namespace rdmatrace::record {
+namespace {
+
+/// Sizes are multiples of this, which is a multiple of every page size and chunk size.
+constexpr uint64_t kGrain = 64 << 10;
+constexpr uint64_t kFirstSize = 512 << 10;
+constexpr uint64_t kLeastSize = 128 << 10;
+/// Reserving more at once would stall the thread that asks.
+constexpr uint64_t kUsualStep = 2 << 20;
+
+uint64_t file_size_limit() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  return limit.rlim_cur;
+}
+
+int write_all(int fd, std::span<const std::byte> bytes, uint64_t offset) {
+  while (!bytes.empty()) {
+    const ssize_t written = pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (written <= 0) return written < 0 ? errno : ENOSPC;
+    bytes = bytes.subspan(written);
+    offset += written;
+  }
+  return 0;
+}
+
+/// A store to a page with no disk behind it would be SIGBUS.
+int reserve_disk(int fd, uint64_t from, uint64_t to) {
+  if (fallocate(fd, 0, static_cast<off_t>(from), static_cast<off_t>(to - from)) == 0) return 0;
+  if (errno != EOPNOTSUPP) return errno;
+  const std::vector<std::byte> zeros(kGrain);
+  int error = 0;
+  for (uint64_t at = lseek(fd, 0, SEEK_END); at < to && error == 0; at += kGrain) {
+    error = write_all(fd, std::span(zeros).first(std::min(kGrain, to - at)), at);
+  }
+  return error;
+}
+
+/// The header, the counts and the schema.
+std::vector<std::byte> preamble(format::FileHeader& header, uint32_t chunk_size) {
+  header.magic = format::kMagic;
+  header.version = format::kVersion;
+  header.flags = surroundings().settings.control_only ? uint32_t{format::kControlOnly} : 0;
+  header.counts_offset = sizeof header;
+  header.call_count = api::kCallCount;
+  header.schema_offset = header.counts_offset + api::kCallCount * sizeof(format::CallCount);
+  std::vector<std::byte> bytes(kGrain);
+  header.schema_size = api::write_schema(std::span(bytes).subspan(header.schema_offset));
+  bytes.resize(header.schema_offset + header.schema_size);
+  header.chunk_size = chunk_size;
+  header.chunks_offset = (bytes.size() + chunk_size - 1) / chunk_size * chunk_size;
+  format::stamp_identity(header);
+  gethostname(header.host.data(), header.host.size() - 1);
+  header.first = surroundings().loaded;
+  header.latest[0] = take_anchor();
+  std::memcpy(bytes.data(), &header, sizeof header);
+  return bytes;
+}
+
+}  // namespace
+
+std::unique_ptr<TraceFile> TraceFile::create(const api::Launcher& launcher) {
+  // Growing past the limit would raise SIGXFSZ.
+  const uint64_t wanted = std::min(surroundings().settings.size, file_size_limit());
+  const uint64_t cap = std::min(wanted, uint64_t{1} << 46) / kGrain * kGrain;
+  if (cap < kLeastSize) {
+    warn("not tracing: the limit on file size (ulimit -f) is below 128 KiB");
+    return nullptr;
+  }
+  auto file = std::make_unique<TraceFile>();
+  file->is_unlimited_ = wanted == api::kUnlimited;
+  file->chunk_size_ = std::clamp<uint64_t>(std::bit_floor(cap / 256), format::kSmallestChunk, format::kLargestChunk);
+  format::FileHeader header{};
+  const std::vector<std::byte> first_bytes = preamble(header, file->chunk_size_);
+  file->chunks_offset_ = header.chunks_offset;
+  file->capacity_ = (cap - header.chunks_offset) / file->chunk_size_;
+
+  const uint64_t size = std::min(cap, kFirstSize);
+  const Placement placed = place_trace(header.host.data(), launcher, size);
+  if (placed.fd < 0) return nullptr;
+  format::mark_in_use(placed.fd);
+  int error = write_all(placed.fd, first_bytes, 0);
+  if (error == 0) error = file->extend(placed.fd, size);
+  struct stat status {};
+  fstat(placed.fd, &status);
+  close(placed.fd);
+  if (error != 0) {
+    unlink(placed.path.c_str());
+    warn("not tracing: cannot write " + placed.path + ": " + error_text(error));
+    return nullptr;
+  }
+  file->path_ = placed.path;
+  file->min_free_ = placed.min_free;
+  file->device_ = status.st_dev;
+  file->inode_ = status.st_ino;
+  file->header_ = reinterpret_cast<format::FileHeader*>(file->unused_.data());
+  file->unused_ = file->unused_.subspan(header.chunks_offset);
+  return file;
+}
+
+int TraceFile::extend(int fd, uint64_t size) {
+  if (size > file_size_limit()) return EFBIG;
+  if (mapping_count_ == kMaxMappings) return ENOMEM;
+  const uint64_t added = size - size_;
+  const uint64_t free = format::free_bytes(fd);
+  if (free < added || free - added < min_free_) return ENOSPC;
+  if (const int error = reserve_disk(fd, size_, size)) return error;
+  void* pages = mmap(nullptr, added, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(size_));
+  if (pages == MAP_FAILED) return errno;
+  // After mlockall(MCL_FUTURE), they would use up the limit that the program needs for its registrations.
+  munlock(pages, added);
+  unused_ = mappings_[mapping_count_] = {static_cast<std::byte*>(pages), added};
+  ++mapping_count_;
+  size_ = size;
+  return 0;
+}
+
+void TraceFile::grow() {
+  const uint64_t step = std::max(std::min(size_, kUsualStep), size_ / 16 / kGrain * kGrain);
+  const uint64_t size = std::min(size_ + step, chunks_offset_ + capacity_ * chunk_size_);
+  int error = ENOMEM;
+  // Holding no descriptor means finding the file again, and making sure that it is the same one.
+  aside_with_descriptors([&] {
+    const int fd = open(path_.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat status {};
+    error = fd < 0 || fstat(fd, &status) != 0 ? errno : 0;
+    if (error == 0) error = status.st_dev == device_ && status.st_ino == inode_ ? extend(fd, size) : ENOENT;
+    if (fd >= 0) close(fd);
+    if (error == 0) return;
+    warn(path_ + " cannot grow (" + error_text(error) + "), so it keeps only the latest " +
+         std::to_string(size_ >> 10) + " KiB");
+  });
+  is_stunted_ = error != 0;
+  if (!is_stunted_) return;
+  set_flag(format::kCouldNotGrow);
+  retries_.allow();
+}
+
+format::ChunkHeader* TraceFile::add_chunk() {
+  if (unused_.empty() && chunk_count_ < capacity_ && (!is_stunted_ || retries_.allow())) grow();
+  if (unused_.empty()) return nullptr;
+  auto* chunk = reinterpret_cast<format::ChunkHeader*>(unused_.data());
+  unused_ = unused_.subspan(chunk_size_);
+  chunk->magic = format::kChunkMagic;
+  store_release(header_->chunk_count, ++chunk_count_);
+  return chunk;
+}
+
+void TraceFile::fault_in(format::ChunkHeader* chunk) const {
+  // Kernels before 5.14 refuse it, and fault as usual.
+  constexpr int kPopulateWrite = 23;
+  madvise(chunk, chunk_size_, kPopulateWrite);
+}
+
+void TraceFile::add_anchor() {
+  const format::Anchor now = take_anchor();
+  const format::Anchor& first = surroundings().loaded;
+  const uint32_t index = (load_relaxed(header_->latest_index) + 1) % 2;
+  header_->latest[index] = now;
+  store_release(header_->latest_index, index);
+  const auto seconds = static_cast<uint64_t>(std::max<int64_t>((now.monotonic_ns - first.monotonic_ns) / kSecondNs, 1));
+  next_anchor_ticks_.store(now.ticks + (now.ticks - first.ticks) / seconds, std::memory_order_relaxed);
+}
+
+void TraceFile::unmap() {
+  for (const std::span<std::byte> mapping : std::span(mappings_).first(mapping_count_))
+    munmap(mapping.data(), mapping.size());
+}
+
+}  // namespace rdmatrace::record
