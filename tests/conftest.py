@@ -5,6 +5,7 @@ import resource
 import pytest
 
 from harness.lab import Lab
+from harness.mlx5 import Mlx5
 from harness.standin import Standin
 from harness.viewer import Viewer
 
@@ -38,6 +39,11 @@ def rdmatrace(home):
 @pytest.fixture
 def standin(tmp_path, home):
     return Standin(tmp_path, home)
+
+
+@pytest.fixture
+def mlx5(tmp_path, home):
+    return Mlx5(tmp_path, home)
 
 
 @pytest.fixture(scope="session")

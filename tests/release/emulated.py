@@ -21,6 +21,8 @@ BEYOND_QEMU = {
 def pytest_collection_modifyitems(items):
     for item in items:
         reason = "the lab is an x86-64 machine" if "lab" in item.fixturenames else None
+        if "mlx5" in item.fixturenames:
+            reason = "the simulated card needs process_vm_readv, which QEMU lacks"
         for why, tests in BEYOND_QEMU.items():
             if any(test in item.nodeid for test in tests):
                 reason = why

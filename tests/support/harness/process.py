@@ -42,7 +42,8 @@ class Result:
 
 def environment(extra=None):
     """This process's environment without settings that would change a test, plus `extra`."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("RDMATRACE_", "STANDIN_"))}
+    settings = ("RDMATRACE_", "STANDIN_", "FAKE_MLX5_", "UCX_", "NCCL_", "RING_")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
     return {**kept, **{name: str(value) for name, value in (extra or {}).items() if value is not None}}
 
 
