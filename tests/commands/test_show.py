@@ -147,8 +147,8 @@ def test_a_mistyped_call_is_refused(rdmatrace, writes):
     assert (result.status, "(did you mean ibv_post_send?)" in result.stderr) == (2, True)
 
 
-def test_a_hidden_data_path_is_said_on_stderr(standin, rdmatrace):
-    traces = standin.trace("host_quirks", "mlx5_own_queues", env={"STANDIN_PROVIDER": "mlx5"}).traces
+def test_a_hidden_data_path_is_said_on_stderr(mlx5, rdmatrace):
+    traces = mlx5.trace("host_mlx5_quirks", "own_queues", env={"FAKE_MLX5_ROCE": 1}).traces
     (warning,) = rdmatrace("show", traces).warnings
     assert "(mlx5dv_init_obj) is not visible" in warning
 

@@ -31,11 +31,6 @@ def test_a_rule_applies_to_the_calls_that_it_names(standin, rules, scenario, exp
     assert (result.status, result.stdout.strip()) == (0, expected)
 
 
-def test_a_rule_outlasts_the_rewriting_of_wr_complete(standin):
-    result = inject(standin, "ibv_wr_complete:error=ENOMEM:when=2", "batches", STANDIN_PROVIDER="mlx5")
-    assert result.stdout == "1:0 ENOMEM 3:0 "
-
-
 def test_a_real_failure_in_the_same_batch_is_not_marked(standin, rdmatrace):
     result = inject(standin, "ibv_poll_cq:status=RETRY_EXC_ERR:when=2+", "statuses", STANDIN_STATUS="10:3")
     assert result.stdout == "0 12 10 5 "

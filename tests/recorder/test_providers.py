@@ -1,19 +1,11 @@
-"""Providers and library versions that the lab does not have, played by the stand-in."""
+"""Providers and library versions that the lab does not have, played by the stand-in. mlx5 has its own file."""
 
 import pytest
 
 from harness.build import PLUGINS, PRELOAD
 from harness.viewer import completions, outline, pick, posted_ids
 
-MLX5 = {"STANDIN_PROVIDER": "mlx5"}
 SIW = {"STANDIN_PROVIDER": "siw"}
-
-
-def test_wr_complete_is_traced_after_mlx5_rewrites_it(standin, rdmatrace):
-    expected = "batch 1: EINVAL\nbatch 2: 0\nbatch 3: EINVAL\nbatch 4: 0\n"
-    result = standin.trace_unchanged("host_quirks", "state_changes", stdout=expected, env=MLX5)
-    errors = [call["error"] for call in rdmatrace.show("--call", "ibv_wr_complete", result.traces)]
-    assert errors == ["EINVAL", None, "EINVAL", None]
 
 
 @pytest.mark.parametrize("env, chain, single", [({}, 12, 12), (SIW, 0, -12)], ids=["plain", "siw"])
@@ -45,11 +37,6 @@ def test_slots_that_are_null_or_missing_stay_so(standin, rdmatrace, context, que
     assert pick(rdmatrace.counts(result.traces), "ibv_query_port", "ibv_post_send") == (1, 3)
 
 
-def test_a_constructor_that_sets_no_errno_still_counts_as_failed(standin, rdmatrace):
-    result = standin.trace_unchanged("host_quirks", "bad_port", stdout="ibv_create_ah: EDOM\n", env=MLX5)
-    assert rdmatrace.summary(result.traces)["calls"]["ibv_create_ah"] == {"count": 1, "failed": 1}
-
-
 @pytest.mark.parametrize(
     "inner, outer",
     [("ibv_alloc_pd", "rdma_resolve_addr"), ("ibv_create_cq", "rdma_create_qp"), ("ibv_create_qp", "rdma_create_qp")],
@@ -62,20 +49,6 @@ def test_the_fixed_enomem_of_old_librdmacm_is_seen_through(standin, rdmatrace, i
     assert (failures[0], failures[-1][1:]) == ((0, outer, reported), (inner, "EPERM"))
     mislabelled = [finding for finding in rdmatrace.findings(result.traces) if finding["rule"] == "errno-mislabelled"]
     assert [inner in finding["cause"] for finding in mislabelled] == ([True] if old_librdmacm else [])
-
-
-def test_objects_made_through_mlx5dv_are_traced(standin, rdmatrace):
-    result = standin.trace_unchanged("host_quirks", "mlx5_objects", stdout="batch 1: 0\npolled 2\n", env=MLX5)
-    counts = rdmatrace.counts(result.traces)
-    assert pick(counts, "mlx5dv_open_device", "mlx5dv_create_cq", "mlx5dv_create_qp") == (1, 1, 1)
-    assert pick(counts, "ibv_wr_rdma_write", "ibv_post_send", "ibv_poll_cq", "ibv_start_poll") == (1, 1, 1, 1)
-    assert "not visible" not in rdmatrace.text("summary", result.traces)
-
-
-def test_queues_that_the_program_drives_itself_are_said_to_be_hidden(standin, rdmatrace):
-    result = standin.trace_unchanged("host_quirks", "mlx5_own_queues", stdout="stride 64\n", env=MLX5)
-    assert pick(rdmatrace.counts(result.traces), "mlx5dv_init_obj", "mlx5dv_devx_obj_create") == (1, 1)
-    assert "not visible" in rdmatrace.text("summary", result.traces)
 
 
 def test_objects_made_through_efadv_are_traced(standin, rdmatrace):

@@ -20,7 +20,10 @@ foreach(source error_paths.c lifecycle.c long_run.c own_allocator.c own_spdlog.c
 endforeach()
 target_link_libraries(host_error_paths PRIVATE rdmacm)
 target_link_libraries(host_own_spdlog PRIVATE spdlog::spdlog)
-target_link_libraries(host_quirks PRIVATE rdmacm mlx5 efa)
+target_link_libraries(host_quirks PRIVATE rdmacm efa ${CMAKE_DL_LIBS})
+
+add_executable(host_mlx5_quirks mlx5_quirks.c)
+target_link_libraries(host_mlx5_quirks PRIVATE host_loop mlx5)
 
 add_executable(host_loader loader.c)
 target_link_libraries(host_loader PRIVATE host_scenario ${CMAKE_DL_LIBS})

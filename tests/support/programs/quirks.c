@@ -1,48 +1,10 @@
 /* What a program sees of providers other than rxe. The STANDIN_* variables choose the provider. */
+#include <dlfcn.h>
 #include <infiniband/efadv.h>
-#include <infiniband/mlx5dv.h>
 #include <netinet/in.h>
 #include <rdma/rdma_cma.h>
 
 #include "loop.h"
-
-static struct loop loop_with_cq(void) {
-  struct loop loop = loop_on(ibv_open_device(first_device()));
-  NEED(loop.cq = ibv_create_cq(loop.context, 8, NULL, NULL, 0));
-  return loop;
-}
-
-static void write_batch(const struct loop* loop, struct ibv_qp_ex* qp, uint64_t wr_id) {
-  ibv_wr_start(qp);
-  qp->wr_id = wr_id;
-  qp->wr_flags = IBV_SEND_SIGNALED;
-  ibv_wr_rdma_write(qp, loop->mr->rkey, (uintptr_t)loop->buffer + 64);
-  ibv_wr_set_sge(qp, loop->mr->lkey, (uintptr_t)loop->buffer, 8);
-  int error = ibv_wr_complete(qp);
-  printf("batch %lu: %s\n", wr_id, errno_name(error));
-  if (!error) NEED(await_completion(loop->cq).wr_id == wr_id);
-}
-
-static void devx_transition(struct ibv_qp* qp, unsigned command) {
-  uint8_t in[16] = {command >> 8, command & 0xff};
-  uint8_t out[16];
-  NEED(!mlx5dv_devx_qp_modify(qp, in, sizeof in, out, sizeof out));
-}
-
-/* The ibv_qp_ex is fetched once, so only the state changes can tell the tracer that a slot was overwritten. */
-static void state_changes(char** args) {
-  struct loop loop = loop_with_cq();
-  struct ibv_qp_init_attr_ex attr = loop_qp_attr_ex(&loop, IBV_QPT_RC);
-  NEED(loop.qp = ibv_create_qp_ex(loop.context, &attr));
-  struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(loop.qp);
-  write_batch(&loop, qp, 1);
-  connect_to_itself(loop.qp);
-  write_batch(&loop, qp, 2);
-  NEED(!ibv_modify_qp(loop.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
-  write_batch(&loop, qp, 3);
-  for (unsigned command = 0x502; command <= 0x504; command++) devx_transition(loop.qp, command);
-  write_batch(&loop, qp, 4);
-}
 
 /* Posts a chain of three with room for one, then a request with room for none. */
 static void overfill(char** args) {
@@ -114,39 +76,11 @@ static void cm_qp(char** args) {
     printf("rdma_create_qp: %s\n", errno_name(rdma_create_qp(id, NULL, &attr) ? errno : 0));
 }
 
-static struct loop mlx5_loop(void) {
-  struct loop loop = loop_on(mlx5dv_open_device(first_device(), &(struct mlx5dv_context_attr){0}));
-  NEED(loop.cq = ibv_cq_ex_to_cq(mlx5dv_create_cq(loop.context, &(struct ibv_cq_init_attr_ex){.cqe = 8}, NULL)));
-  struct ibv_qp_init_attr_ex attr = loop_qp_attr_ex(&loop, IBV_QPT_RC);
-  NEED(loop.qp = mlx5dv_create_qp(loop.context, &attr, NULL));
-  connect_to_itself(loop.qp);
-  return loop;
-}
-
 static void poll_extended(struct ibv_cq* base) {
   struct ibv_cq_ex* cq = (struct ibv_cq_ex*)base;
   NEED(!ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}));
   printf("polled %lu\n", cq->wr_id);
   ibv_end_poll(cq);
-}
-
-static void mlx5_objects(char** args) {
-  struct loop loop = mlx5_loop();
-  write_batch(&loop, ibv_qp_to_qp_ex(loop.qp), 1);
-  NEED(!loop_post(&loop, IBV_WR_RDMA_WRITE, 2));
-  poll_extended(loop.cq);
-  loop_close(&loop);
-}
-
-/* As UCX does, takes the queues for itself. */
-static void mlx5_own_queues(char** args) {
-  struct loop loop = mlx5_loop();
-  struct mlx5dv_qp queues;
-  uint8_t create_qp[16] = {0x05, 0x00};
-  uint8_t out[16];
-  NEED(!mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {loop.qp, &queues}}, MLX5DV_OBJ_QP));
-  NEED(mlx5dv_devx_obj_create(loop.context, create_qp, sizeof create_qp, out, sizeof out));
-  printf("stride %u\n", queues.sq.stride);
 }
 
 static void efa_objects(char** args) {
@@ -173,10 +107,18 @@ static void efa_objects(char** args) {
   poll_extended(loop.cq);
 }
 
+/* As libfabric's direct data path does, takes a CQ for itself. The call is newer than the installed libefa. */
+static void efa_own_queues(char** args) {
+  struct loop loop = loop_open();
+  int (*query_cq)(struct ibv_cq*, void*, uint32_t) =
+      dlvsym(dlopen("libefa.so.1", RTLD_NOW), "efadv_query_cq", "EFA_1.4");
+  uint64_t attr[4] = {0};
+  NEED(query_cq && !query_cq(loop.cq, attr, sizeof attr));
+}
+
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(state_changes), SCENARIO(overfill),     SCENARIO(stale_bad_wr),
-                                          SCENARIO(slots),         SCENARIO(bad_port),     SCENARIO(cm_qp),
-                                          SCENARIO(cm_secret),     SCENARIO(mlx5_objects), SCENARIO(mlx5_own_queues),
-                                          SCENARIO(efa_objects)};
+  static const struct scenario table[] = {SCENARIO(overfill),    SCENARIO(stale_bad_wr),  SCENARIO(slots),
+                                          SCENARIO(bad_port),    SCENARIO(cm_qp),         SCENARIO(cm_secret),
+                                          SCENARIO(efa_objects), SCENARIO(efa_own_queues)};
   return RUN_SCENARIO(table, argc, argv);
 }

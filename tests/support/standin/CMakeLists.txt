@@ -13,7 +13,7 @@ endfunction()
 add_standin(ibverbs cq.c device.c extended_cq.c extended_qp.c memory.c post.c qp.c settings.c wire.c)
 target_link_libraries(standin_ibverbs PRIVATE Threads::Threads)
 
-foreach(name rdmacm mlx5 efa)
+foreach(name rdmacm efa)
   add_standin(${name} ${name}.c)
   target_link_libraries(standin_${name} PRIVATE standin_ibverbs)
 endforeach()

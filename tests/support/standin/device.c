@@ -144,7 +144,7 @@ static void fill_extended_slots(struct verbs_context* table) {
   if (settings.provider != PROVIDER_SIW) table->create_cq_ex = standin_create_cq;
 }
 
-struct ibv_context* standin_open_device(struct ibv_device* opened) {
+static struct ibv_context* open_device(struct ibv_device* opened) {
   char* guard = mmap(NULL, 2 * page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (guard == MAP_FAILED || mprotect(guard, page_size(), PROT_NONE)) return NULL;
   struct verbs_context* table = (struct verbs_context*)(guard + page_size() - first_valid_offset());
@@ -161,7 +161,7 @@ struct ibv_context* standin_open_device(struct ibv_device* opened) {
 }
 
 struct ibv_context* ibv_open_device(struct ibv_device* opened) {
-  return planted_failure(__func__) ? NULL : standin_open_device(opened);
+  return planted_failure(__func__) ? NULL : open_device(opened);
 }
 
 int ibv_close_device(struct ibv_context* context) {

@@ -89,20 +89,12 @@ static int wr_complete(struct ibv_qp_ex* extended) {
   return 0;
 }
 
-static int refuse_batch(struct ibv_qp_ex* qp) { return EINVAL; }
-
-/* mlx5 keeps a refusing stub in the slot until RTS, and stores over whatever is there when the state changes. */
-void select_wr_complete(struct qp* qp) {
-  if (qp->attr.qp_state == IBV_QPS_RESET) qp->extended.wr_complete = refuse_batch;
-  if (qp->attr.qp_state == IBV_QPS_RTS) qp->extended.wr_complete = wr_complete;
-}
-
 void install_wr_slots(struct qp* qp) {
   struct ibv_qp_ex* slots = &qp->extended;
   qp->is_extended = true;
   slots->wr_start = forget_batch;
   slots->wr_abort = forget_batch;
-  slots->wr_complete = settings.provider == PROVIDER_MLX5 ? refuse_batch : wr_complete;
+  slots->wr_complete = wr_complete;
   slots->wr_send = wr_send;
   slots->wr_send_imm = wr_send_imm;
   slots->wr_set_sge = wr_set_sge;

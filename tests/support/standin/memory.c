@@ -68,8 +68,7 @@ bool region_covers(const struct ibv_pd* pd, uint32_t key, uint64_t address, uint
 
 struct ibv_ah* ibv_create_ah(struct ibv_pd* pd, struct ibv_ah_attr* attr) {
   if (planted_failure(__func__)) return NULL;
-  /* As in mlx5, a bad port leaves errno as it was. */
-  if (attr->port_num != 1) return settings.provider == PROVIDER_MLX5 ? NULL : fail_with(EINVAL);
+  if (attr->port_num != 1) return fail_with(EINVAL);
   struct ah* ah = malloc(sizeof *ah);
   *ah = (struct ah){{.context = pd->context, .pd = pd}, *attr};
   return &ah->base;

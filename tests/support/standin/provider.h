@@ -108,7 +108,6 @@ struct qp* find_qp(const struct ibv_ah_attr* path, uint32_t qp_num);
 bool is_remote(const struct ibv_ah_attr* path, uint32_t qp_num);
 struct qp* qp_awaiting_remote(void);
 void install_wr_slots(struct qp* qp);
-void select_wr_complete(struct qp* qp);
 
 /* post.c, wire.c */
 int post_send(struct ibv_qp* qp, struct ibv_send_wr* wr, struct ibv_send_wr** bad_wr);

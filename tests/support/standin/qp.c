@@ -119,7 +119,7 @@ static void take_attributes(struct ibv_qp_attr* own, const struct ibv_qp_attr* a
   if (mask & IBV_QP_DEST_QPN) own->dest_qp_num = attr->dest_qp_num;
 }
 
-int standin_modify_qp(struct ibv_qp* base, struct ibv_qp_attr* attr, int attr_mask) {
+static int modify_qp(struct ibv_qp* base, struct ibv_qp_attr* attr, int attr_mask) {
   struct qp* qp = (struct qp*)base;
   if ((attr_mask & IBV_QP_STATE) && !may_move(qp->attr.qp_state, attr->qp_state)) return EINVAL;
   if ((attr_mask & IBV_QP_AV) && !attr->ah_attr.is_global) return EINVAL;
@@ -130,14 +130,13 @@ int standin_modify_qp(struct ibv_qp* base, struct ibv_qp_attr* attr, int attr_ma
     qp->sends_freed = qp->sends.executed = qp->sends.posted;
     qp->receives.executed = qp->receives.posted;
   }
-  if (qp->is_extended && settings.provider == PROVIDER_MLX5) select_wr_complete(qp);
   run_queues(qp);
   unlock();
   return 0;
 }
 
 int ibv_modify_qp(struct ibv_qp* qp, struct ibv_qp_attr* attr, int attr_mask) {
-  return planted_failure(__func__) ? errno : standin_modify_qp(qp, attr, attr_mask);
+  return planted_failure(__func__) ? errno : modify_qp(qp, attr, attr_mask);
 }
 
 int ibv_query_qp(struct ibv_qp* base, struct ibv_qp_attr* attr, int attr_mask, struct ibv_qp_init_attr* init_attr) {
