@@ -44,7 +44,7 @@ std::array<std::string, 10> spots_of(const Trace& trace, Time start) {
       when(trace.has(format::kStopped), "tracing stopped before the process did"),
       when(trace.has(format::kControlOnly), "the data path was not recorded (RDMATRACE_RECORD=control)"),
       hidden_path(trace, {CallId::mlx5dv_init_obj, CallId::mlx5dv_devx_obj_create},
-                  "; in UCX, UCX_TLS=rc_verbs shows it"),
+                  "; in UCX, UCX_TLS=rc_v,sm,self shows it (add cuda to that list for GPU memory)"),
       hidden_path(trace, {CallId::efadv_query_qp_wqs, CallId::efadv_query_cq},
                   "; in libfabric, FI_EFA_USE_DATA_PATH_DIRECT=0 shows it"),
       when(!first_made(trace, {CallId::mlx5dv_qp_ex_from_ibv_qp_ex}).empty(),
