@@ -4,6 +4,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 
 find_package(Threads REQUIRED)
 
-foreach(folder support/standin support/mlx5 support/programs support/cases recorder/tsan bench release format fuzz)
+foreach(folder support/standin support/mlx5 support/programs support/cases support/clients
+               recorder/tsan bench release format fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -12,6 +12,7 @@ from harness.viewer import Viewer
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests, which are marked `full`")
+    parser.addoption("--conda", action="store_true", help="also run the tests that need what `./dev clients` installs")
 
 
 def pytest_configure():
@@ -20,9 +21,10 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    for marker in ("full", "conda"):
+        if not config.getoption(f"--{marker}"):
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture
