@@ -85,21 +85,21 @@ void patch_qp(ibv_qp_ex* qp, record::Object& object) {
 
 void patch_slots_after(const record::CallFrame& frame) {
   const record::KeepErrno keep;
-  const CallId id = api::id_of(*frame.call);
+  const bool is_extended = frame.call->has(format::kExtended) && frame.words[api::kResultWord] != 0;
   const ObjectKind made = frame.call->result.object;
   void* result = reinterpret_cast<void*>(frame.words[api::kResultWord]);
   if (made == ObjectKind::Context) patch_context(static_cast<ibv_context*>(result));
   if (made == ObjectKind::Dm) patch_rows(Catch::DmSlot, result);
   if (!traces_traffic()) return;
-  if (made == ObjectKind::Cq && id != CallId::ibv_create_cq) patch_cq(static_cast<ibv_cq_ex*>(result));
+  if (made == ObjectKind::Cq && is_extended) patch_cq(static_cast<ibv_cq_ex*>(result));
   if (made == ObjectKind::Wq)
     patch<record::post_wq_recv, inject::post_wq_recv>(static_cast<ibv_wq*>(result)->post_recv,
                                                       CallId::ibv_post_wq_recv);
   if (frame.subject == nullptr) return;
-  if (id == CallId::ibv_qp_to_qp_ex && result != nullptr) patch_qp(static_cast<ibv_qp_ex*>(result), *frame.subject);
+  if (is_extended && format::kind_of(frame.subject_id) == ObjectKind::Qp)
+    patch_qp(static_cast<ibv_qp_ex*>(result), *frame.subject);
   // mlx5 rewrites wr_complete when the state changes.
-  const bool changes_state = id == CallId::ibv_modify_qp || id == CallId::mlx5dv_devx_qp_modify;
-  if (changes_state && record::load_relaxed(frame.subject->is_extended))
+  if (frame.call->has(format::kSetsQpState) && record::load_relaxed(frame.subject->is_extended))
     patch_qp(static_cast<ibv_qp_ex*>(frame.subject_address), *frame.subject);
 }
 

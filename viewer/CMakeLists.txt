@@ -31,6 +31,17 @@ set_source_files_properties(commands/recording.cpp PROPERTIES
                             COMPILE_DEFINITIONS RDMATRACE_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
 
 if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
+  # Lets the compiler check each field name that the viewer looks up. An unchanged list rebuilds nothing.
+  add_executable(list_field_names list_field_names.cpp)
+  target_link_libraries(list_field_names PRIVATE rdmatrace_api)
+  set_target_properties(list_field_names PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_custom_command(OUTPUT field_names.new BYPRODUCTS field_names.inc DEPENDS list_field_names VERBATIM
+                     COMMAND list_field_names field_names.new
+                     COMMAND ${CMAKE_COMMAND} -E copy_if_different field_names.new field_names.inc)
+  add_custom_target(rdmatrace_field_names DEPENDS field_names.new)
+  add_dependencies(rdmatrace_viewer rdmatrace_field_names)
+  target_include_directories(rdmatrace_viewer PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+
   set(rules_page ${PROJECT_BINARY_DIR}/man/rdmatrace-rules.7)
   add_custom_command(OUTPUT ${rules_page} DEPENDS rdmatrace VERBATIM
                      COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/man

@@ -22,7 +22,7 @@ int64_t failing_result(Convention convention, int error) {
 
 /// What the real function writes even when it fails.
 void set_outputs(CallId id, const api::Words& words) {
-  const bool is_list = id == CallId::ibv_get_device_list || id == CallId::rdma_get_devices;
+  const bool is_list = api::call(id).has(format::kListsDevices);
   if (is_list && words[0] != 0) *reinterpret_cast<int*>(words[0]) = 0;
   if (id == CallId::ibv_post_srq_ops && words[2] != 0) *reinterpret_cast<uint64_t*>(words[2]) = words[1];
 }

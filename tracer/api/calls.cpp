@@ -36,6 +36,28 @@ constexpr Result negative() { return {Convention::Negative, Kind::Int}; }
 constexpr Result own_code() { return {Convention::Code, Kind::Int}; }
 constexpr Result addrinfo_code() { return {Convention::AddrInfo, Kind::Int}; }
 
+// What it means: format::Effects and the words below, joined with `|`.
+
+struct Meaning {
+  uint32_t effects = kNoEffect;
+  ObjectKind makes_inside = None;
+  format::Shape shape = format::Shape::None;
+
+  /// Implicit, since most rows give only effects.
+  constexpr Meaning(uint32_t bits, ObjectKind inside = None) : effects(bits), makes_inside(inside) {}
+};
+
+constexpr Meaning makes_inside(ObjectKind kind) { return {kNoEffect, kind}; }
+constexpr Meaning operator|(uint32_t effects, Meaning meaning) {
+  meaning.effects |= effects;
+  return meaning;
+}
+constexpr Meaning data_path(format::Shape shape) {
+  Meaning meaning(kFrequent);
+  meaning.shape = shape;
+  return meaning;
+}
+
 // Its parameters.
 
 constexpr Field u8(const char* name) { return field<uint8_t>(name); }
@@ -50,9 +72,22 @@ constexpr Field flags(const char* name, const Constants& names) { return u32(nam
 constexpr Field access() { return flags("access", kAccess); }
 constexpr Field in(const char* name, const Struct& table) { return address(name).of(table); }
 constexpr Field out(Field target) { return target.pointer().output(); }
+constexpr Field range_start(const char* name) { return address(name).used_as(Role::RangeStart); }
+constexpr Field range_length(const char* name) { return u64(name).used_as(Role::RangeLength); }
 constexpr Field device() { return text("device").plus(offsetof(ibv_device, name)); }
 constexpr Field addrinfo_list(const char* name) {
   return in(name, kAddrInfo).chained(offsetof(rdma_addrinfo, ai_next));
+}
+
+/// The attributes of the queue that the call makes. A struct that the recorder cannot read sizes from does not compile.
+constexpr Field queue_attr(const char* name, const Struct& table) {
+  constexpr std::pair<std::string_view, Role> kRoles[] = {
+      {"ibv_qp_init_attr", Role::QpAttr},   {"ibv_qp_init_attr_ex", Role::ExtendedQpAttr},
+      {"ibv_srq_init_attr", Role::SrqAttr}, {"ibv_srq_init_attr_ex", Role::SrqAttr},
+      {"ibv_wq_init_attr", Role::WqAttr},   {"ibv_cq_init_attr_ex", Role::ExtendedCqAttr}};
+  size_t index = 0;
+  while (kRoles[index].first != table.name) ++index;
+  return in(name, table).used_as(kRoles[index].second);
 }
 
 constexpr Field handle(ObjectKind kind) {
@@ -118,14 +153,14 @@ struct Fields {
   size_t count = 0;
 };
 
-constexpr Fields fields_of(Result result, unsigned effects, std::initializer_list<Field> given) {
+constexpr Fields fields_of(Result result, Meaning meaning, std::initializer_list<Field> given) {
   Fields fields;
   for (Field f : given) {
     if ((f.flags & format::kDetail) == 0) f.offset = fields.count * sizeof(uint64_t);
     fields.all[fields.count++] = f;
   }
   if (description(result.object) != nullptr) fields.all[fields.count++] = described(result.object, kResultWord);
-  if ((effects & kDestroys) != 0) {
+  if ((meaning.effects & kDestroys) != 0) {
     fields.all[fields.count++] = unacked<kUnackedEventsWord>("unacked_events");
     if (fields.all[0].object == Cq) fields.all[fields.count++] = unacked<kUnackedCqEventsWord>("unacked_cq_events");
   }
@@ -140,28 +175,44 @@ constexpr auto trimmed() {
   return fields;
 }
 
-#define ROW(id, name, hook, call_class, result, effects, ...)            \
-  constexpr Fields kAll##id = fields_of(result, effects, {__VA_ARGS__}); \
+#define ROW(id, name, hook, call_class, result, meaning, ...)            \
+  constexpr Fields kAll##id = fields_of(result, meaning, {__VA_ARGS__}); \
   constexpr auto kFields##id = trimmed<kAll##id>();
 #include "tracer/api/calls.def"
 
-constexpr Call row(const char* name, Hook hook, format::CallClass call_class, Result result, unsigned effects,
+/// The kind of object that a call returns, as its result or through a parameter.
+constexpr ObjectKind made_by(Result result, Meaning meaning, std::span<const Field> fields) {
+  if (result.object != None || (meaning.effects & kCreates) == 0) return result.object;
+  for (const Field& field : fields) {
+    if (field.kind == Kind::Handle && field.flags == format::kOutput) return field.object;
+  }
+  return None;
+}
+
+constexpr Call row(const char* name, Hook hook, format::CallClass call_class, Result result, Meaning meaning,
                    std::span<const Field> fields) {
-  return {name,
-          hook,
-          call_class,
-          result,
-          static_cast<uint8_t>(effects),
-          hook.how == Catch::Never ? hook.fact->fields : fields};
+  return {.name = name,
+          .hook = hook,
+          .call_class = call_class,
+          .result = result,
+          .effects = meaning.effects | (call_class == format::CallClass::Cm ? kUsesPort : kNoEffect),
+          .shape = meaning.shape,
+          .makes = made_by(result, meaning, fields),
+          .makes_inside = meaning.makes_inside,
+          .fields = hook.how == Catch::Never ? hook.fact->fields : fields};
 }
 
 }  // namespace
 
 constexpr std::array<Call, kCallCount> kCalls = {
-#define ROW(id, name, hook, call_class, result, effects, ...) \
-  row(name, hook, format::CallClass::call_class, result, effects, kFields##id),
+#define ROW(id, name, hook, call_class, result, meaning, ...) \
+  row(name, hook, format::CallClass::call_class, result, meaning, kFields##id),
 #include "tracer/api/calls.def"
 };
+
+static_assert(std::ranges::count(kCalls, Catch::Verb, [](const Call& call) { return call.hook.how; }) ==
+                  static_cast<int>(format::Verb::Count),
+              "every format::Verb has a VERB row");
 
 const Struct& evidence_struct() { return kEvidence; }
 

@@ -1,6 +1,7 @@
 // The table of calls. calls.def has its rows.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -17,7 +18,8 @@ enum class CallId : uint16_t {
 inline constexpr size_t kCallCount = static_cast<size_t>(CallId::Count);
 
 constexpr CallId id_of(format::Verb verb) { return static_cast<CallId>(verb); }
-static_assert(id_of(format::Verb::WrSetSgeList) == CallId::ibv_wr_set_sge_list);
+#define VERB(name, verb, ...) static_assert(id_of(format::Verb::verb) == CallId::name, "VERB rows follow format::Verb");
+#include "tracer/api/calls.def"
 
 /// How a call reaches us.
 enum class Catch : uint8_t { Verb, Export, ContextSlot, ExtendedSlot, DmSlot, Import, Never };
@@ -40,10 +42,21 @@ struct Call {
   Hook hook;
   format::CallClass call_class;
   Result result;
-  uint8_t effects;                // format::Effect
+  uint32_t effects;               // format::Effect
+  format::Shape shape;            // None unless it is a format::Verb.
+  ObjectKind makes;               // The object that it returns, as its result or through a parameter.
+  ObjectKind makes_inside;        // The object that it makes for the CM id that it acts on.
   std::span<const Field> fields;  // Over the call's Words; a fact's are over its struct.
 
   [[nodiscard]] constexpr bool has(format::Effect effect) const { return (effects & effect) != 0; }
+
+  /// The value of the parameter that has this role, if the call has one.
+  [[nodiscard]] constexpr std::optional<uint64_t> argument(Role role, const Words& words) const {
+    for (const Field& field : fields) {
+      if (field.role == role) return words[field.offset / sizeof(uint64_t)];
+    }
+    return std::nullopt;
+  }
 };
 
 extern const std::array<Call, kCallCount> kCalls;

@@ -49,6 +49,20 @@ struct Constants {
   }
 };
 
+/// What the recorder uses a parameter for, besides recording it.
+enum class Role : uint8_t {
+  None,
+  // The attributes of the queue that the call makes, into which it writes the sizes that it granted.
+  QpAttr,          // ibv_qp_init_attr
+  ExtendedQpAttr,  // ibv_qp_init_attr_ex
+  SrqAttr,         // ibv_srq_init_attr, with which ibv_srq_init_attr_ex begins
+  WqAttr,          // ibv_wq_init_attr
+  ExtendedCqAttr,  // ibv_cq_init_attr_ex
+  // The memory that the call registers, whose mappings are evidence if it fails.
+  RangeStart,
+  RangeLength,
+};
+
 struct Struct;
 
 struct Field {
@@ -57,6 +71,7 @@ struct Field {
   uint8_t flags = 0;  // format::FieldFlag
   uint8_t hops = 0;   // Pointers to follow from `offset` to the value, or to the array of values.
   ObjectKind object = ObjectKind::None;
+  Role role = Role::None;
   bool big_endian = false;
   bool even_on_failure = false;
   bool array_of_pointers = false;
@@ -84,6 +99,7 @@ struct Field {
   [[nodiscard]] constexpr Field hex() const { return as(Kind::Hex); }
   [[nodiscard]] constexpr Field key() const { return as(Kind::Key); }
   [[nodiscard]] constexpr Field address() const { return as(Kind::Address); }
+  [[nodiscard]] constexpr Field used_as(Role r) const { return with([&](Field& f) { f.role = r; }); }
   [[nodiscard]] constexpr Field named(const char* n) const { return with([&](Field& f) { f.name = n; }); }
   [[nodiscard]] constexpr Field one_of(const Constants& c) const { return with([&](Field& f) { f.kind = Kind::Enum, f.constants = &c; }); }
   [[nodiscard]] constexpr Field any_of(const Constants& c) const { return with([&](Field& f) { f.kind = Kind::Flags, f.constants = &c; }); }

@@ -7,23 +7,19 @@
 namespace rdmatrace::format {
 
 /// The data-path calls, which have records of their own. They are also the schema's first calls, in this order.
+/// Their order says nothing about their records: each one's row in calls.def gives its Shape.
 enum class Verb : uint8_t {
-  // Post, then one Send or Receive per request.
   PostSend,
   PostRecv,
   PostSrqRecv,
   PostWqRecv,
-  // Poll, then one Completion each.
   PollCq,
   StartPoll,
   NextPoll,
-  // Head alone.
   EndPoll,
   WrStart,
   WrAbort,
-  // Post alone; its `count` requests are the builder calls since WrStart.
   WrComplete,
-  // Head, then one Send without SGEs.
   WrAtomicCmpSwp,
   WrAtomicFetchAdd,
   WrAtomicWrite,
@@ -37,10 +33,8 @@ enum class Verb : uint8_t {
   WrSendImm,
   WrSendInv,
   WrSendTso,
-  // Head, then a Destination.
   WrSetUdAddr,
   WrSetXrcSrqn,
-  // Head, then Sges to the end of the record. Inline data has no lkey.
   WrSetInlineData,
   WrSetInlineDataList,
   WrSetSge,

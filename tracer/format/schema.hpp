@@ -88,13 +88,46 @@ enum class Convention : uint8_t {
   AddrInfo,  // -1 with errno, or an EAI_* code.
 };
 
-enum Effect : uint8_t {
+/// What a call means, beyond its arguments. A call may have any number of these.
+enum Effect : uint32_t {
   kNoEffect = 0,
   kCreates = 1U << 0,
   kDestroys = 1U << 1,
   kModifies = 1U << 2,
-  kBlocks = 1U << 3,    // It waits for an event or a peer.
-  kFrequent = 1U << 4,  // It recurs with the traffic, and is kept as traffic.
+  kBlocks = 1U << 3,          // It may sleep until the kernel or a peer answers.
+  kFrequent = 1U << 4,        // It recurs with the traffic, and is kept as traffic.
+  kWaitsForPeer = 1U << 5,    // Waiting for an event or a client is its purpose, so it may take any time.
+  kTakesEvent = 1U << 6,      // It reads one event from a channel. EAGAIN only says that there was none.
+  kListsDevices = 1U << 7,    // Its detail `devices` is the list.
+  kReadsGid = 1U << 8,        // It reads from a port's GID table.
+  kUsesPort = 1U << 9,        // Its failure may be due to the state of a port, or to its GID table.
+  kBindsDevice = 1U << 10,    // It chooses the device of a CM id, whose `verbs` stays NULL if it fails.
+  kExtended = 1U << 11,       // It returns an ibv_cq_ex or ibv_qp_ex, which has data-path functions of its own.
+  kSetsQpState = 1U << 12,    // It may move its QP to another state.
+  kHidesQueue = 1U << 13,     // The program may drive the queues that it names without any further call.
+  kHidesRequests = 1U << 14,  // The program may add requests to its QP with calls that are not traced.
+  kHidesQpState = 1U << 15,   // The state and attributes of its QP change in ways that the trace does not show.
+  kHidesKeys = 1U << 16,      // After it, an lkey or rkey may be valid though no traced MR has it.
+  kHidesObject = 1U << 17,    // It makes an object that is not traced, which may be a queue.
+};
+
+/// The layout of a data-path call's record, and its part in a request. records.hpp has the structs.
+enum class Shape : uint8_t {
+  None,          // Not a data-path call: it has a CallRecord.
+  SendChain,     // Post, then one Send per request.
+  ReceiveChain,  // Post, then one Receive per request.
+  Poll,          // Poll, then one Completion each.
+  ExtendedPoll,  // Poll, then at most one Completion, which a CompletionExtra may follow.
+  HeadOnly,      // Head alone.
+  BatchStart,    // Head alone. It begins a batch of requests on its QP.
+  BatchAbort,    // Head alone. It discards the batch.
+  BatchPost,     // Post alone. It posts the batch, of `count` requests.
+  Request,       // Head, then one Send without SGEs. It adds a request to the batch.
+  UdAddress,     // Head, then a Destination. This and those below complete the batch's latest request.
+  XrcSrqn,       // Head, then a Destination of which only `number` is used.
+  InlineData,    // Head, then Sges without an lkey, to the end of the record.
+  Sges,          // Head, then Sges to the end of the record.
+  Count,
 };
 
 /// Field numbers of the schema, which is itself in the encoding of wire.hpp.

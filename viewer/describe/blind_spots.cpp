@@ -9,20 +9,11 @@
 namespace rdmatrace::describe {
 namespace {
 
-/// The first of these calls that the process made with success, or nothing.
-std::string first_made(const Trace& trace, std::initializer_list<CallId> ids) {
-  for (size_t index = 0; index < trace.counts().size(); ++index) {
-    const CallType& call = trace.schema().calls()[index];
-    const format::CallCount& count = trace.counts()[index];
-    if (count.calls > count.failed && std::count(ids.begin(), ids.end(), call.id) != 0) return call.name;
-  }
-  return "";
-}
-
-std::string hidden_path(const Trace& trace, std::initializer_list<CallId> ids, std::string_view remedy) {
-  const std::string call = first_made(trace, ids);
-  if (call.empty()) return "";
-  return fmt::format("the data path of the queues that it drives itself ({}) is not visible{}", call, remedy);
+/// The blind spot of a process that took queues over from the provider whose calls begin with `vendor`.
+std::string hidden_path(const Trace& trace, std::string_view vendor, std::string_view remedy) {
+  const CallType* call = trace.succeeded_with(format::kHidesQueue | format::kHidesObject, vendor);
+  if (call == nullptr) return "";
+  return fmt::format("the data path of the queues that it drives itself ({}) is not visible{}", call->name, remedy);
 }
 
 /// The same kinds in the same order for every trace; those that do not apply are empty.
@@ -43,12 +34,9 @@ std::array<std::string, 10> spots_of(const Trace& trace, Time start) {
       when(trace.has(format::kCouldNotGrow), "the trace could not grow to its cap"),
       when(trace.has(format::kStopped), "tracing stopped before the process did"),
       when(trace.has(format::kControlOnly), "the data path was not recorded (RDMATRACE_RECORD=control)"),
-      hidden_path(trace, {CallId::mlx5dv_init_obj, CallId::mlx5dv_devx_obj_create},
-                  "; in UCX, UCX_TLS=rc_v,sm,self shows it (add cuda to that list for GPU memory)"),
-      hidden_path(trace, {CallId::efadv_query_qp_wqs, CallId::efadv_query_cq},
-                  "; in libfabric, FI_EFA_USE_DATA_PATH_DIRECT=0 shows it"),
-      when(!first_made(trace, {CallId::mlx5dv_qp_ex_from_ibv_qp_ex}).empty(),
-           "requests built with mlx5dv_wr_* are not visible"),
+      hidden_path(trace, "mlx5dv_", "; in UCX, UCX_TLS=rc_v,sm,self shows it (add cuda to that list for GPU memory)"),
+      hidden_path(trace, "efadv_", "; in libfabric, FI_EFA_USE_DATA_PATH_DIRECT=0 shows it"),
+      when(trace.succeeded_with(format::kHidesRequests) != nullptr, "requests built with mlx5dv_wr_* are not visible"),
   };
 }
 

@@ -9,7 +9,7 @@
 namespace rdmatrace::describe {
 namespace {
 
-using format::Verb;
+using format::Shape;
 
 // One struct serves for calls, requests and SGEs alike: each writes only the fields that it has.
 // clang-format off
@@ -50,24 +50,27 @@ const StructType& verb_fields() {
 
 class Encoder {
  public:
-  Encoder(const Event& event, WireBuilder& out) : event_(event), verb_(*event.verb), out_(out) {}
+  Encoder(const Event& event, WireBuilder& out) : event_(event), out_(out) {}
 
   void call() {
-    const bool polls = verb_ >= Verb::PollCq && verb_ <= Verb::EndPoll;
-    const Name queue = verb_ == Verb::PostSrqRecv ? Name::srq : verb_ == Verb::PostWqRecv ? Name::wq : Name::qp;
-    put(polls ? Name::cq : queue, event_.object);
-    if (verb_ <= Verb::PostWqRecv) chain();
-    if (verb_ == Verb::PollCq) put_signed(Name::num_entries, event_.num_entries);
-    if (verb_ == Verb::WrComplete) put(Name::requests, event_.count);
-    if (verb_ > Verb::WrComplete && !event_.requests.empty()) builder(event_.requests.front());
+    put(queue_parameter(), event_.object);
+    if (event_.is_chain()) chain();
+    if (event_.shape() == Shape::Poll) put_signed(Name::num_entries, event_.num_entries);
+    if (event_.shape() == Shape::BatchPost) put(Name::requests, event_.count);
+    if (event_.is_builder()) builder(event_.requests.front());
   }
 
  private:
   void put(Name name, uint64_t value) { out_.number(static_cast<size_t>(name), value); }
   void put_signed(Name name, int64_t value) { put(name, format::zigzag(value)); }
 
+  [[nodiscard]] Name queue_parameter() const {
+    if (event_.call->call_class == format::CallClass::Poll) return Name::cq;
+    return event_.is(CallId::ibv_post_srq_recv) ? Name::srq : event_.is(CallId::ibv_post_wq_recv) ? Name::wq : Name::qp;
+  }
+
   void chain() {
-    const Name list = verb_ == Verb::PostSend || verb_ == Verb::PostRecv ? Name::wr : Name::recv_wr;
+    const Name list = queue_parameter() == Name::qp ? Name::wr : Name::recv_wr;
     for (const Request& request : event_.requests) {
       out_.nested(static_cast<size_t>(list), [&] {
         put(Name::wr_id, request.wr_id);
@@ -87,13 +90,13 @@ class Encoder {
   }
 
   void builder(const Request& request) {
-    switch (verb_) {
-      case Verb::WrSetUdAddr: return destination(request);
-      case Verb::WrSetXrcSrqn: return put(Name::remote_srqn, request.extra.remote_srqn);
-      case Verb::WrSetSgeList: return buffers(Name::sg_list, request);
-      case Verb::WrSetInlineDataList: return buffers(Name::buf_list, request);
-      case Verb::WrSetSge:
-      case Verb::WrSetInlineData:
+    switch (event_.shape()) {
+      case Shape::UdAddress: return destination(request);
+      case Shape::XrcSrqn: return put(Name::remote_srqn, request.extra.remote_srqn);
+      case Shape::Sges:
+      case Shape::InlineData:
+        if (event_.call->name.ends_with("_list") || request.sge_count > 1)
+          return buffers(event_.shape() == Shape::Sges ? Name::sg_list : Name::buf_list, request);
         if (request.sge_count != 0) buffer(event_.sges_of(request).front());
         return;
       default:
@@ -106,7 +109,7 @@ class Encoder {
   void buffer(const Sge& sge) {
     put(Name::addr, sge.addr);
     put(Name::length, sge.length);
-    if (verb_ != Verb::WrSetInlineData && verb_ != Verb::WrSetInlineDataList) put(Name::lkey, sge.lkey);
+    if (event_.shape() != Shape::InlineData) put(Name::lkey, sge.lkey);
   }
 
   void buffers(Name list, const Request& request) {
@@ -121,7 +124,7 @@ class Encoder {
 
   void operands(const Request& request) {
     const format::SendExtra& extra = request.extra;
-    const bool posted = verb_ == Verb::PostSend;
+    const bool posted = event_.shape() == Shape::SendChain;
     if (format::has_remote_buffer(request.opcode)) {
       put(Name::remote_addr, request.remote_addr);
       put(Name::rkey, request.rkey);
@@ -150,7 +153,6 @@ class Encoder {
   }
 
   const Event& event_;
-  Verb verb_;
   WireBuilder& out_;
 };
 

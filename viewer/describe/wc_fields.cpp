@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tracer/api/constants.hpp"
+#include "tracer/api/events.hpp"
 #include "viewer/describe/values.hpp"
 
 namespace rdmatrace::describe {
@@ -19,7 +20,7 @@ bool is_one_of(int64_t value, std::initializer_list<T> set) {
 
 void QpOutlines::learn(const Event& event) {
   if (event.verb || event.failed || format::kind_of(event.object) != ObjectKind::Qp) return;
-  const Value described = event.args[event.is(CallId::fact_adopted) ? "qp" : "object"];
+  const Value described = event.is(CallId::fact_adopted) ? event.args["qp"] : event.args["object"];
   if (described["qp_num"]) {
     qps_[{event.trace, event.object}] = {described["qp_num"].number(), described["qp_type"].integer(), {}};
   }
@@ -60,7 +61,7 @@ std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const Qp
       {"src_qp", wc.src_qp, state(datagram, IBV_WC_EX_WITH_SRC_QP), Kind::Hex},
       {"wc_flags", wc.wc_flags, state(ok), Kind::Flags, &enum_type(api::kWcFlags)},
       {"pkey_index", wc.pkey_index,
-       poll.verb == format::Verb::PollCq ? state(datagram && wc.qp_num == 1) : Unavailable},
+       poll.shape() == format::Shape::Poll ? state(datagram && wc.qp_num == 1) : Unavailable},
       {"slid", wc.slid, state(datagram, IBV_WC_EX_WITH_SLID)},
       {"sl", wc.sl, state(datagram, IBV_WC_EX_WITH_SL)},
       {"dlid_path_bits", wc.dlid_path_bits, state(datagram, IBV_WC_EX_WITH_DLID_PATH_BITS)},
@@ -80,18 +81,10 @@ std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const Qp
 
 bool reports_failure(const Event& event) {
   if (event.failed) return true;
-  if (event.is(CallId::rdma_get_cm_event)) {
-    return is_one_of(event.args["event"]["event"].integer(),
-                     {RDMA_CM_EVENT_ADDR_ERROR, RDMA_CM_EVENT_ROUTE_ERROR, RDMA_CM_EVENT_CONNECT_ERROR,
-                      RDMA_CM_EVENT_UNREACHABLE, RDMA_CM_EVENT_REJECTED, RDMA_CM_EVENT_DEVICE_REMOVAL,
-                      RDMA_CM_EVENT_MULTICAST_ERROR}) ||
-           event.args["event"]["event"].integer() == api::newer::RDMA_CM_EVENT_ADDRINFO_ERROR;
-  }
+  if (event.is(CallId::rdma_get_cm_event)) return api::is_bad_cm_event(event.args["event"]["event"].integer());
   if (event.is(CallId::ibv_get_async_event)) {
     const Value type = event.args["event"]["event_type"];
-    return type && is_one_of(type.integer(), {IBV_EVENT_CQ_ERR, IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR,
-                                              IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_PATH_MIG_ERR, IBV_EVENT_DEVICE_FATAL,
-                                              IBV_EVENT_PORT_ERR, IBV_EVENT_SRQ_ERR, IBV_EVENT_WQ_FATAL});
+    return type && api::is_bad_async_event(type.integer());
   }
   return std::any_of(event.completions.begin(), event.completions.end(),
                      [](const Completion& wc) { return wc.status != IBV_WC_SUCCESS; });

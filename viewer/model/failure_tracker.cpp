@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "tracer/api/events.hpp"
+
 namespace rdmatrace::model {
 namespace {
 
@@ -30,14 +32,6 @@ enum Shared : uint32_t {
   kJoining
 };
 
-bool is_any(const Event& event, std::initializer_list<CallId> ids) {
-  return std::count(ids.begin(), ids.end(), event.call->id) != 0;
-}
-
-bool is_gid_query(const Event& event) {
-  return is_any(event, {CallId::ibv_query_gid, CallId::_ibv_query_gid_ex, CallId::_ibv_query_gid_table});
-}
-
 bool is_same_kind(const Failure& failure, const Call& call, const std::optional<CmEvent>& event) {
   const auto news = [](const std::optional<CmEvent>& e) {
     return e ? std::pair(e->type, e->status) : std::pair(-1, 0);
@@ -55,11 +49,10 @@ FailureTracker::Purpose FailureTracker::purpose_of(const Event& event) {
     return {static_cast<uint32_t>(event.call->id),
             uint64_t{event.object} << 8 | ((event.args["attr"]["qp_state"].number() + 1) & 0xff)};
   }
-  if (is_gid_query(event)) return {kReadingGid};
-  if (is_any(event, {CallId::ibv_get_device_list, CallId::rdma_get_devices})) return {kListing};
-  ObjectKind made = event.call->id < CallId::Count ? api::call(event.call->id).result.object : ObjectKind::None;
-  if (is_any(event, {CallId::rdma_create_qp, CallId::rdma_create_qp_ex})) made = ObjectKind::Qp;
-  if (is_any(event, {CallId::rdma_create_srq, CallId::rdma_create_srq_ex})) made = ObjectKind::Srq;
+  if (event.call->has(format::kReadsGid)) return {kReadingGid};
+  if (event.call->has(format::kListsDevices)) return {kListing};
+  const ObjectKind made =
+      event.call->makes_inside != ObjectKind::None ? event.call->makes_inside : event.call->returns();
   if (made != ObjectKind::None) return {kMaking, static_cast<uint64_t>(made)};
   return {static_cast<uint32_t>(event.call->id), format::kind_of(event.object) == ObjectKind::Qp ? event.object : 0};
 }
@@ -89,7 +82,7 @@ void FailureTracker::take(const Event& event) {
       if (std::optional<CmEvent> bad = take_cm_event(event)) thread.event = std::move(bad);
     }
     if (event.is(CallId::ibv_get_device_list)) note_device_list(event);
-    process_.has_read_a_gid = process_.has_read_a_gid || (is_gid_query(event) && event.depth == 0);
+    process_.has_read_a_gid = process_.has_read_a_gid || (event.call->has(format::kReadsGid) && event.depth == 0);
   }
   if (event.depth == 0) return take_outermost(event, thread);
   const bool found_none = event.is(CallId::ibv_get_device_list) && !event.args["devices"];
@@ -116,10 +109,7 @@ std::optional<CmEvent> FailureTracker::take_cm_event(const Event& event) {
   const CmId* id = find_in(process_.ids, event.object);
   const CmEvent news = {static_cast<int>(got["event"].integer()), static_cast<int>(got["status"].integer()),
                         id != nullptr ? *id : CmId{}};
-  constexpr int kBad[] = {RDMA_CM_EVENT_ADDR_ERROR,     RDMA_CM_EVENT_ROUTE_ERROR, RDMA_CM_EVENT_CONNECT_ERROR,
-                          RDMA_CM_EVENT_UNREACHABLE,    RDMA_CM_EVENT_REJECTED,    RDMA_CM_EVENT_DEVICE_REMOVAL,
-                          RDMA_CM_EVENT_MULTICAST_ERROR};
-  if (std::count(std::begin(kBad), std::end(kBad), news.type) != 0) return news;
+  if (api::is_bad_cm_event(news.type)) return news;
   // A synchronous call has not yet returned, and so not yet stamped its step.
   const Time began = event.depth != 0 ? event.start : news.id.last_step.time;
   if (const std::optional<Purpose> purpose = purpose_of_event(news.type)) note_success(*purpose, event, began);
@@ -138,11 +128,9 @@ void FailureTracker::note_device_list(const Event& event) {
 void FailureTracker::take_outermost(const Event& event, Thread& thread) {
   if (!thread.nested.empty())
     std::erase_if(thread.nested, [&](const Call& call) { return call.at.time < event.start; });
-  const bool found_none =
-      (event.is(CallId::ibv_get_device_list) || event.is(CallId::rdma_get_devices)) && !event.args["devices"];
+  const bool found_none = event.call->has(format::kListsDevices) && !event.args["devices"];
   const bool is_bad_news = !event.abandoned && (found_none || (thread.event && event.is(CallId::rdma_get_cm_event)));
-  const bool is_empty_channel = event.error == EAGAIN && (event.call->call_class == format::CallClass::Event ||
-                                                          event.is(CallId::rdma_get_cm_event));
+  const bool is_empty_channel = event.error == EAGAIN && event.call->has(format::kTakesEvent);
   if ((event.failed && !is_empty_channel) || is_bad_news) {
     if (event.end >= since_) add(event, thread);
   } else if (!event.failed && !event.abandoned && !open_.empty()) {

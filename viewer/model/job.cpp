@@ -13,14 +13,6 @@ namespace {
 
 constexpr int kLargestJob = 1 << 20;
 
-bool has_made(const read::Trace& trace, std::initializer_list<CallId> ids) {
-  for (size_t index = 0; index < trace.counts().size(); ++index) {
-    const bool succeeded = trace.counts()[index].calls > trace.counts()[index].failed;
-    if (succeeded && std::count(ids.begin(), ids.end(), trace.schema().calls()[index].id) != 0) return true;
-  }
-  return false;
-}
-
 void judge_sight(Process& process) {
   const read::Trace& trace = *process.trace;
   const bool is_harmed =
@@ -28,12 +20,9 @@ void judge_sight(Process& process) {
   const format::Loss& loss = trace.header().loss;
   process.sees_end = process.sees_end && !is_harmed && loss.unrecorded_calls == 0;
   process.is_whole = !is_harmed && loss.object_records == 0;
-  process.sees_traffic =
-      !trace.has(format::kControlOnly) &&
-      !has_made(trace, {CallId::mlx5dv_init_obj, CallId::efadv_query_qp_wqs, CallId::efadv_query_cq});
+  process.sees_traffic = !trace.has(format::kControlOnly) && trace.succeeded_with(format::kHidesQueue) == nullptr;
   process.has_unseen_keys =
-      process.has_unseen_keys || trace.process().forked ||
-      has_made(trace, {CallId::mlx5dv_create_mkey, CallId::mlx5dv_devx_obj_create, CallId::ibv_import_pd});
+      process.has_unseen_keys || trace.process().forked || trace.succeeded_with(format::kHidesKeys) != nullptr;
   if (loss.control_records != 0)
     process.regions_known_from = std::max(process.regions_known_from, trace.clock().time(loss.control_until));
 }
@@ -43,7 +32,7 @@ void note_action(Process& process, const read::Event& event) {
   if (event.depth != 0 || event.call->is_fact() || event.unfinished) return;
   const bool is_bookkeeping = event.verb ? event.requests.empty() && event.completions.empty()
                                          : event.call->call_class == format::CallClass::Event;
-  if (is_bookkeeping || event.error == EAGAIN || (event.verb > format::Verb::WrComplete)) return;
+  if (is_bookkeeping || event.error == EAGAIN || event.is_builder()) return;
   process.last_action = {event.call, {event.end, event.site}, event.object, std::nullopt};
   if (!event.requests.empty()) process.last_action.wr_id = event.requests.back().wr_id;
   if (!event.completions.empty()) process.last_action.wr_id = uint64_t{event.completions.back().wr_id};

@@ -14,12 +14,6 @@ constexpr size_t kMaxTouched = 64;
 
 Moment moment_of(const Event& event) { return {event.end, event.site}; }
 
-/// A parameter, or a member of the call's struct of attributes.
-Value parameter(const Event& event, std::string_view name) {
-  const Value direct = event.args[name];
-  return direct ? direct : event.args.first_struct()[name];
-}
-
 template <class Map, class IsDead>
 void erase_oldest(Map& map, size_t keep, const IsDead& is_dead) {
   size_t dead = std::count_if(map.begin(), map.end(), [&](const auto& entry) { return is_dead(entry); });
@@ -51,7 +45,7 @@ void ObjectTracker::take(const Event& event) {
     if (event.is(CallId::ibv_get_async_event)) take_async_event(event);
     if (Cq* cq = event.is(CallId::ibv_resize_cq) ? find_in(process_.cqs, event.object) : nullptr)
       cq->cqe = event.args["object"]["cqe"].number();
-    const bool hides = event.is(CallId::mlx5dv_devx_qp_modify) || event.is(CallId::mlx5dv_qp_ex_from_ibv_qp_ex);
+    const bool hides = event.call->has(format::kHidesQpState) || event.call->has(format::kHidesRequests);
     if (Qp* hidden = hides ? qp(event.object) : nullptr) hidden->is_opaque = true;
   }
   attribute_nested(event);
@@ -96,8 +90,8 @@ void ObjectTracker::make(const Event& event, const Value& object) {
   LiveObject& live = process_.live[id] = {life.made, adopted ? nullptr : event.call};
   ++live_counts_[static_cast<size_t>(kind)];
   if (!adopted) process_.last_creation = event.end;
-  const auto related = [&](std::string_view name) {
-    return object[name] ? object[name].handle() : parameter(event, name).handle();
+  const auto related = [&](read::FieldName name) {
+    return object[name] ? object[name].handle() : event.args.parameter(name).handle();
   };
   live.uses = {related("pd"), related("srq"), related("send_cq"), related("recv_cq")};
   if (kind == ObjectKind::Cq) live.uses = {related("channel"), related("parent_domain")};
@@ -169,9 +163,9 @@ void ObjectTracker::make_qp(const Event& event, const Value& object, const Life&
   made.srq = object["srq"].handle();
   made.life = life;
   made.state_set = life.made;
-  made.is_opaque = life.adopted || event.is(CallId::ibv_open_qp);
+  made.is_opaque = life.adopted || event.call->has(format::kHidesQpState);
   if (life.adopted) made.state = static_cast<int>(object["state"].integer());
-  made.signals_all = parameter(event, "sq_sig_all").number() != 0;
+  made.signals_all = event.args.parameter("sq_sig_all").number() != 0;
   made.sends.retired = made.receives.retired = 0;
   if (const Value cap = event.args["granted"]; cap.type() != nullptr) {
     const auto size = [&](std::string_view name) { return static_cast<uint32_t>(cap[name].number()); };
@@ -190,14 +184,14 @@ void ObjectTracker::make_region(const Event& event, const Value& object, const L
   region.lkey = object["lkey"].number();
   region.rkey = object["rkey"].number();
   region.life = life;
-  const Value access = parameter(event, "access");
+  const Value access = event.args.parameter("access");
   region.is_described = static_cast<bool>(access);
   region.access = access.number();
-  region.length = parameter(event, "length").number();
-  const Value iova = parameter(event, "iova");
+  region.length = event.args.parameter("length").number();
+  const Value iova = event.args.parameter("iova");
   region.start = (region.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0
                  : iova                                       ? iova.number()
-                                                              : parameter(event, "addr").number();
+                                                              : event.args.parameter("addr").number();
   if ((region.access & IBV_ACCESS_ON_DEMAND) == 0) registered_bytes_ += region.length;
 }
 

@@ -82,8 +82,8 @@ WorkQueue* TrafficTracker::queue_of(const Event& event) {
 
 void TrafficTracker::take(const Event& event) {
   if (!event.verb) return take_frequent(event);
-  if (event.verb <= format::Verb::PostWqRecv || event.verb == format::Verb::WrComplete) return take_post(event);
-  if (event.verb <= format::Verb::NextPoll) take_poll(event);
+  if (event.is_post()) return take_post(event);
+  if (event.is_poll()) take_poll(event);
 }
 
 void TrafficTracker::take_frequent(const Event& event) {
@@ -210,7 +210,7 @@ Refusal TrafficTracker::refusal(const Event& event) {
     refused.batch.push_back(work_of(event, event.requests[i]));
   }
   if (!refused.batch.empty()) refused.work = refused.batch.front();
-  if (event.verb != format::Verb::WrComplete) refused.batch.resize(std::min<size_t>(refused.batch.size(), 1));
+  if (event.is_chain()) refused.batch.resize(std::min<size_t>(refused.batch.size(), 1));
   const WorkQueue* queue = queue_of(event);
   if (queue == nullptr) return refused;
 

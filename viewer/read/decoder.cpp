@@ -34,7 +34,7 @@ void Decoder::reset() {
   event_.failed = event_.has_errno = event_.unfinished = event_.abandoned = event_.is_receive = false;
   event_.after_gap = std::exchange(gap_, false);
   event_.args = event_.evidence = {};
-  event_.verb.reset();
+  event_.verb = false;
   event_.bad_wr.reset();
   event_.requests.clear();
   event_.sges.clear();
@@ -98,8 +98,7 @@ bool Decoder::decode_verb(std::string_view record, std::string_view& following) 
   std::string_view rest = record;
   const unsigned index = type_of(record) - format::kFirstVerbRecord;
   if (!take(rest, head) || index >= static_cast<unsigned>(Verb::Count)) return false;
-  const auto verb = static_cast<Verb>(index);
-  event_.verb = verb;
+  event_.verb = true;
   event_.call = &event_.trace->schema().calls()[index];
   event_.tid = base_.tid;
   event_.object = head.object;
@@ -108,15 +107,15 @@ bool Decoder::decode_verb(std::string_view record, std::string_view& following) 
   event_.unfinished = (head.flags & format::kReturned) == 0;
 
   bool whole = true;
-  if (verb <= Verb::PostWqRecv || verb == Verb::WrComplete) {
+  if (event_.is_post()) {
     whole = decode_post(record, head.flags);
-  } else if (verb <= Verb::NextPoll) {
+  } else if (event_.is_poll()) {
     whole = decode_poll(record);
-  } else if (verb == Verb::WrStart || verb == Verb::WrAbort) {
+  } else if (event_.shape() == Shape::BatchStart || event_.shape() == Shape::BatchAbort) {
     batch().requests.clear();
     batch().sges.clear();
-    if (verb == Verb::WrAbort) batch().qp = 0;
-  } else if (verb != Verb::EndPoll) {
+    if (event_.shape() == Shape::BatchAbort) batch().qp = 0;
+  } else if (event_.shape() != Shape::HeadOnly) {
     whole = decode_builder(rest);
   }
   if ((head.flags & format::kFailed) != 0) decode_result(following);
@@ -166,7 +165,7 @@ bool Decoder::decode_post(std::string_view record, uint8_t flags) {
   event_.signalled = post.signalled;
   event_.messages = post.messages;
   event_.count = event_.accepted = post.count;
-  if (event_.verb == Verb::WrComplete) {
+  if (event_.shape() == Shape::BatchPost) {
     Batch& built = batch();
     if (built.requests.size() == post.count) {
       event_.requests.swap(built.requests);
@@ -175,7 +174,7 @@ bool Decoder::decode_post(std::string_view record, uint8_t flags) {
     built.qp = 0;
     return true;
   }
-  event_.is_receive = event_.verb != Verb::PostSend;
+  event_.is_receive = event_.shape() == Shape::ReceiveChain;
   for (uint32_t i = 0; i < post.count; ++i) {
     if (!event_.is_receive) {
       if (!decode_send(record, (flags & format::kDatagram) != 0)) return false;
@@ -192,7 +191,7 @@ bool Decoder::decode_post(std::string_view record, uint8_t flags) {
 bool Decoder::decode_poll(std::string_view record) {
   format::Poll poll{};
   if (!take(record, poll)) return false;
-  const bool extended = event_.verb != Verb::PollCq;
+  const bool extended = event_.shape() == Shape::ExtendedPoll;
   event_.num_entries = extended ? 1 : poll.argument;
   event_.wc_fields = extended ? poll.argument : IBV_WC_STANDARD_FLAGS;
   for (format::Completion completion{}; take(record, completion);) {
@@ -222,7 +221,7 @@ Decoder::Batch& Decoder::batch() {
 bool Decoder::decode_builder(std::string_view rest) {
   Batch& built = batch();
   const bool has_room = built.requests.size() < kMaxBatchEntries && built.sges.size() < kMaxBatchEntries;
-  if (event_.verb <= Verb::WrSendTso) {
+  if (event_.shape() == Shape::Request) {
     if (!decode_send(rest, false)) return false;
     if (has_room && event_.sges.empty()) built.requests.push_back(event_.requests.back());
     if (has_room && event_.sges.empty()) built.requests.back().send_flags &= ~IBV_SEND_INLINE;
@@ -232,11 +231,11 @@ bool Decoder::decode_builder(std::string_view rest) {
   Request& set = event_.requests.emplace_back();
   Request unknown;
   Request& target = built.requests.empty() || !has_room ? unknown : built.requests.back();
-  if (event_.verb <= Verb::WrSetXrcSrqn) {
+  if (event_.shape() == Shape::UdAddress || event_.shape() == Shape::XrcSrqn) {
     format::Destination destination{};
     if (!take(rest, destination)) return false;
     for (Request* request : {&set, &target}) {
-      if (event_.verb == Verb::WrSetXrcSrqn) {
+      if (event_.shape() == Shape::XrcSrqn) {
         request->extra.remote_srqn = destination.number;
         continue;
       }
@@ -249,7 +248,7 @@ bool Decoder::decode_builder(std::string_view rest) {
   }
 
   decode_sges(rest, rest.size() / sizeof(Sge));
-  if (event_.verb <= Verb::WrSetInlineDataList) set.send_flags = IBV_SEND_INLINE;
+  if (event_.shape() == Shape::InlineData) set.send_flags = IBV_SEND_INLINE;
   target.send_flags |= set.send_flags;
   target.num_sge = set.num_sge = set.sge_count;
   target.sge_count = set.sge_count;

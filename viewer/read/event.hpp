@@ -63,12 +63,12 @@ struct Event {
   bool continued = false;  // It holds more of the previous event's chain or batch.
   bool after_gap = false;  // The traffic of this thread just before it is lost.
 
-  // Calls that are not Verbs, and facts.
+  // Facts, and calls that are not on the data path.
   Value args;
   Value evidence;
 
-  // Verbs.
-  std::optional<format::Verb> verb;
+  // Data-path calls.
+  bool verb = false;  // Whether it is one. shape() tells which of the members below it fills.
   /// The chain of a post. For ibv_wr_send and its like, the one request begun; for ibv_wr_set_*, that request with
   /// only what the call sets; for ibv_wr_complete, the whole batch, unless its start is lost.
   std::vector<Request> requests;
@@ -88,6 +88,15 @@ struct Event {
   uint32_t wc_fields = 0;
 
   [[nodiscard]] bool is(CallId id) const { return call->id == id; }
+  [[nodiscard]] Shape shape() const { return call->shape; }
+  /// Whether it hands requests to the device: ibv_post_*, or ibv_wr_complete.
+  [[nodiscard]] bool is_post() const { return is_chain() || shape() == Shape::BatchPost; }
+  /// Whether it is one of ibv_post_*, whose requests are a linked list.
+  [[nodiscard]] bool is_chain() const { return shape() == Shape::SendChain || shape() == Shape::ReceiveChain; }
+  /// Whether it can give completions.
+  [[nodiscard]] bool is_poll() const { return shape() == Shape::Poll || shape() == Shape::ExtendedPoll; }
+  /// Whether it builds a request that ibv_wr_complete will post, as ibv_wr_send and ibv_wr_set_sge do.
+  [[nodiscard]] bool is_builder() const { return verb && !is_post() && !requests.empty(); }
   [[nodiscard]] bool has_duration() const { return !verb && !unfinished && !call->is_syscall(); }
   [[nodiscard]] std::span<const Sge> sges_of(const Request& request) const {
     return std::span(sges).subspan(request.first_sge, request.sge_count);

@@ -129,6 +129,13 @@ void Schema::add_call(std::string_view bytes) {
   }
   require(!call.name.empty() && call.fields != nullptr, "a call is incomplete");
   call.id = id_named(call.name);
+  if (call.id == CallId::Count) return;
+  // This build may know more about a call than the one that recorded it.
+  const api::Call& row = api::call(call.id);
+  call.effects |= row.effects;
+  call.shape = row.shape;
+  call.makes = row.makes;
+  call.makes_inside = row.makes_inside;
 }
 
 }  // namespace rdmatrace::read

@@ -15,6 +15,7 @@ using api::CallId;
 using format::Kind;
 using format::ObjectId;
 using format::ObjectKind;
+using format::Shape;
 
 struct EnumType {
   struct Constant {
@@ -46,11 +47,16 @@ struct CallType {
   CallId id = CallId::Count;  // Count if this viewer does not know the call.
   format::CallClass call_class = format::CallClass::Fact;
   format::Convention convention = format::Convention::Void;
-  uint8_t effects = 0;
+  uint32_t effects = 0;                        // format::Effect
+  Shape shape = Shape::None;                   // None unless it is a data-path call.
+  ObjectKind makes = ObjectKind::None;         // The object that it returns, as its result or through a parameter.
+  ObjectKind makes_inside = ObjectKind::None;  // The object that it makes for a CM id, as rdma_create_qp does.
   Kind result_kind = Kind::Int;
   const StructType* fields = nullptr;
 
   [[nodiscard]] bool has(format::Effect effect) const { return (effects & effect) != 0; }
+  /// The kind of object that its result is. None if it returns no object, or does so through a parameter.
+  [[nodiscard]] ObjectKind returns() const { return result_kind == Kind::Handle ? makes : ObjectKind::None; }
   [[nodiscard]] bool is_fact() const { return call_class == format::CallClass::Fact; }
   [[nodiscard]] bool is_syscall() const { return call_class == format::CallClass::Syscall; }
 };

@@ -172,6 +172,15 @@ void Trace::read_counts() {
   });
 }
 
+const CallType* Trace::succeeded_with(uint32_t effects, std::string_view prefix) const {
+  for (size_t index = 0; index < counts_.size(); ++index) {
+    const CallType& call = schema_->calls()[index];
+    const bool succeeded = counts_[index].calls > counts_[index].failed;
+    if (succeeded && (call.effects & effects) != 0 && call.name.starts_with(prefix)) return &call;
+  }
+  return nullptr;
+}
+
 void Trace::read_process() {
   process_ = {};
   process_.host = up_to_nul(header_.host);

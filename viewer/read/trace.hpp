@@ -94,6 +94,9 @@ class Trace {
 
   /// Exact, whatever was overwritten. By index in schema().calls().
   [[nodiscard]] const std::vector<format::CallCount>& counts() const { return counts_; }
+  /// A call with any of these format::Effects that the process made with success, or null. Its name must begin
+  /// with `prefix`.
+  [[nodiscard]] const CallType* succeeded_with(uint32_t effects, std::string_view prefix = "") const;
   /// Of each queue that was alive when the trace was read. A destroyed one has them in its last call's evidence.
   [[nodiscard]] std::map<ObjectId, Totals> totals() const;
   /// The records of the calls that had not returned.

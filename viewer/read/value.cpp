@@ -19,8 +19,13 @@ Value find(const StructType* type, std::string_view bytes, const Match& match) {
 
 }  // namespace
 
-Value Value::operator[](std::string_view name) const {
-  return find(type_, bytes_, [&](const Member& member) { return member.name == name; });
+Value Value::operator[](FieldName name) const {
+  return find(type_, bytes_, [&](const Member& member) { return member.name == name.text(); });
+}
+
+Value Value::parameter(FieldName name) const {
+  const Value direct = (*this)[name];
+  return direct ? direct : first_struct()[name];
 }
 
 Value Value::first_struct() const {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "tracer/format/wire.hpp"
+#include "viewer/read/field_name.hpp"
 #include "viewer/read/schema.hpp"
 
 namespace rdmatrace::read {
@@ -52,7 +53,9 @@ class Value {
   [[nodiscard]] Gid gid() const;
 
   /// The first field of that name.
-  Value operator[](std::string_view name) const;
+  Value operator[](FieldName name) const;
+  /// The parameter of that name, or else that member of the first parameter that is a struct.
+  [[nodiscard]] Value parameter(FieldName name) const;
   /// The first field that is a struct and a parameter, whatever its name.
   [[nodiscard]] Value first_struct() const;
 
@@ -66,9 +69,9 @@ class Value {
     }
   }
   template <class Visit>
-  void each(std::string_view name, const Visit& visit) const {
+  void each(FieldName name, const Visit& visit) const {
     each([&](const Value& value) {
-      if (value.member()->name == name) visit(value);
+      if (value.member()->name == name.text()) visit(value);
     });
   }
 
@@ -89,7 +92,7 @@ class KeptValue {
 
   explicit operator bool() const { return type_ != nullptr; }
   [[nodiscard]] Value get() const { return type_ != nullptr ? Value(*type_, bytes_) : Value(); }
-  Value operator[](std::string_view name) const { return get()[name]; }
+  Value operator[](FieldName name) const { return get()[name]; }
 
  private:
   const StructType* type_ = nullptr;

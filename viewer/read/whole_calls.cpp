@@ -18,7 +18,7 @@ bool continues(const Event& call, const Event& more) {
 const Event* WholeCalls::next() {
   if (std::exchange(lent_, false)) ahead_ = events_.next();
   if (ahead_ == nullptr) return nullptr;
-  lent_ = !ahead_->verb || *ahead_->verb > format::Verb::PollCq;
+  lent_ = !ahead_->is_chain() && ahead_->shape() != Shape::Poll;
   if (lent_) return ahead_;
   joined_ = *ahead_;
   while ((ahead_ = events_.next()) != nullptr && continues(joined_, *ahead_)) absorb(*ahead_);
@@ -37,7 +37,7 @@ void WholeCalls::absorb(const Event& more) {
   joined_.injected = joined_.injected || more.injected;
   joined_.truncated = joined_.truncated || more.truncated;
   joined_.unfinished = more.unfinished;
-  if (more.verb == format::Verb::PollCq) joined_.result += more.result;
+  if (more.shape() == Shape::Poll) joined_.result += more.result;
   if (!more.failed) return;
   joined_.failed = joined_.has_errno = true;
   joined_.result = more.result;

@@ -18,9 +18,9 @@ struct Failed {
   bool errno_is_unset;  // The program's call failed without setting errno, so what errno held means nothing.
 
   /// A parameter of `call`, or a member of its struct of attributes.
-  [[nodiscard]] Value parameter(std::string_view name) const;
+  [[nodiscard]] Value parameter(read::FieldName name) const;
   /// Looked for in `call`, then outwards.
-  [[nodiscard]] Value evidence(std::string_view name) const;
+  [[nodiscard]] Value evidence(read::FieldName name) const;
   [[nodiscard]] ObjectId context() const;
   [[nodiscard]] const model::Device* device() const { return process.device(context()); }
   [[nodiscard]] bool makes(ObjectKind kind) const;

@@ -192,8 +192,9 @@ Verdict cm_address(const Context& context, const Failed& failed) {
                    .fix = "check the name and the service; print the result with gai_strerror"};
   }
   const bool binds = call.is(CallId::rdma_bind_addr) || call.is(CallId::rdma_listen);
-  const std::string_view local =
-      call.is(CallId::rdma_listen) && failure.id ? failure.id->source : call.args[binds ? "addr" : "src_addr"].bytes();
+  const std::string_view local = call.is(CallId::rdma_listen) && failure.id
+                                     ? failure.id->source
+                                     : (binds ? call.args["addr"] : call.args["src_addr"]).bytes();
   if (!binds && !call.is(CallId::rdma_resolve_addr)) return std::nullopt;
   if (!local.empty() && failed.error == EADDRINUSE) {
     Finding finding{.rule = "cm-address",

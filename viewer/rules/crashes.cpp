@@ -81,13 +81,10 @@ constexpr Field kFields[] = {
 /// The kind of object that is NULL because of this failure. None stands for a device, or a list of them.
 std::optional<ObjectKind> null_left_by(const Failure& failure) {
   const Call& call = failure.call;
-  if (call.is(CallId::rdma_create_qp) || call.is(CallId::rdma_create_qp_ex)) return ObjectKind::Qp;
-  if (call.is(CallId::rdma_create_srq) || call.is(CallId::rdma_create_srq_ex)) return ObjectKind::Srq;
-  if (call.is(CallId::rdma_create_id) || call.is(CallId::rdma_create_ep) || call.is(CallId::rdma_get_request))
-    return ObjectKind::CmId;
-  if (call.is(CallId::rdma_resolve_addr) || call.is(CallId::rdma_bind_addr)) return ObjectKind::Context;
-  if (call.type->convention != format::Convention::Null || call.type->id >= CallId::Count) return std::nullopt;
-  return api::call(call.type->id).result.object;
+  if (call.type->makes_inside != ObjectKind::None) return call.type->makes_inside;
+  if (call.type->has(format::kBindsDevice)) return ObjectKind::Context;
+  if (call.type->convention == format::Convention::Null) return call.type->returns();
+  return call.type->makes != ObjectKind::None ? std::optional(call.type->makes) : std::nullopt;
 }
 
 const Field* field_at(ObjectKind kind, uint64_t address) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tracer/api/constants.hpp"
+#include "tracer/api/events.hpp"
 #include "viewer/rules/request_rules.hpp"
 #include "viewer/rules/rules.hpp"
 
@@ -50,11 +51,8 @@ Verdict explain_event(const Context& context, const Process& process, const Asyn
     finding.severity = process.last_progress > event.got.time ? Severity::Note : Severity::Warning;
     return finding;
   }
-  constexpr int kFailures[] = {IBV_EVENT_CQ_ERR,        IBV_EVENT_QP_FATAL,     IBV_EVENT_QP_REQ_ERR,
-                               IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_DEVICE_FATAL, IBV_EVENT_SRQ_ERR,
-                               IBV_EVENT_WQ_FATAL,      IBV_EVENT_PATH_MIG_ERR};
   const glossary::Term* term = glossary::find(glossary::Topic::AsyncEvent, event.type);
-  if (std::count(std::begin(kFailures), std::end(kFailures), event.type) == 0 || term == nullptr) return std::nullopt;
+  if (!api::is_bad_async_event(event.type) || term == nullptr) return std::nullopt;
   Finding finding{
       .rule = "unexplained",
       .message = fmt::format("{} came for {}", name, object_name(event.element != 0 ? event.element : event.context)),

@@ -122,12 +122,9 @@ bool is_known_probe(const Process& process, const model::Failure& failure) {
          call.type->call_class == format::CallClass::Vendor;
 }
 
-Value Failed::parameter(std::string_view name) const {
-  const Value direct = call.args[name];
-  return direct ? direct : call.args.get().first_struct()[name];
-}
+Value Failed::parameter(read::FieldName name) const { return call.args.get().parameter(name); }
 
-Value Failed::evidence(std::string_view name) const {
+Value Failed::evidence(read::FieldName name) const {
   if (const Value own = call.evidence[name]) return own;
   return failure.call.evidence[name];
 }
@@ -143,9 +140,7 @@ ObjectId Failed::context() const {
   }
 }
 
-bool Failed::makes(ObjectKind kind) const {
-  return call.type->id < CallId::Count && api::call(call.type->id).result.object == kind;
-}
+bool Failed::makes(ObjectKind kind) const { return call.type->returns() == kind; }
 
 bool Failed::is_any(std::initializer_list<int> errors) const { return is_among(error, errors); }
 

@@ -70,8 +70,7 @@ Verdict explain_stuck(const Context& context, const Process& process, const Call
                    .likely = true};
   }
   // Waiting for an event or a client is what those calls are for, and pinning much memory is slow.
-  const bool may_wait = call.type->call_class == format::CallClass::Event || call.is(CallId::rdma_get_cm_event) ||
-                        call.is(CallId::rdma_get_request);
+  const bool may_wait = call.type->has(format::kWaitsForPeer);
   if (may_wait || !lasted || *lasted < (call.type->call_class == format::CallClass::Memory ? 60 : 5) * kSecond)
     return std::nullopt;
   return Finding{

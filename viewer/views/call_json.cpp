@@ -143,7 +143,7 @@ void write_call(base::Json& json, const read::Event& event, read::Time start, co
   write_value(json.key("args"), args);
   write_outcome(json, event);
   write_members(json, args, true);
-  if (event.verb >= format::Verb::PollCq && event.verb <= format::Verb::NextPoll) {
+  if (event.is_poll()) {
     json.key("wc").array([&] {
       for (const read::Completion& wc : event.completions) {
         json.object([&] { write_completion(json, event, wc, qps.of(*event.trace, wc.qp)); });

@@ -171,9 +171,7 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
   if (failed) add_shared(count_of(call).failed, 1);
 
   // Asking an empty non-blocking channel is a poll, not a failure to look into.
-  const bool found_nothing =
-      failed && errno_after == EAGAIN && call.has(format::kBlocks) &&
-      (call.call_class == format::CallClass::Event || api::id_of(call) == CallId::rdma_get_cm_event);
+  const bool found_nothing = failed && errno_after == EAGAIN && call.has(format::kTakesEvent);
   if ((failed && !found_nothing) || outcome.is_bad_news) {
     append_failed_call(thread, frame, outcome, open.first_serial);
     if (thread.innermost_failure.start_ticks < start) thread.innermost_failure = record;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tracer/api/events.hpp"
 #include "tracer/api/verbs_structs.hpp"
 #include "tracer/record/calls/sends.hpp"
 #include "tracer/record/runtime/probe.hpp"
@@ -57,25 +58,32 @@ void set_limits(Object& queue, uint32_t max_wr, uint32_t max_sge) {
   queue.max_sge = std::clamp(max_sge, 1U, kMaxSges);
 }
 
-/// Every call that makes a queue takes its attributes second, and has just written the granted sizes there.
+/// The parameter that has this role, or null if the call has none.
+template <class T>
+const T* with_role(const CallFrame& frame, api::Role role) {
+  return reinterpret_cast<const T*>(frame.call->argument(role, frame.words).value_or(0));
+}
+
+template <class QpAttr>
+void describe_qp(Object& qp, const QpAttr& attr) {
+  set_limits(qp, std::max(attr.cap.max_send_wr, attr.cap.max_recv_wr),
+             std::max(attr.cap.max_send_sge, attr.srq == nullptr ? attr.cap.max_recv_sge : 0));
+  qp.signals_all = attr.sq_sig_all != 0;
+}
+
+/// The call has just written the sizes that it granted into the queue's attributes.
 void describe_queue(const CallFrame& frame, Object& queue, const void* address) {
-  const CallId id = api::id_of(*frame.call);
-  const ObjectKind kind = format::kind_of(queue.id);
-  if (kind == ObjectKind::Qp && id != CallId::ibv_open_qp) {
-    const auto* attr = word_as<ibv_qp_init_attr_ex>(frame, 1);
-    set_limits(queue, std::max(attr->cap.max_send_wr, attr->cap.max_recv_wr),
-               std::max(attr->cap.max_send_sge, attr->srq == nullptr ? attr->cap.max_recv_sge : 0));
-    queue.signals_all = attr->sq_sig_all != 0;
-    const bool is_ex = id != CallId::ibv_create_qp && id != CallId::efadv_create_driver_qp;
-    if (is_ex && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) queue.send_ops = attr->send_ops_flags;
-  } else if (kind == ObjectKind::Srq) {
-    const ibv_srq_attr& attr = word_as<ibv_srq_init_attr>(frame, 1)->attr;
-    set_limits(queue, attr.max_wr, attr.max_sge);
-  } else if (kind == ObjectKind::Wq) {
-    set_limits(queue, word_as<ibv_wq_init_attr>(frame, 1)->max_wr, word_as<ibv_wq_init_attr>(frame, 1)->max_sge);
-  } else if (kind == ObjectKind::Cq && id != CallId::ibv_create_cq) {
-    queue.wc_fields = word_as<ibv_cq_init_attr_ex>(frame, 1)->wc_flags;
+  using api::Role;
+  if (const auto* attr = with_role<ibv_qp_init_attr>(frame, Role::QpAttr)) describe_qp(queue, *attr);
+  if (const auto* attr = with_role<ibv_qp_init_attr_ex>(frame, Role::ExtendedQpAttr)) {
+    describe_qp(queue, *attr);
+    if ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) queue.send_ops = attr->send_ops_flags;
   }
+  if (const auto* init = with_role<ibv_srq_init_attr>(frame, Role::SrqAttr))
+    set_limits(queue, init->attr.max_wr, init->attr.max_sge);
+  if (const auto* attr = with_role<ibv_wq_init_attr>(frame, Role::WqAttr))
+    set_limits(queue, attr->max_wr, attr->max_sge);
+  if (const auto* attr = with_role<ibv_cq_init_attr_ex>(frame, Role::ExtendedCqAttr)) queue.wc_fields = attr->wc_flags;
   const ibv_context* context = *static_cast<ibv_context* const*>(address);
   queue.is_iwarp =
       context != nullptr && context->device != nullptr && context->device->transport_type == IBV_TRANSPORT_IWARP;
@@ -116,22 +124,16 @@ Outcome got_cm_event(Thread& thread, const rdma_cm_event& event) {
   const Object* id =
       is_new ? add_object(thread, ObjectKind::CmId, event.id) : find_or_adopt(thread, ObjectKind::CmId, event.id);
   charge(thread, &event, 1);
-  const bool is_bad =
-      (event.status != 0 && event.event != RDMA_CM_EVENT_DISCONNECTED) || event.event == RDMA_CM_EVENT_DEVICE_REMOVAL;
   return {.object = id != nullptr ? id->id : 0,
           .subject_address = event.id,
-          .is_bad_news = is_bad,
+          .is_bad_news = api::is_bad_cm_event(event.event),
           .news = event.event,
           .news_names = &api::kCmEventType};
 }
 
 Outcome got_async_event(const Thread& thread, const ibv_async_event& event, Outcome outcome) {
-  constexpr uint32_t kBad = 1U << IBV_EVENT_CQ_ERR | 1U << IBV_EVENT_QP_FATAL | 1U << IBV_EVENT_QP_REQ_ERR |
-                            1U << IBV_EVENT_QP_ACCESS_ERR | 1U << IBV_EVENT_PATH_MIG_ERR |
-                            1U << IBV_EVENT_DEVICE_FATAL | 1U << IBV_EVENT_PORT_ERR | 1U << IBV_EVENT_SRQ_ERR |
-                            1U << IBV_EVENT_WQ_FATAL;
   charge(thread, &event, 1);
-  outcome.is_bad_news = format::is_among(event.event_type, kBad);
+  outcome.is_bad_news = api::is_bad_async_event(event.event_type);
   outcome.news = event.event_type;
   outcome.news_names = &api::kEventType;
   return outcome;

@@ -95,13 +95,6 @@ void log_call(const Thread& thread, RecentFailure& recent, const CallRecord& rec
   log_at(recent, (record.flags & format::kInjected) != 0, what);
 }
 
-/// Whether the failure may have to do with a port or an address.
-bool concerns_ports(const api::Call& call) {
-  const CallId id = api::id_of(call);
-  return call.call_class == format::CallClass::Cm || id == CallId::ibv_modify_qp || id == CallId::ibv_create_ah ||
-         id == CallId::ibv_get_async_event;
-}
-
 /// A QP, a PD and a CM id each begin with their context.
 ibv_context* context_of(const CallFrame& frame, const Outcome& outcome) {
   if (outcome.subject_address == nullptr || frame.call->has(format::kDestroys)) return nullptr;
@@ -113,17 +106,14 @@ ibv_context* context_of(const CallFrame& frame, const Outcome& outcome) {
 }
 
 void gather_memory(const CallFrame& frame, Gatherer& gatherer) {
-  if (frame.call->call_class != format::CallClass::Memory) return;
   if (api::id_of(*frame.call) == CallId::ibv_reg_mr_ex) {
     const auto* attr = reinterpret_cast<const api::newer::MrInitAttr*>(frame.words[1]);
     if (!is_readable(attr, sizeof *attr) || (attr->comp_mask & api::newer::IBV_REG_MR_MASK_ADDR) == 0) return;
     return gatherer.add_memory(reinterpret_cast<uintptr_t>(attr->addr), attr->length);
   }
-  const auto& fields = frame.call->fields;
-  const auto address = std::find_if(fields.begin(), fields.end(),
-                                    [](const api::Field& f) { return f.name == std::string_view("addr"); });
-  const size_t word = address - fields.begin();
-  if (address != fields.end()) gatherer.add_memory(frame.words[word], frame.words[word + 1]);
+  const std::optional<uint64_t> start = frame.call->argument(api::Role::RangeStart, frame.words);
+  const std::optional<uint64_t> length = frame.call->argument(api::Role::RangeLength, frame.words);
+  if (start && length) gatherer.add_memory(*start, *length);
 }
 
 /// `describe` gives the line for the log.
@@ -214,7 +204,7 @@ void append_failed_call(Thread& thread, const CallFrame& frame, const Outcome& o
       gather_memory(frame, gatherer);
       if (api::id_of(*frame.call) == CallId::ibv_get_device_list) gatherer.add_kernel_devices();
       add_evidence(thread, thread.scratch, gatherer.evidence());
-      if (concerns_ports(*frame.call)) record_ports(thread, context_of(frame, outcome));
+      if (frame.call->has(format::kUsesPort)) record_ports(thread, context_of(frame, outcome));
       if (record.depth == 0 && is_logging()) log_call(thread, recent, record, outcome);
     });
   }

@@ -90,10 +90,9 @@ class Tables {
   }
 
   void add_call(const Event& event) {
-    using format::Verb;
     const bool has_number = !event.unfinished && !event.abandoned && event.call->result_kind == format::Kind::Int &&
                             event.call->convention != format::Convention::Void;
-    const bool posts = event.verb && (*event.verb <= Verb::PostWqRecv || *event.verb == Verb::WrComplete);
+    const bool posts = event.is_post();
     uint64_t bytes = 0;
     for (size_t i = 0; i < event.accepted && i < event.requests.size(); ++i) bytes += event.requests[i].length;
     calls_

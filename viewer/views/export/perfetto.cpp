@@ -35,8 +35,7 @@ class Timeline {
     if (event.call->is_fact() || !job_.includes(event.start)) return;
     latest_ = std::max(latest_, event.end);
     call(event);
-    if (event.verb && (*event.verb <= format::Verb::PostWqRecv || *event.verb == format::Verb::WrComplete))
-      requests(event);
+    if (event.is_post()) requests(event);
     for (size_t i = 0; i < event.completions.size(); ++i) completion(event, event.completions[i], joins[i]);
   }
 

@@ -39,12 +39,6 @@ void note_failure(Tally& tally, const Process& process, uint64_t count) {
     tally.failed_in.push_back(&process);
 }
 
-/// The time that these take is another process's doing.
-bool waits_for_news(const Event& event) {
-  return event.call->call_class == format::CallClass::Event || event.is(CallId::rdma_get_cm_event) ||
-         event.is(CallId::rdma_get_request);
-}
-
 class Collector : public model::Observer {
  public:
   Collector(Figures& figures, Time since, bool has_window)
@@ -61,9 +55,10 @@ class Collector : public model::Observer {
     }
     if (!event.verb) {
       const Time duration_ns = event.end - event.start;
-      if (event.depth == 0 && event.has_duration() && duration_ns > seen.slowest.duration_ns && !waits_for_news(event))
+      if (event.depth == 0 && event.has_duration() && duration_ns > seen.slowest.duration_ns &&
+          !event.call->has(format::kWaitsForPeer))
         seen.slowest = {&process, event.call, {event.start, event.site}, duration_ns};
-    } else if (event.verb <= format::Verb::PostWqRecv || event.verb == format::Verb::WrComplete) {
+    } else if (event.is_post()) {
       take_post(event);
     } else {
       for (const read::Completion& wc : event.completions) take_completion(process, event, wc);
