@@ -28,7 +28,7 @@ void watch_imports() {
   const record::KeepErrno keep;
   // A module that the loader is still relocating is passed over, and caught when the next is loaded.
   watched_generation.store(generation, std::memory_order_relaxed);
-  record::aside([] {
+  record::on_private_stack([] {
     // The loader's lock also keeps two threads from changing one page's protection at once.
     record::each_module([](const record::LoadedModule& module) {
       if (!module.is_rdma_library()) return true;

@@ -37,7 +37,7 @@ const api::Call* export_named(const char* name, const char* version) {
 
 /// Whether the caller would find the name without us, in the program's scope or, if it is a plugin, in its own.
 bool is_defined_elsewhere(const api::Call& call, uintptr_t caller) {
-  record::surroundings();  // It knows which modules are initial.
+  record::environment();  // It knows which modules are initial.
   bool from_plugin = false;
   bool in_initial = false;
   bool in_later = false;

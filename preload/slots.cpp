@@ -12,7 +12,7 @@ using api::CallId;
 using api::Catch;
 using format::ObjectKind;
 
-bool traces_traffic() { return !record::surroundings().settings.control_only; }
+bool traces_traffic() { return !record::environment().settings.control_only; }
 
 /// Patches the slots from `first_offset` on that rows place in this kind of table.
 void patch_rows(Catch table_kind, void* table, size_t first_offset = 0) {

@@ -40,12 +40,12 @@ template <class Make, class Fail>
 int verb(CallId id, const api::Words& arguments, const Make& make, const Fail& fail) {
   record::Thread* thread = record::idle_self;
   if (thread == nullptr) return make();
-  const Tampering tampering = count_call(id, arguments);
-  if (tampering.delays() && thread->open_post != nullptr) thread->open_post->flags |= format::kDelayed;
-  delay(tampering.delay_enter_ns);
-  const int result = tampering.error != 0 ? fail(tampering.error) : make();
-  delay(tampering.delay_exit_ns);
-  if (tampering.error != 0) thread->injecting = true;
+  const Fault fault = count_call(id, arguments);
+  if (fault.delays() && thread->open_post != nullptr) thread->open_post->flags |= format::kDelayed;
+  delay(fault.delay_enter_ns);
+  const int result = fault.error != 0 ? fail(fault.error) : make();
+  delay(fault.delay_exit_ns);
+  if (fault.error != 0) thread->injecting = true;
   return result;
 }
 
@@ -82,16 +82,16 @@ int extended_poll(CallId id, ibv_cq_ex* cq, const Make& make) {
 
 uint64_t control_call(record::CallFrame& frame, void* real) {
   const CallId id = api::id_of(*frame.call);
-  const Tampering tampering = counts(frame) ? count_call(id, frame.words) : Tampering{};
-  frame.marks = (tampering.error != 0 ? format::kInjected : 0) | (tampering.delays() ? format::kDelayed : 0);
-  delay(tampering.delay_enter_ns);
-  if (tampering.error != 0) {
+  const Fault fault = counts(frame) ? count_call(id, frame.words) : Fault{};
+  frame.marks = (fault.error != 0 ? format::kInjected : 0) | (fault.delays() ? format::kDelayed : 0);
+  delay(fault.delay_enter_ns);
+  if (fault.error != 0) {
     set_outputs(id, frame.words);
-    errno = tampering.error;
+    errno = fault.error;
   }
-  const Word result = tampering.error != 0 ? failing_result(frame.call->result.convention, tampering.error)
-                                           : forward(real, frame.words);
-  delay(tampering.delay_exit_ns);
+  const Word result =
+      fault.error != 0 ? failing_result(frame.call->result.convention, fault.error) : forward(real, frame.words);
+  delay(fault.delay_exit_ns);
   return result;
 }
 

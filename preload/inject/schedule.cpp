@@ -13,9 +13,9 @@ namespace rdmatrace::preload {
 namespace {
 
 using api::CallId;
-using api::Mark;
+using config::ArgumentTest;
 
-constinit std::array<std::atomic<uint64_t>, api::kMaxRules> counts{};
+constinit std::array<std::atomic<uint64_t>, config::kMaxRules> counts{};
 
 /// The call will not be made if a rule applies, so nothing vouches for its pointers.
 template <class T, class Test>
@@ -25,34 +25,34 @@ bool points_to(uint64_t word, const Test& test) {
   return record::is_readable(pointer, sizeof(T)) && test(*pointer);
 }
 
-bool bears(const api::Guise& guise, const api::Words& words) {
+bool matches(const config::CallAlias& alias, const api::Words& words) {
   const auto has_access = [&](uint32_t remote) {
-    return static_cast<uint32_t>(words[guise.call == CallId::ibv_reg_mr ? 3 : 4]) == (IBV_ACCESS_LOCAL_WRITE | remote);
+    return static_cast<uint32_t>(words[alias.call == CallId::ibv_reg_mr ? 3 : 4]) == (IBV_ACCESS_LOCAL_WRITE | remote);
   };
   const auto has_opcode = [&](ibv_wr_opcode opcode) {
     return points_to<ibv_send_wr>(words[1], [&](const ibv_send_wr& wr) { return wr.opcode == opcode; });
   };
   // The wrappers pass their extended struct for the plain one, with the PD that is in it.
   const auto* pd = reinterpret_cast<ibv_pd*>(words[0]);
-  switch (guise.mark) {
-    case Mark::Any: return true;
-    case Mark::IovaIsAddress: return words[1] == words[3];
-    case Mark::ExtendedQpAttr:
+  switch (alias.test) {
+    case ArgumentTest::Any: return true;
+    case ArgumentTest::IovaIsAddress: return words[1] == words[3];
+    case ArgumentTest::ExtendedQpAttr:
       return points_to<ibv_qp_init_attr_ex>(
           words[1], [&](const auto& attr) { return attr.comp_mask == IBV_QP_INIT_ATTR_PD && attr.pd == pd; });
-    case Mark::ExtendedSrqAttr:
+    case ArgumentTest::ExtendedSrqAttr:
       return points_to<ibv_srq_init_attr_ex>(words[1], [&](const auto& attr) {
         return (attr.comp_mask & ~IBV_SRQ_INIT_ATTR_TYPE) == IBV_SRQ_INIT_ATTR_PD && attr.pd == pd;
       });
-    case Mark::NoExtendedQuery:
+    case ArgumentTest::NoExtendedQuery:
       return points_to<ibv_context>(
           words[0], [](ibv_context& context) { return verbs_get_ctx_op(&context, query_device_ex) == nullptr; });
-    case Mark::MessageAccess: return has_access(0);
-    case Mark::ReadAccess: return has_access(IBV_ACCESS_REMOTE_READ);
-    case Mark::WriteAccess: return has_access(IBV_ACCESS_REMOTE_WRITE);
-    case Mark::SendOpcode: return has_opcode(IBV_WR_SEND);
-    case Mark::ReadOpcode: return has_opcode(IBV_WR_RDMA_READ);
-    case Mark::WriteOpcode: return has_opcode(IBV_WR_RDMA_WRITE);
+    case ArgumentTest::MessageAccess: return has_access(0);
+    case ArgumentTest::ReadAccess: return has_access(IBV_ACCESS_REMOTE_READ);
+    case ArgumentTest::WriteAccess: return has_access(IBV_ACCESS_REMOTE_WRITE);
+    case ArgumentTest::SendOpcode: return has_opcode(IBV_WR_SEND);
+    case ArgumentTest::ReadOpcode: return has_opcode(IBV_WR_RDMA_READ);
+    case ArgumentTest::WriteOpcode: return has_opcode(IBV_WR_RDMA_WRITE);
   }
   return false;
 }
@@ -60,11 +60,12 @@ bool bears(const api::Guise& guise, const api::Words& words) {
 /// Counts on each rule that names the call, and calls apply(rule) for those whose turn it is.
 template <class Apply>
 void count(CallId call, const api::Words& arguments, bool is_completion, const Apply& apply) {
-  const std::vector<api::Rule>& rules = record::surroundings().rules;
-  const auto is_meant = [&](const api::Guise& guise) { return guise.call == call && bears(guise, arguments); };
+  const std::vector<config::Rule>& rules = record::environment().rules;
+  const auto is_meant = [&](const config::CallAlias& alias) { return alias.call == call && matches(alias, arguments); };
   for (size_t index = 0; index < rules.size(); ++index) {
-    const api::Rule& rule = rules[index];
-    if ((rule.status != 0) != is_completion || std::none_of(rule.guises.begin(), rule.guises.end(), is_meant)) continue;
+    const config::Rule& rule = rules[index];
+    if ((rule.status != 0) != is_completion || std::none_of(rule.aliases.begin(), rule.aliases.end(), is_meant))
+      continue;
     if (rule.when.includes(counts[index].fetch_add(1, std::memory_order_relaxed) + 1)) apply(rule);
   }
 }
@@ -72,27 +73,27 @@ void count(CallId call, const api::Words& arguments, bool is_completion, const A
 }  // namespace
 
 bool has_rule_for(CallId call) {
-  for (const api::Rule& rule : record::surroundings().rules) {
-    for (const api::Guise& guise : rule.guises) {
-      if (guise.call == call) return true;
+  for (const config::Rule& rule : record::environment().rules) {
+    for (const config::CallAlias& alias : rule.aliases) {
+      if (alias.call == call) return true;
     }
   }
   return false;
 }
 
-Tampering count_call(CallId call, const api::Words& arguments) {
-  Tampering tampering;
-  count(call, arguments, false, [&](const api::Rule& rule) {
-    if (tampering.error == 0) tampering.error = rule.error;
-    tampering.delay_enter_ns += rule.delay_enter_ns;
-    tampering.delay_exit_ns += rule.delay_exit_ns;
+Fault count_call(CallId call, const api::Words& arguments) {
+  Fault fault;
+  count(call, arguments, false, [&](const config::Rule& rule) {
+    if (fault.error == 0) fault.error = rule.error;
+    fault.delay_enter_ns += rule.delay_enter_ns;
+    fault.delay_exit_ns += rule.delay_exit_ns;
   });
-  return tampering;
+  return fault;
 }
 
 uint32_t count_completion(CallId poll) {
   uint32_t status = 0;
-  count(poll, {}, true, [&](const api::Rule& rule) { status = status != 0 ? status : rule.status; });
+  count(poll, {}, true, [&](const config::Rule& rule) { status = status != 0 ? status : rule.status; });
   return status;
 }
 
@@ -106,7 +107,7 @@ void delay(int64_t duration_ns) {
 }
 
 void watch_forks_for_rules() {
-  if (record::surroundings().rules.empty()) return;
+  if (record::environment().rules.empty()) return;
   pthread_atfork(nullptr, nullptr, [] {
     for (std::atomic<uint64_t>& count : counts) count.store(0, std::memory_order_relaxed);
   });

@@ -5,7 +5,7 @@
 
 namespace rdmatrace::preload {
 
-struct Tampering {
+struct Fault {
   int error = 0;
   int64_t delay_enter_ns = 0;
   int64_t delay_exit_ns = 0;
@@ -18,7 +18,7 @@ struct Tampering {
 bool has_rule_for(api::CallId call);
 
 /// Counts one call. If several rules apply, the first error wins and the delays add up.
-Tampering count_call(api::CallId call, const api::Words& arguments);
+Fault count_call(api::CallId call, const api::Words& arguments);
 
 /// Counts one completion that `poll` brought. Returns the status that it is to have, or 0 to leave it.
 uint32_t count_completion(api::CallId poll);

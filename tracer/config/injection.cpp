@@ -9,44 +9,47 @@
 #include "tracer/api/constants.hpp"
 #include "tracer/format/errors.hpp"
 
-namespace rdmatrace::api {
+namespace rdmatrace::config {
 namespace {
 
+using api::Call;
+using api::CallId;
+using api::Catch;
 using format::Convention;
 
 struct Wrapper {
   std::string_view name;
-  Guise guise;
+  CallAlias alias;
 };
 
 /// What the inline functions and macros of rdma-core's headers turn into.
 constexpr Wrapper kWrappers[] = {
-    {"ibv_reg_mr", {CallId::ibv_reg_mr_iova2, Mark::IovaIsAddress}},
-    {"ibv_reg_mr_iova", {CallId::ibv_reg_mr_iova2, Mark::Any}},
-    {"ibv_query_gid_ex", {CallId::_ibv_query_gid_ex, Mark::Any}},
-    {"ibv_query_gid_table", {CallId::_ibv_query_gid_table, Mark::Any}},
-    {"ibv_query_comp_cntr_caps", {CallId::_ibv_query_comp_cntr_caps, Mark::Any}},
-    {"ibv_query_device_ex", {CallId::ibv_query_device, Mark::NoExtendedQuery}},
-    {"ibv_create_qp_ex", {CallId::ibv_create_qp, Mark::ExtendedQpAttr}},
-    {"ibv_create_srq_ex", {CallId::ibv_create_srq, Mark::ExtendedSrqAttr}},
-    {"rdma_reg_msgs", {CallId::ibv_reg_mr, Mark::MessageAccess}},
-    {"rdma_reg_msgs", {CallId::ibv_reg_mr_iova2, Mark::MessageAccess}},
-    {"rdma_reg_read", {CallId::ibv_reg_mr, Mark::ReadAccess}},
-    {"rdma_reg_read", {CallId::ibv_reg_mr_iova2, Mark::ReadAccess}},
-    {"rdma_reg_write", {CallId::ibv_reg_mr, Mark::WriteAccess}},
-    {"rdma_reg_write", {CallId::ibv_reg_mr_iova2, Mark::WriteAccess}},
-    {"rdma_dereg_mr", {CallId::ibv_dereg_mr, Mark::Any}},
-    {"rdma_post_recv", {CallId::ibv_post_recv, Mark::Any}},
-    {"rdma_post_recv", {CallId::ibv_post_srq_recv, Mark::Any}},
-    {"rdma_post_recvv", {CallId::ibv_post_recv, Mark::Any}},
-    {"rdma_post_recvv", {CallId::ibv_post_srq_recv, Mark::Any}},
-    {"rdma_post_send", {CallId::ibv_post_send, Mark::SendOpcode}},
-    {"rdma_post_sendv", {CallId::ibv_post_send, Mark::SendOpcode}},
-    {"rdma_post_ud_send", {CallId::ibv_post_send, Mark::SendOpcode}},
-    {"rdma_post_read", {CallId::ibv_post_send, Mark::ReadOpcode}},
-    {"rdma_post_readv", {CallId::ibv_post_send, Mark::ReadOpcode}},
-    {"rdma_post_write", {CallId::ibv_post_send, Mark::WriteOpcode}},
-    {"rdma_post_writev", {CallId::ibv_post_send, Mark::WriteOpcode}},
+    {"ibv_reg_mr", {CallId::ibv_reg_mr_iova2, ArgumentTest::IovaIsAddress}},
+    {"ibv_reg_mr_iova", {CallId::ibv_reg_mr_iova2, ArgumentTest::Any}},
+    {"ibv_query_gid_ex", {CallId::_ibv_query_gid_ex, ArgumentTest::Any}},
+    {"ibv_query_gid_table", {CallId::_ibv_query_gid_table, ArgumentTest::Any}},
+    {"ibv_query_comp_cntr_caps", {CallId::_ibv_query_comp_cntr_caps, ArgumentTest::Any}},
+    {"ibv_query_device_ex", {CallId::ibv_query_device, ArgumentTest::NoExtendedQuery}},
+    {"ibv_create_qp_ex", {CallId::ibv_create_qp, ArgumentTest::ExtendedQpAttr}},
+    {"ibv_create_srq_ex", {CallId::ibv_create_srq, ArgumentTest::ExtendedSrqAttr}},
+    {"rdma_reg_msgs", {CallId::ibv_reg_mr, ArgumentTest::MessageAccess}},
+    {"rdma_reg_msgs", {CallId::ibv_reg_mr_iova2, ArgumentTest::MessageAccess}},
+    {"rdma_reg_read", {CallId::ibv_reg_mr, ArgumentTest::ReadAccess}},
+    {"rdma_reg_read", {CallId::ibv_reg_mr_iova2, ArgumentTest::ReadAccess}},
+    {"rdma_reg_write", {CallId::ibv_reg_mr, ArgumentTest::WriteAccess}},
+    {"rdma_reg_write", {CallId::ibv_reg_mr_iova2, ArgumentTest::WriteAccess}},
+    {"rdma_dereg_mr", {CallId::ibv_dereg_mr, ArgumentTest::Any}},
+    {"rdma_post_recv", {CallId::ibv_post_recv, ArgumentTest::Any}},
+    {"rdma_post_recv", {CallId::ibv_post_srq_recv, ArgumentTest::Any}},
+    {"rdma_post_recvv", {CallId::ibv_post_recv, ArgumentTest::Any}},
+    {"rdma_post_recvv", {CallId::ibv_post_srq_recv, ArgumentTest::Any}},
+    {"rdma_post_send", {CallId::ibv_post_send, ArgumentTest::SendOpcode}},
+    {"rdma_post_sendv", {CallId::ibv_post_send, ArgumentTest::SendOpcode}},
+    {"rdma_post_ud_send", {CallId::ibv_post_send, ArgumentTest::SendOpcode}},
+    {"rdma_post_read", {CallId::ibv_post_send, ArgumentTest::ReadOpcode}},
+    {"rdma_post_readv", {CallId::ibv_post_send, ArgumentTest::ReadOpcode}},
+    {"rdma_post_write", {CallId::ibv_post_send, ArgumentTest::WriteOpcode}},
+    {"rdma_post_writev", {CallId::ibv_post_send, ArgumentTest::WriteOpcode}},
 };
 
 constexpr int kLargestErrno = 4095;
@@ -98,7 +101,7 @@ bool parse_error(std::string_view text, Rule& rule) {
 
 bool parse_status(std::string_view text, Rule& rule) {
   const std::string wanted = upper_case(text);
-  kWcStatus.each([&](std::string_view name, int64_t value) {
+  api::kWcStatus.each([&](std::string_view name, int64_t value) {
     if (name == wanted || name == "IBV_WC_" + wanted || wanted == std::to_string(value)) rule.status = value;
   });
   return rule.status != 0;
@@ -167,30 +170,30 @@ std::string parse_actions(std::span<const std::string_view> parts, Rule& rule) {
   return {};
 }
 
-std::string find_guises(std::string_view name, Rule& rule) {
-  for (const Call& row : kCalls) {
+std::string find_aliases(std::string_view name, Rule& rule) {
+  for (const Call& row : api::kCalls) {
     if (row.name != name || row.hook.how == Catch::Never) continue;
     if (row.hook.how == Catch::Import) return joined({name, " is a system call; strace can make those fail"});
-    rule.guises.push_back({id_of(row), Mark::Any});
+    rule.aliases.push_back({id_of(row), ArgumentTest::Any});
   }
   for (const Wrapper& wrapper : kWrappers) {
-    if (wrapper.name == name) rule.guises.push_back(wrapper.guise);
+    if (wrapper.name == name) rule.aliases.push_back(wrapper.alias);
   }
   // Which of the two brings a completion is a matter of timing.
   if (rule.status != 0 && (name == "ibv_start_poll" || name == "ibv_next_poll"))
-    rule.guises = {{CallId::ibv_start_poll, Mark::Any}, {CallId::ibv_next_poll, Mark::Any}};
-  if (!rule.guises.empty()) return {};
+    rule.aliases = {{CallId::ibv_start_poll, ArgumentTest::Any}, {CallId::ibv_next_poll, ArgumentTest::Any}};
+  if (!rule.aliases.empty()) return {};
   if (name == "rdma_get_send_comp" || name == "rdma_get_recv_comp")
     return joined({name, " is inline and makes several calls; name ibv_poll_cq or ibv_get_cq_event"});
-  for (const Untraced& untraced : untraced_calls()) {
+  for (const api::Untraced& untraced : api::untraced_calls()) {
     if (untraced.name == name) return joined({name, " is not traced (", untraced.reason, ")"});
   }
   return joined({"there is no call \"", name, "\"; `rdmatrace list` names them"});
 }
 
 std::string check_call(std::string_view name, const Rule& rule, const Settings& settings) {
-  const CallId id = rule.guises.front().call;
-  const Call& row = call(id);
+  const CallId id = rule.aliases.front().call;
+  const Call& row = api::call(id);
   const Convention convention = row.result.convention;
   const bool is_extended_poll = id == CallId::ibv_start_poll || id == CallId::ibv_next_poll;
   if (rule.status != 0 && id != CallId::ibv_poll_cq && !is_extended_poll)
@@ -214,7 +217,7 @@ std::string add_rules(std::string_view text, const Settings& settings, std::vect
   const std::string about_actions = parse_actions(std::span(parts).subspan(1), actions);
   for (const std::string_view name : split(parts.front(), ',')) {
     Rule rule = actions;
-    std::string complaint = find_guises(name, rule);
+    std::string complaint = find_aliases(name, rule);
     if (complaint.empty()) complaint = about_actions;
     if (complaint.empty()) complaint = check_call(name, rule, settings);
     if (!complaint.empty()) return complaint;
@@ -235,4 +238,4 @@ Injection parse_injection(const Settings& settings) {
   return injection;
 }
 
-}  // namespace rdmatrace::api
+}  // namespace rdmatrace::config

@@ -7,12 +7,12 @@
 #include "tracer/api/calls.hpp"
 #include "tracer/config/settings.hpp"
 
-namespace rdmatrace::api {
+namespace rdmatrace::config {
 
 inline constexpr size_t kMaxRules = 64;
 
 /// What tells a call that an inline wrapper made from the other calls of the same function.
-enum class Mark : uint8_t {
+enum class ArgumentTest : uint8_t {
   Any,
   IovaIsAddress,
   ExtendedQpAttr,
@@ -27,9 +27,9 @@ enum class Mark : uint8_t {
 };
 
 /// One of the ways in which the call that the user wrote may reach us.
-struct Guise {
-  CallId call;
-  Mark mark;
+struct CallAlias {
+  api::CallId call;
+  ArgumentTest test;
 };
 
 /// Counts from 1.
@@ -44,7 +44,7 @@ struct When {
 };
 
 struct Rule {
-  std::vector<Guise> guises;
+  std::vector<CallAlias> aliases;
   When when;  // Of calls; with `status`, of completions.
   int error = 0;
   uint32_t status = 0;
@@ -60,4 +60,4 @@ struct Injection {
 /// Reads `settings.inject`, and checks it against the table of calls and the other settings.
 Injection parse_injection(const Settings& settings);
 
-}  // namespace rdmatrace::api
+}  // namespace rdmatrace::config

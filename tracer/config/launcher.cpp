@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <string_view>
 
-namespace rdmatrace::api {
+namespace rdmatrace::config {
 namespace {
 
 struct Variables {
@@ -64,4 +64,4 @@ std::string file_name_part(std::string text) {
   return text;
 }
 
-}  // namespace rdmatrace::api
+}  // namespace rdmatrace::config

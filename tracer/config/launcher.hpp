@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace rdmatrace::api {
+namespace rdmatrace::config {
 
 struct Launcher {
   int rank = -1;
@@ -17,4 +17,4 @@ Launcher find_launcher();
 /// `text` with all but letters, digits, dots, dashes and underscores replaced.
 std::string file_name_part(std::string text);
 
-}  // namespace rdmatrace::api
+}  // namespace rdmatrace::config

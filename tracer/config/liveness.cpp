@@ -7,7 +7,7 @@
 
 #include "tracer/config/small_file.hpp"
 
-namespace rdmatrace::format {
+namespace rdmatrace::config {
 namespace {
 
 /// 0 if the process is gone, or only waits to be reaped.
@@ -29,7 +29,7 @@ uint64_t start_time_of(const std::string& pid) {
   return std::strtoull(stat.data(), nullptr, 10);
 }
 
-void stamp_machine(FileHeader& header) {
+void stamp_machine(format::FileHeader& header) {
   read_small_file("/proc/sys/kernel/random/boot_id", header.boot_id);
   struct stat name_space {};
   header.pid_namespace = stat("/proc/self/ns/pid", &name_space) == 0 ? name_space.st_ino : 0;
@@ -41,7 +41,7 @@ struct flock first_byte(short type) {
 
 }  // namespace
 
-void stamp_identity(FileHeader& header) {
+void stamp_identity(format::FileHeader& header) {
   header.pid = getpid();
   header.start_time = start_time_of("self");
   stamp_machine(header);
@@ -52,9 +52,10 @@ void mark_in_use(int fd) {
   fcntl(fd, F_OFD_SETLK, &lock);
 }
 
-bool is_running(const FileHeader& header, int fd) {
-  if ((header.flags & kPacked) != 0 || header.ending.kind != EndKind::None || header.wait.present != 0) return false;
-  FileHeader here{};
+bool is_running(const format::FileHeader& header, int fd) {
+  if ((header.flags & format::kPacked) != 0 || header.ending.kind != format::EndKind::None || header.wait.present != 0)
+    return false;
+  format::FileHeader here{};
   stamp_machine(here);
   if (here.boot_id != header.boot_id) return false;
   struct flock lock = first_byte(F_RDLCK);
@@ -64,4 +65,4 @@ bool is_running(const FileHeader& header, int fd) {
          start_time_of(std::to_string(header.pid)) == header.start_time;
 }
 
-}  // namespace rdmatrace::format
+}  // namespace rdmatrace::config

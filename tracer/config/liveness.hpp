@@ -3,15 +3,15 @@
 
 #include "tracer/format/layout.hpp"
 
-namespace rdmatrace::format {
+namespace rdmatrace::config {
 
 /// Fills in the pid, its namespace, the start time and the boot id of the calling process.
-void stamp_identity(FileHeader& header);
+void stamp_identity(format::FileHeader& header);
 
 /// Locks `fd` for as long as a mapping of it lasts, which shows readers in other containers that it is in use.
 void mark_in_use(int fd);
 
 /// `fd` is the open trace. A process on another machine counts as not running.
-bool is_running(const FileHeader& header, int fd);
+bool is_running(const format::FileHeader& header, int fd);
 
-}  // namespace rdmatrace::format
+}  // namespace rdmatrace::config

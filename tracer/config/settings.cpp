@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-namespace rdmatrace::api {
+namespace rdmatrace::config {
 namespace {
 
 char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
@@ -133,4 +133,4 @@ std::string apply_variable(std::string_view assignment, Settings& into) {
   return std::string("ignoring ").append(variable).append(": there is no such setting");
 }
 
-}  // namespace rdmatrace::api
+}  // namespace rdmatrace::config

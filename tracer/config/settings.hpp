@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace rdmatrace::api {
+namespace rdmatrace::config {
 
 inline constexpr std::string_view kVariablePrefix = "RDMATRACE_";
 inline constexpr uint64_t kUnlimited = UINT64_MAX;
@@ -46,4 +46,4 @@ std::string apply_variable(std::string_view assignment, Settings& into);
 /// "4096", "256K", "64MiB", "1.5G" or "unlimited". Units are powers of 1024.
 std::optional<uint64_t> parse_size(std::string_view text);
 
-}  // namespace rdmatrace::api
+}  // namespace rdmatrace::config

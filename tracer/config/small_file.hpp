@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-namespace rdmatrace::format {
+namespace rdmatrace::config {
 
 /// The start of the file, without a final newline and followed by a NUL. Empty if it cannot be read.
 inline std::string_view read_small_file(const char* path, std::span<char> buffer) {
@@ -43,4 +43,4 @@ void each_line(const char* path, const Visit& visit) {
   close(fd);
 }
 
-}  // namespace rdmatrace::format
+}  // namespace rdmatrace::config

@@ -16,7 +16,7 @@
 #include "tracer/config/small_file.hpp"
 #include "tracer/format/layout.hpp"
 
-namespace rdmatrace::format {
+namespace rdmatrace::config {
 namespace {
 
 struct TraceFile {
@@ -100,7 +100,7 @@ class Store {
   void list(int folder) {
     for (std::string& name : names_in(folder)) {
       struct stat file {};
-      if (!name.ends_with(kSuffix) || fstatat(folder, name.c_str(), &file, AT_SYMLINK_NOFOLLOW) != 0) continue;
+      if (!name.ends_with(format::kSuffix) || fstatat(folder, name.c_str(), &file, AT_SYMLINK_NOFOLLOW) != 0) continue;
       if (!S_ISREG(file.st_mode) || file.st_uid != geteuid()) continue;
       const int64_t written_ns = file.st_mtim.tv_sec * 1'000'000'000 + file.st_mtim.tv_nsec;
       traces_.push_back({runs_.size() - 1, std::move(name), static_cast<uint64_t>(file.st_size), written_ns});
@@ -111,15 +111,15 @@ class Store {
   static void read_header(int folder, TraceFile& trace) {
     const int fd = openat(folder, trace.name.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0) return;
-    FileHeader header{};
-    trace.ours =
-        read(fd, &header, sizeof header) == sizeof header && header.magic == kMagic && header.version <= kVersion;
+    format::FileHeader header{};
+    trace.ours = read(fd, &header, sizeof header) == sizeof header && header.magic == format::kMagic &&
+                 header.version <= format::kVersion;
     trace.live = trace.ours && is_running(header, fd);
-    const bool ended_well =
-        header.wait.present != 0
-            ? header.wait.status == 0
-            : header.ending.kind == EndKind::Exec || (header.ending.kind == EndKind::Exit && header.ending.status == 0);
-    trace.healthy = ended_well && (header.flags & kHadFailure) == 0;
+    const bool ended_well = header.wait.present != 0
+                                ? header.wait.status == 0
+                                : header.ending.kind == format::EndKind::Exec ||
+                                      (header.ending.kind == format::EndKind::Exit && header.ending.status == 0);
+    trace.healthy = ended_well && (header.flags & format::kHadFailure) == 0;
     close(fd);
   }
 
@@ -218,4 +218,4 @@ std::vector<Removal> prune(int home, const Retention& retention) {
   return store.remove(retention, excess());
 }
 
-}  // namespace rdmatrace::format
+}  // namespace rdmatrace::config

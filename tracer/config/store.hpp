@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace rdmatrace::format {
+namespace rdmatrace::config {
 
 /// `chosen`, or if that is empty, /var/tmp/rdmatrace-$UID.
 std::string home_folder(const std::string& chosen);
@@ -40,4 +40,4 @@ std::vector<Removal> prune(int home, const Retention& retention);
 /// Bytes that an ordinary user may still write on the file system of `fd`.
 uint64_t free_bytes(int fd);
 
-}  // namespace rdmatrace::format
+}  // namespace rdmatrace::config

@@ -18,21 +18,21 @@ struct CleanOptions {
   bool all = false;
 };
 
-std::vector<format::Removal> prune(const std::string& home, const format::Retention& retention) {
-  const int folder = format::open_own_folder(AT_FDCWD, home.c_str());
+std::vector<config::Removal> prune(const std::string& home, const config::Retention& retention) {
+  const int folder = config::open_own_folder(AT_FDCWD, home.c_str());
   if (folder < 0 && errno == ENOENT) return {};
   if (folder < 0) throw InputError(home + ": not a folder of your own, so nothing was removed");
-  std::vector<format::Removal> removals = format::prune(folder, retention);
+  std::vector<config::Removal> removals = config::prune(folder, retention);
   close(folder);
   return removals;
 }
 
 int clean(const CleanOptions& options) {
-  const api::Settings settings = Recording(options.given).settings;
-  const std::string home = format::home_folder(settings.home);
+  const config::Settings settings = Recording(options.given).settings;
+  const std::string home = config::home_folder(settings.home);
   const auto removals = prune(home, {options.all ? 0 : settings.budget, settings.min_free, options.dry_run});
   base::Terminal out(base::Terminal::Stream::Unpaged);
-  for (const format::Removal& removal : removals) {
+  for (const config::Removal& removal : removals) {
     out.line(fmt::format("{} {} ({}, {})", options.dry_run ? "would remove" : "removed",
                          base::printable(home + "/" + removal.run), base::count_text(removal.traces, "trace"),
                          base::size_text(removal.bytes)));

@@ -78,7 +78,7 @@ int env(const EnvOptions& options) {
     throw InputError(setup.preload + ": LD_PRELOAD cannot name a path with a space or a colon; move it");
   }
   for (const auto& [name, value] : recording.variables) {
-    setup.assignments.push_back(fmt::format("{}{}={}", api::kVariablePrefix, name, value));
+    setup.assignments.push_back(fmt::format("{}{}={}", config::kVariablePrefix, name, value));
   }
   base::Terminal out(base::Terminal::Stream::Unpaged);
   out.write(options.format(setup));

@@ -35,16 +35,16 @@ std::string flag_for(std::string_view setting) {
   return setting == "DIR" ? "-o," + flag : flag;
 }
 
-std::string variable_for(std::string_view setting) { return std::string(api::kVariablePrefix).append(setting); }
+std::string variable_for(std::string_view setting) { return std::string(config::kVariablePrefix).append(setting); }
 
 }  // namespace
 
 void add_recording_options(Command& command, Variables& given, std::initializer_list<std::string_view> only) {
-  for (const api::Setting& setting : api::all_settings()) {
+  for (const config::Setting& setting : config::all_settings()) {
     if (only.size() != 0 && std::count(only.begin(), only.end(), setting.name) == 0) continue;
     const bool adds_up = setting.name == "INJECT";
     const auto take = [&given, &setting, adds_up](const std::string& value) {
-      api::Settings trial;
+      config::Settings trial;
       if (value.empty() || !setting.parse(value, trial)) throw InputError("expected " + std::string(setting.expected));
       std::string& whole = given[std::string(setting.name)];
       if (!adds_up) whole.clear();
@@ -59,14 +59,14 @@ Recording::Recording(const Variables& given) {
   std::vector<std::string> inherited;
   std::vector<std::string> known;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (std::string_view(*entry).starts_with(api::kVariablePrefix)) inherited.emplace_back(*entry);
+    if (std::string_view(*entry).starts_with(config::kVariablePrefix)) inherited.emplace_back(*entry);
   }
-  for (const api::Setting& setting : api::all_settings()) known.push_back(variable_for(setting.name));
+  for (const config::Setting& setting : config::all_settings()) known.push_back(variable_for(setting.name));
   for (const std::string& assignment : inherited) {
     const std::string variable = assignment.substr(0, assignment.find('='));
-    const std::string name = variable.substr(api::kVariablePrefix.size());
+    const std::string name = variable.substr(config::kVariablePrefix.size());
     if (given.contains(name)) continue;
-    if (const std::string complaint = api::apply_variable(assignment, settings); !complaint.empty()) {
+    if (const std::string complaint = config::apply_variable(assignment, settings); !complaint.empty()) {
       const bool is_known = std::count(known.begin(), known.end(), variable) != 0;
       base::say(complaint + (is_known ? "" : suggestion(variable, known)));
       unsetenv(variable.c_str());
@@ -75,7 +75,7 @@ Recording::Recording(const Variables& given) {
     }
   }
   for (const auto& [name, value] : given) set(name, value);
-  if (const std::string complaint = api::parse_injection(settings).complaint; !complaint.empty()) {
+  if (const std::string complaint = config::parse_injection(settings).complaint; !complaint.empty()) {
     throw InputError(complaint);
   }
   // The traced processes may each start in another folder.
@@ -86,7 +86,7 @@ Recording::Recording(const Variables& given) {
 
 void Recording::set(const std::string& name, const std::string& value) {
   variables[name] = value;
-  api::apply_variable(variable_for(name) + "=" + value, settings);
+  config::apply_variable(variable_for(name) + "=" + value, settings);
 }
 
 std::string find_preload() {

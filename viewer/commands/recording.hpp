@@ -22,7 +22,7 @@ struct Recording {
   void set(const std::string& name, const std::string& value);
 
   Variables variables;
-  api::Settings settings;
+  config::Settings settings;
 };
 
 /// The absolute path of librdmatrace.so, which is found relative to this program. Throws InputError.

@@ -63,7 +63,7 @@ void export_variables(const Recording& recording) {
   if (by_name) append_to_list("LD_LIBRARY_PATH", preload.substr(0, preload.rfind('/')));
   append_to_list("LD_PRELOAD", by_name ? std::string(base::base_name(preload)) : preload);
   for (const auto& [name, value] : recording.variables) {
-    setenv(std::string(api::kVariablePrefix).append(name).c_str(), value.c_str(), 1);
+    setenv(std::string(config::kVariablePrefix).append(name).c_str(), value.c_str(), 1);
   }
 }
 
@@ -105,7 +105,7 @@ void report(const RunOptions& options, const std::vector<std::string>& paths) {
   if (options.quiet) return;
   if (paths.empty()) return say_why_nothing(options.command.front());
   // One rank sees only its own end of a failure, and a thousand would each say where their trace is.
-  if (api::find_launcher().rank >= 0) return;
+  if (config::find_launcher().rank >= 0) return;
   print_errors_found(paths);
   say_where(paths);
 }

@@ -49,15 +49,15 @@ read::Time now() {
   return time.tv_sec * kSecond + time.tv_nsec;
 }
 
-RunTraces::RunTraces(const api::Settings& settings)
-    : settings_(settings), home_(format::home_folder(settings.home)), began_(now()), set_(base::say) {}
+RunTraces::RunTraces(const config::Settings& settings)
+    : settings_(settings), home_(config::home_folder(settings.home)), began_(now()), set_(base::say) {}
 
 std::vector<std::string> RunTraces::folders() const {
   std::vector<std::string> folders;
-  if (!settings_.dir.empty() && !format::is_on_network(settings_.dir.c_str())) return {settings_.dir};
-  const int home = format::open_own_folder(AT_FDCWD, home_.c_str());
+  if (!settings_.dir.empty() && !config::is_on_network(settings_.dir.c_str())) return {settings_.dir};
+  const int home = config::open_own_folder(AT_FDCWD, home_.c_str());
   if (home < 0) return folders;
-  for (const std::string& name : format::names_in(home)) {
+  for (const std::string& name : config::names_in(home)) {
     // The command may be a launcher, whose job has a name that is not known here.
     struct stat folder {};
     const bool is_recent_job = name.starts_with("job-") && fstatat(home, name.c_str(), &folder, 0) == 0 &&
@@ -77,7 +77,7 @@ void RunTraces::look() {
 
 void RunTraces::record_wait(pid_t pid, int wait_status, read::Time when) {
   format::FileHeader here{};
-  format::stamp_identity(here);
+  config::stamp_identity(here);
   // Each program that the process has been has a trace of its own.
   const read::Trace* latest = nullptr;
   for (const read::Trace* trace : set_.traces()) {
@@ -94,7 +94,7 @@ void RunTraces::record_wait(pid_t pid, int wait_status, read::Time when) {
 }
 
 std::vector<std::string> RunTraces::move_to_dir() {
-  const bool must_move = !settings_.dir.empty() && format::is_on_network(settings_.dir.c_str());
+  const bool must_move = !settings_.dir.empty() && config::is_on_network(settings_.dir.c_str());
   std::vector<std::string> paths;
   for (const read::Trace* trace : set_.traces()) {
     const std::string& from = paths.emplace_back(trace->name());

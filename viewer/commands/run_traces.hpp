@@ -13,7 +13,7 @@ read::Time now();
 class RunTraces {
  public:
   /// Make it before the command starts: older traces of the same name are not this run's.
-  explicit RunTraces(const api::Settings& settings);
+  explicit RunTraces(const config::Settings& settings);
 
   /// Takes in what has been written since the last look.
   void look();
@@ -27,7 +27,7 @@ class RunTraces {
  private:
   [[nodiscard]] std::vector<std::string> folders() const;
 
-  const api::Settings& settings_;
+  const config::Settings& settings_;
   std::string home_;
   read::Time began_;
   read::TraceSet set_;

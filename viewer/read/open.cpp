@@ -26,7 +26,7 @@ constexpr size_t kMaxWarnings = 10;
 std::vector<std::string> paths_in(const std::string& folder) {
   const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0) return {};
-  std::vector<std::string> paths = format::names_in(fd);
+  std::vector<std::string> paths = config::names_in(fd);
   close(fd);
   std::erase_if(paths, [](const std::string& name) { return name.starts_with('.'); });
   std::sort(paths.begin(), paths.end());
@@ -63,15 +63,15 @@ void warn_about(const std::vector<std::string>& problems, const Warn& warn) {
 }  // namespace
 
 std::string default_folder() {
-  api::Settings settings;
+  config::Settings settings;
   if (const char* home = std::getenv("RDMATRACE_HOME"))
-    api::apply_variable(fmt::format("RDMATRACE_HOME={}", home), settings);
-  return format::home_folder(settings.home);
+    config::apply_variable(fmt::format("RDMATRACE_HOME={}", home), settings);
+  return config::home_folder(settings.home);
 }
 
 std::string latest_run() {
   const std::string home = default_folder();
-  const int fd = format::open_own_folder(AT_FDCWD, home.c_str());
+  const int fd = config::open_own_folder(AT_FDCWD, home.c_str());
   if (fd < 0 && errno != ENOENT) throw InputError(problem(home, "not a folder of your own; name a trace or a folder"));
   if (fd >= 0) close(fd);
   std::pair<int64_t, std::string> latest{-1, ""};

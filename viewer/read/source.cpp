@@ -37,7 +37,7 @@ class FileSource : public Source {
     return done;
   }
 
-  bool is_live(const format::FileHeader& header) override { return format::is_running(header, descriptor()); }
+  bool is_live(const format::FileHeader& header) override { return config::is_running(header, descriptor()); }
 
  private:
   struct stat status() {

@@ -108,7 +108,7 @@ uint64_t digest_of(const CallFrame& frame) {
 }
 
 /// Another preload may pass a call on through a pointer that leads to us again.
-bool is_echo(const Thread& thread, const CallFrame& frame) {
+bool is_reentry_through_other_preload(const Thread& thread, const CallFrame& frame) {
   const OpenCall* caller = thread.open_count != 0 ? &thread.open_calls[thread.open_count - 1] : nullptr;
   if (caller == nullptr || caller->call != frame.call || frame.call->has(format::kBlocks)) return false;
   return caller->arguments_digest == digest_of(frame);
@@ -136,12 +136,12 @@ void open_call(Thread& thread, CallFrame& frame, int errno_before) {
 }
 
 /// The evidence that a call that succeeded may have.
-void add_circumstances(Thread& thread, const CallFrame& frame, const Outcome& outcome) {
+void add_success_evidence(Thread& thread, const CallFrame& frame, const Outcome& outcome) {
   const bool wants_stack = frame.call->has(format::kCreates) && scratch_record(thread).depth == 0 &&
-                           surroundings().settings.stacks && creation_stacks.allow();
+                           environment().settings.stacks && creation_stacks.allow();
   const bool wants_devices = api::id_of(*frame.call) == CallId::ibv_get_device_list && device_lists.allow();
   if (!wants_stack && !wants_devices && outcome.totals == nullptr) return;
-  aside([&] {
+  on_private_stack([&] {
     Gatherer gatherer;
     if (wants_stack) gatherer.add_stack();
     if (wants_devices) gatherer.add_kernel_devices();
@@ -178,7 +178,7 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
   } else if (found_nothing || call.has(format::kFrequent)) {
     append_to_traffic(thread);
   } else {
-    add_circumstances(thread, frame, outcome);
+    add_success_evidence(thread, frame, outcome);
     append_to_control(thread, outcome.milestone);
   }
   close_in_slot(thread, open);
@@ -198,7 +198,7 @@ void begin_call(CallFrame& frame) {
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
   drop_stale_calls(*thread, frame);
-  if (!is_echo(*thread, frame)) {
+  if (!is_reentry_through_other_preload(*thread, frame)) {
     add_shared(count_of(*frame.call).calls, 1);
     if (!has_given_up()) open_call(*thread, frame, keep.value());
   }
@@ -243,7 +243,7 @@ void record_failed_syscall(CallFrame& frame) {
   const auto* path = reinterpret_cast<const char*>(frame.words[0]);
   if ((id == CallId::sys_open || id == CallId::sys_open64) && keep.value() != EFAULT &&
       std::string_view(path).starts_with("/dev/")) {
-    aside([&] {
+    on_private_stack([&] {
       Gatherer gatherer;
       gatherer.add_node(path);
       add_evidence(thread, thread.scratch, gatherer.evidence());

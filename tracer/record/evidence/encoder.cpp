@@ -65,7 +65,7 @@ void Encoder::members(std::span<const Field> fields, const std::byte* base, uint
     if (field.is_selector) mask = load_number(field, base + field.offset);
     if (field.bits != 0 && (mask & field.bits) == 0) continue;
     if (field.condition != nullptr && field.condition(scope) == 0) continue;
-    if (field.is_private && !surroundings().settings.private_data) continue;
+    if (field.is_private && !environment().settings.private_data) continue;
     member(index, field, scope);
   }
 }

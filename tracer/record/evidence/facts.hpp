@@ -18,7 +18,7 @@ void seal(format::CallRecord& record);
 void add_evidence(Thread& thread, std::span<std::byte> buffer, const api::Evidence& evidence);
 
 /// `fact` is the struct of the row `id`. It is kept for as long as `object` is. Returns its serial, or 0.
-/// These two need the stack that aside() gives.
+/// These two need the stack that on_private_stack() gives.
 uint64_t record_fact(Thread& thread, api::CallId id, const void* fact, format::ObjectId object,
                      const api::Evidence* evidence = nullptr);
 /// For those that are never overwritten.

@@ -59,11 +59,11 @@ std::string site_text(uint64_t site) {
   return text;
 }
 
-std::string error_words(int error) {
+std::string describe_error(int error) {
   return error != 0 ? format::errno_name(error) + " (" + error_text(error) + ")" : "no errno";
 }
 
-std::string object_words(ObjectId id) {
+std::string describe_object(ObjectId id) {
   if (id == 0) return {};
   return " on " + std::string(format::kObjectNames[static_cast<size_t>(format::kind_of(id))]) + '#' +
          std::to_string(format::number_of(id));
@@ -79,9 +79,9 @@ void log_at(RecentFailure& recent, bool injected, const std::string& what) {
 }
 
 void log_call(const Thread& thread, RecentFailure& recent, const CallRecord& record, const Outcome& outcome) {
-  std::string what = api::kCalls[record.call].name + object_words(record.object);
+  std::string what = api::kCalls[record.call].name + describe_object(record.object);
   if ((record.flags & format::kFailed) != 0) {
-    what += " failed: " + error_words(error_in(record));
+    what += " failed: " + describe_error(error_in(record));
   } else if (outcome.news_names != nullptr) {
     what.append(" brought ").append(outcome.news_names->name_of(outcome.news));
   } else {
@@ -90,7 +90,8 @@ void log_call(const Thread& thread, RecentFailure& recent, const CallRecord& rec
   const CallRecord& inner = thread.innermost_failure;
   if (inner.start_ticks > record.start_ticks && (record.flags & format::kFailed) != 0 &&
       error_in(inner) != error_in(record)) {
-    what += std::string("; beneath it, ") + api::kCalls[inner.call].name + " failed: " + error_words(error_in(inner));
+    what +=
+        std::string("; beneath it, ") + api::kCalls[inner.call].name + " failed: " + describe_error(error_in(inner));
   }
   log_at(recent, (record.flags & format::kInjected) != 0, what);
 }
@@ -129,7 +130,7 @@ void report(Thread& thread, format::Verb verb, ObjectId object, const api::Incid
   recent.chunk = thread.chunk;
   uint64_t serial = 0;
   if (with_evidence) {
-    aside([&] {
+    on_private_stack([&] {
       record_new_modules(thread);
       record_ports(thread, context);
       Gatherer gatherer;
@@ -177,14 +178,14 @@ void report_verb_failure(Thread& thread, format::Verb verb, ObjectId object, con
   const int error =
       failure.result != 0 ? format::error_of(call.result.convention, failure.result, failure.errno_after) : 0;
   report(thread, verb, object, {call.name, error, 0}, failure.site, nullptr, std::exchange(thread.injecting, false),
-         [&] { return call.name + object_words(object) + " failed: " + error_words(error); });
+         [&] { return call.name + describe_object(object) + " failed: " + describe_error(error); });
 }
 
 void report_failed_completion(Thread& thread, format::Verb verb, ibv_context* context,
                               const format::Completion& completion, uint64_t site) {
   const api::IncidentFact fact = {api::call(api::id_of(verb)).name, 0, static_cast<int32_t>(completion.status)};
   report(thread, verb, completion.qp, fact, site, context, completion.injected != 0, [&] {
-    return "wr_id " + std::to_string(completion.wr_id) + object_words(completion.qp) + " completed with " +
+    return "wr_id " + std::to_string(completion.wr_id) + describe_object(completion.qp) + " completed with " +
            std::string(api::kWcStatus.name_of(completion.status)) + ", vendor_err " + hex(completion.vendor_err);
   });
 }
@@ -197,7 +198,7 @@ void append_failed_call(Thread& thread, const CallFrame& frame, const Outcome& o
   RecentFailure& recent = recall(thread, kind);
   const bool with_evidence = deserves_evidence(recent);
   if (with_evidence) {
-    aside([&] {
+    on_private_stack([&] {
       Gatherer gatherer;
       gatherer.add_stack();
       gatherer.add_limits();

@@ -55,12 +55,12 @@ bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
 }  // namespace
 
-void Gatherer::add_stack() { evidence_.stack = {stack_.data(), take_stack(stack_)}; }
+void Gatherer::add_stack() { evidence_.stack = {stack_.data(), capture_stack(stack_)}; }
 
 void Gatherer::add_limits() {
   std::array<char, 8192> buffer{};
   std::string_view status;
-  aside_with_descriptors([&] { status = format::read_small_file("/proc/thread-self/status", buffer); });
+  with_spare_descriptors([&] { status = config::read_small_file("/proc/thread-self/status", buffer); });
   const bool can_lock = (number_after(status, "\nCapEff:", 16) >> CAP_IPC_LOCK & 1) != 0;
   limits_ = {soft_limit(RLIMIT_NOFILE),
              soft_limit(RLIMIT_MEMLOCK),
@@ -81,8 +81,8 @@ void Gatherer::add_memory(uint64_t address, uint64_t length) {
   const uint64_t end = address + std::clamp<uint64_t>(length, 1, std::max<uint64_t>(UINT64_MAX - address, 1));
   uint64_t covered = address;
   bool has_map = false;
-  aside_with_descriptors([&] {
-    format::each_line("/proc/self/maps", [&](std::string_view line) {
+  with_spare_descriptors([&] {
+    config::each_line("/proc/self/maps", [&](std::string_view line) {
       const api::Region region = parse_region(line);
       has_map = true;
       if (is_gpu_node(region.path)) std::copy(std::begin(region.path), std::end(region.path), gpu_node_.begin());
@@ -109,13 +109,13 @@ void Gatherer::add_node(const char* path) {
 
 void Gatherer::add_kernel_devices() {
   const std::string nodes = "/sys/class/infiniband_verbs/";
-  aside_with_descriptors([&] {
+  with_spare_descriptors([&] {
     const int folder = open(nodes.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0) return;
-    for (const std::string& node : format::names_in(folder)) {
+    for (const std::string& node : config::names_in(folder)) {
       api::KernelDevice device{};
       if (devices_.size() == kMaxDevices ||
-          format::read_small_file((nodes + node + "/ibdev").c_str(), device.name).empty())
+          config::read_small_file((nodes + node + "/ibdev").c_str(), device.name).empty())
         continue;
       node.copy(device.node, sizeof device.node - 1);
       device.node_exists = exists("/dev/infiniband/" + node);

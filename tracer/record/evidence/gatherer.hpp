@@ -1,4 +1,5 @@
-// Gathers what will be gone by the time that anyone reads the trace. All of it needs the stack that aside() gives.
+// Gathers what will be gone by the time that anyone reads the trace. All of it needs the stack that on_private_stack()
+// gives.
 #pragma once
 
 #include <array>

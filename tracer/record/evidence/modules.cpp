@@ -84,7 +84,7 @@ void record_new_modules(Thread& thread) {
   const uint64_t generation = module_generation();
   if (seen_generation.load(std::memory_order_relaxed) == generation) return;
   seen_generation.store(generation, std::memory_order_relaxed);
-  aside([&] {
+  on_private_stack([&] {
     const std::vector<Found> modules = list_modules();
     note_ranges(modules);
     // In a small trace not all will fit. The program and rdma-core matter most.

@@ -55,12 +55,12 @@ void read_gids(ibv_context* context, api::PortFact& port, std::vector<api::Gid>&
 void read_counters(const std::string& folder_path, std::vector<api::Counter>& counters) {
   const int folder = open(folder_path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return;
-  const std::vector<std::string> names = format::names_in(folder);
+  const std::vector<std::string> names = config::names_in(folder);
   close(folder);
   for (const std::string& name : names) {
     std::array<char, 32> text{};
     api::Counter counter{};
-    counter.value = std::strtoull(format::read_small_file((folder_path + name).c_str(), text).data(), nullptr, 10);
+    counter.value = std::strtoull(config::read_small_file((folder_path + name).c_str(), text).data(), nullptr, 10);
     name.copy(counter.name, sizeof counter.name - 1);
     if (counter.value != 0 && name != "lifespan" && counters.size() < kMaxCounters) counters.push_back(counter);
   }
@@ -78,9 +78,9 @@ void record_port(Thread& thread, ibv_context* context, uint32_t number, format::
   const char* device_path = context->device->ibdev_path;
   if (*device_path == '/') {
     const std::string path = std::string(device_path) + "/ports/" + std::to_string(number);
-    aside_with_descriptors([&] {
+    with_spare_descriptors([&] {
       for (api::Gid& gid : gids)
-        format::read_small_file((path + "/gid_attrs/ndevs/" + std::to_string(gid.index)).c_str(), gid.netdev);
+        config::read_small_file((path + "/gid_attrs/ndevs/" + std::to_string(gid.index)).c_str(), gid.netdev);
       read_counters(path + "/hw_counters/", counters);
       read_counters(path + "/counters/", counters);
     });
@@ -104,11 +104,11 @@ void record_all(Thread& thread, ibv_context* context, format::ObjectId kept_with
 }  // namespace
 
 void record_device(Thread& thread, ibv_context* context, format::ObjectId id) {
-  aside([&] { record_all(thread, context, id); });
+  on_private_stack([&] { record_all(thread, context, id); });
 }
 
 void record_ports(Thread& thread, ibv_context* context) {
-  if (context != nullptr && snapshots.allow()) aside([&] { record_all(thread, context, 0); });
+  if (context != nullptr && snapshots.allow()) on_private_stack([&] { record_all(thread, context, 0); });
 }
 
 }  // namespace rdmatrace::record

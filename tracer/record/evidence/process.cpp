@@ -15,7 +15,7 @@ namespace rdmatrace::record {
 namespace {
 
 /// A list, since the rest of an environment holds secrets.
-constexpr std::string_view kTellingVariables[] = {
+constexpr std::string_view kRecordedVariables[] = {
     "UCX_TLS=",        "UCX_NET_DEVICES=",   "UCX_IB_GID_INDEX=", "FI_PROVIDER=",   "FI_EFA_USE_DATA_PATH_DIRECT=",
     "NCCL_IB_HCA=",    "NCCL_IB_GID_INDEX=", "NCCL_IB_TIMEOUT=",  "RDMAV_DRIVERS=", "IBV_DRIVERS=",
     "RDMAV_FORK_SAFE="};
@@ -24,28 +24,28 @@ const char* unless_empty(const std::string& text) { return text.empty() ? nullpt
 
 }  // namespace
 
-void record_process(Thread& thread, const api::Launcher& launcher) {
+void record_process(Thread& thread, const config::Launcher& launcher) {
   std::array<char, 2048> command_line{};
   size_t length = 0;
-  aside_with_descriptors([&] { length = format::read_small_file("/proc/self/cmdline", command_line).size(); });
+  with_spare_descriptors([&] { length = config::read_small_file("/proc/self/cmdline", command_line).size(); });
   std::vector<const char*> argv;
   for (size_t at = 0; at < length; at += std::string_view(argv.back()).size() + 1) argv.push_back(&command_line[at]);
 
-  std::vector<const char*> environment;
+  std::vector<const char*> variables;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const auto matches = [&](std::string_view name) { return std::string_view(*entry).starts_with(name); };
-    if (std::any_of(std::begin(kTellingVariables), std::end(kTellingVariables), matches)) environment.push_back(*entry);
+    if (std::any_of(std::begin(kRecordedVariables), std::end(kRecordedVariables), matches)) variables.push_back(*entry);
   }
 
   std::array<char, PATH_MAX> exe{};
   const bool has_exe = readlink("/proc/self/exe", exe.data(), exe.size() - 1) > 0;
   utsname system{};
   uname(&system);
-  const Surroundings& start = surroundings();
+  const Environment& start = environment();
   const api::ProcessFact fact = {
       .exe = has_exe ? exe.data() : nullptr,
       .argv = {argv.data(), argv.size()},
-      .environment = {environment.data(), environment.size()},
+      .environment = {variables.data(), variables.size()},
       .kernel = system.release,
       .job = unless_empty(launcher.job),
       .run = unless_empty(start.settings.run),

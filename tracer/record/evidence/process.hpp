@@ -7,6 +7,6 @@ namespace rdmatrace::record {
 struct Thread;
 
 /// Records the fact @process.
-void record_process(Thread& thread, const api::Launcher& launcher);
+void record_process(Thread& thread, const config::Launcher& launcher);
 
 }  // namespace rdmatrace::record

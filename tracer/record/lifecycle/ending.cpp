@@ -59,9 +59,9 @@ int traced_exec_list(const char* file, char* first, ...) {  // NOLINT(cert-dcl50
   argv[0] = first;
   va_start(rest, first);
   for (size_t i = 1; i < count; ++i) argv[i] = va_arg(rest, char*);
-  const Strings environment = HasEnvironment ? va_arg(rest, Strings) : environ;
+  const Strings variables = HasEnvironment ? va_arg(rest, Strings) : environ;
   va_end(rest);
-  return traced_exec<Exec, const char*, Strings, Strings>(file, argv, environment);
+  return traced_exec<Exec, const char*, Strings, Strings>(file, argv, variables);
 }
 
 }  // namespace

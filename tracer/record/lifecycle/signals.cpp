@@ -30,12 +30,12 @@ void take_stack_within_a_second(int signal, void* context, format::Ending& endin
   const itimerspec second = {{}, {1, 0}};
   if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) != 0) return;
   syscall(SYS_timer_settime, timer, 0, &second, nullptr);
-  aside([&] {
+  on_private_stack([&] {
     sigset_t only;
     sigemptyset(&only);
     sigaddset(&only, signal);
     pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
-    store_release(ending.frame_count, take_signal_stack(context, ending.frames));
+    store_release(ending.frame_count, capture_signal_stack(context, ending.frames));
     pthread_sigmask(SIG_BLOCK, &only, nullptr);
   });
 }

@@ -145,7 +145,7 @@ size_t walk_from_here(std::span<uint64_t> into) {
 void load_unwinder() {
   if (was_tried.exchange(true, std::memory_order_relaxed)) return;
   const link_map* library = nullptr;
-  aside_with_descriptors([&] {
+  with_spare_descriptors([&] {
     library = open_quietly("libunwind.so.8");
     // The tarball brings one, for systems that have none.
     if (library == nullptr) library = open_quietly("$ORIGIN/rdmatrace/librdmatrace-unwind.so");
@@ -172,11 +172,11 @@ void load_unwinder() {
   is_loaded.store(true, std::memory_order_release);
 }
 
-size_t take_stack(std::span<uint64_t> into) {
+size_t capture_stack(std::span<uint64_t> into) {
   return is_loaded.load(std::memory_order_acquire) ? walk_from_here(into) : 0;
 }
 
-size_t take_signal_stack(void* signal_context, std::span<uint64_t> into) {
+size_t capture_signal_stack(void* signal_context, std::span<uint64_t> into) {
   const mcontext_t& machine = static_cast<ucontext_t*>(signal_context)->uc_mcontext;
 #if defined(__x86_64__)
   const uint64_t instruction = machine.gregs[REG_RIP];

@@ -9,10 +9,10 @@ namespace rdmatrace::record {
 /// Does without if libunwind is not installed. Not to be called under the recorder's lock: it takes the loader's.
 void load_unwinder();
 
-/// Return addresses, innermost first, without our own. Both need the stack that aside() gives.
-size_t take_stack(std::span<uint64_t> into);
+/// Return addresses, innermost first, without our own. Both need the stack that on_private_stack() gives.
+size_t capture_stack(std::span<uint64_t> into);
 /// From the context that a signal interrupted, whose instruction is the first.
-size_t take_signal_stack(void* signal_context, std::span<uint64_t> into);
+size_t capture_signal_stack(void* signal_context, std::span<uint64_t> into);
 
 void reset_stacks_after_fork();
 

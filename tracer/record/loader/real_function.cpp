@@ -45,11 +45,11 @@ Search first_after_us(const api::Call& call) {
 /// The copy that the caller is, or that it needs.
 void* copy_for(const api::Call& call, uintptr_t site) {
   void* own = nullptr;
-  void* habitual = nullptr;
+  void* last_used = nullptr;
   each_module([&](const LoadedModule& copy) {
     void* function = copy.is_ours() ? nullptr : copy.symbols().function(call.name, call.hook.version);
     if (function == nullptr) return true;
-    if (copy.contains(last_copy)) habitual = function;
+    if (copy.contains(last_copy)) last_used = function;
     each_module([&](const LoadedModule& caller) {
       if (!caller.contains(site)) return true;
       if (copy.contains(site) || (own == nullptr && caller.symbols().needs(copy.symbols().soname()))) own = function;
@@ -57,7 +57,7 @@ void* copy_for(const api::Call& call, uintptr_t site) {
     });
     return true;
   });
-  return own != nullptr ? own : habitual;
+  return own != nullptr ? own : last_used;
 }
 
 }  // namespace
@@ -68,7 +68,7 @@ void* real_function(const api::Call& call, uintptr_t site) {
   const uint64_t now = seen == kForEver ? kForEver : module_generation();
   if (seen == now) return entry.function.load(std::memory_order_relaxed);
 
-  surroundings();  // It knows which modules are initial.
+  environment();  // It knows which modules are initial.
   const Search search = first_after_us(call);
   if (search.copies > 1) {
     void* chosen = copy_for(call, site);

@@ -13,7 +13,7 @@
 namespace rdmatrace::record {
 namespace {
 
-constinit std::atomic<const Surroundings*> taken = nullptr;
+constinit std::atomic<const Environment*> taken = nullptr;
 
 void make_absolute(std::string& path) {
   if (path.empty() || path.front() == '/') return;
@@ -21,23 +21,23 @@ void make_absolute(std::string& path) {
   if (getcwd(here.data(), here.size()) != nullptr) path = here.c_str() + ('/' + path);  // NOLINT: cuts at the NUL.
 }
 
-Surroundings* take() {
-  auto* found = new Surroundings{};
-  api::Settings& settings = found->settings;
+Environment* take() {
+  auto* found = new Environment{};
+  config::Settings& settings = found->settings;
   // A setuid program must not write where its caller says.
   const bool trusted = getauxval(AT_SECURE) == 0;
   for (char** entry = environ; trusted && entry != nullptr && *entry != nullptr; ++entry) {
-    std::string complaint = api::apply_variable(*entry, settings);
+    std::string complaint = config::apply_variable(*entry, settings);
     if (!complaint.empty()) found->complaints.push_back(std::move(complaint));
   }
-  api::Injection injection = api::parse_injection(settings);
+  config::Injection injection = config::parse_injection(settings);
   if (!injection.complaint.empty()) found->complaints.push_back("ignoring RDMATRACE_INJECT: " + injection.complaint);
   if (injection.rules.empty()) settings.inject.clear();
   found->rules = std::move(injection.rules);
   make_absolute(settings.dir);
   make_absolute(settings.home);
   if (settings.log != "stderr" && settings.log != "syslog") make_absolute(settings.log);
-  found->launcher = api::find_launcher();
+  found->launcher = config::find_launcher();
   found->loaded = take_anchor();
   found->loaded_pid = getpid();
   struct stat error_stream {};
@@ -50,11 +50,11 @@ Surroundings* take() {
 
 }  // namespace
 
-const Surroundings& surroundings() {
+const Environment& environment() {
   // Pairs with the exchange below. Another library's constructor may get here before ours, on any thread.
-  const Surroundings* known = taken.load(std::memory_order_acquire);
+  const Environment* known = taken.load(std::memory_order_acquire);
   if (known != nullptr) return *known;
-  const Surroundings* mine = take();
+  const Environment* mine = take();
   if (taken.compare_exchange_strong(known, mine, std::memory_order_acq_rel)) return *mine;
   delete mine;
   return *known;

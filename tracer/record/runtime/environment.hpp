@@ -14,11 +14,11 @@
 
 namespace rdmatrace::record {
 
-struct Surroundings {
-  api::Settings settings;  // Its paths are absolute.
-  std::vector<api::Rule> rules;
+struct Environment {
+  config::Settings settings;  // Its paths are absolute.
+  std::vector<config::Rule> rules;
   std::vector<std::string> complaints;
-  api::Launcher launcher;
+  config::Launcher launcher;
   format::Anchor loaded;
   pid_t loaded_pid;
   bool has_stderr;
@@ -26,6 +26,6 @@ struct Surroundings {
   ino_t stderr_inode;
 };
 
-const Surroundings& surroundings();
+const Environment& environment();
 
 }  // namespace rdmatrace::record

@@ -31,7 +31,7 @@ std::string timestamp(spdlog::log_clock::time_point time) {
 class GuestSink : public spdlog::sinks::sink {
  public:
   void log(const spdlog::details::log_msg& message) override {
-    const std::string& where = surroundings().settings.log;
+    const std::string& where = environment().settings.log;
     const std::string_view text(message.payload.data(), message.payload.size());
     if (where == "syslog")
       return send_to_syslog(fmt::format("<{}>rdmatrace[{}]: {}", LOG_USER | LOG_ERR, getpid(), text));
@@ -46,7 +46,7 @@ class GuestSink : public spdlog::sinks::sink {
 
 }  // namespace
 
-bool is_logging() { return !surroundings().settings.log.empty(); }
+bool is_logging() { return !environment().settings.log.empty(); }
 
 void log_failure(const std::string& message, uint64_t unlogged) {
   if (!lines.allow()) {

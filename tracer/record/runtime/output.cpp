@@ -57,8 +57,8 @@ std::string error_text(int error) {
 }
 
 void write_to_stderr(std::string_view line) {
-  aside([&] {
-    const Surroundings& start = surroundings();
+  on_private_stack([&] {
+    const Environment& start = environment();
     struct stat now {};
     if (!start.has_stderr || fstat(STDERR_FILENO, &now) != 0) return;
     if (now.st_dev == start.stderr_device && now.st_ino == start.stderr_inode) write_quietly(STDERR_FILENO, line);
@@ -66,9 +66,9 @@ void write_to_stderr(std::string_view line) {
 }
 
 void append_to_file(const std::string& path, std::string_view line) {
-  aside_with_descriptors([&] {
+  with_spare_descriptors([&] {
     constexpr int kFlags = O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-    const int fd = open(path.c_str(), kFlags, surroundings().settings.mode);
+    const int fd = open(path.c_str(), kFlags, environment().settings.mode);
     if (fd < 0) return warn("cannot log to " + path + ": " + error_text(errno));
     write_quietly(fd, line);
     close(fd);
@@ -77,7 +77,7 @@ void append_to_file(const std::string& path, std::string_view line) {
 
 void send_to_syslog(std::string_view line) {
   // Not syslog(3), whose connection and settings belong to the program.
-  aside_with_descriptors([&] {
+  with_spare_descriptors([&] {
     const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     const sockaddr_un daemon = {AF_UNIX, "/dev/log"};
     const auto* address = reinterpret_cast<const sockaddr*>(&daemon);

@@ -24,7 +24,7 @@ constexpr size_t kStackBytes = 512 << 10;
 constexpr int kDescriptorsWanted = 8;
 
 constinit std::array<std::atomic<std::byte*>, 4> idle_stacks{};
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_aside = false;
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_on_private_stack = false;
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_descriptors = false;
 
 std::byte* take_stack() {
@@ -74,8 +74,8 @@ bool run_in_helper(Work work) {
 
 }  // namespace
 
-void aside(Work work) {
-  if (is_aside) return work();
+void on_private_stack(Work work) {
+  if (is_on_private_stack) return work();
   std::byte* stack = take_stack();
   if (stack == nullptr) return;
   sigset_t all;
@@ -84,17 +84,17 @@ void aside(Work work) {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  is_aside = true;
+  is_on_private_stack = true;
   rdmatrace_call_on_stack(
       &work, [](void* argument) { (*static_cast<Work*>(argument))(); }, stack + kStackBytes);
-  is_aside = false;
+  is_on_private_stack = false;
   give_back(stack);
   pthread_setcancelstate(cancel_state, nullptr);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-void aside_with_descriptors(Work work) {
-  aside([&] {
+void with_spare_descriptors(Work work) {
+  on_private_stack([&] {
     if (has_descriptors) return work();
     has_descriptors = true;
     if (!are_descriptors_scarce() || !run_in_helper(work)) work();

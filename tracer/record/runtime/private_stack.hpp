@@ -19,11 +19,11 @@ class Work {
 
 /// Runs `work` on a roomy stack of ours, with signals blocked and cancellation off. It is skipped if there is no
 /// memory for that stack. May be nested.
-void aside(Work work);
+void on_private_stack(Work work);
 
-/// As aside(), for work that opens up to three files and closes them again. If descriptors are scarce, it gets a
-/// private copy of the descriptor table with some room in it: of the program's own descriptors, it may use only
+/// As on_private_stack(), for work that opens up to three files and closes them again. If descriptors are scarce, it
+/// gets a private copy of the descriptor table with some room in it: of the program's own descriptors, it may use only
 /// standard error.
-void aside_with_descriptors(Work work);
+void with_spare_descriptors(Work work);
 
 }  // namespace rdmatrace::record

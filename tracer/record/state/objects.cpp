@@ -175,7 +175,7 @@ Object* adopt_object(Thread& thread, ObjectKind kind, const void* address) {
   const size_t size = kind == Qp ? sizeof(ibv_qp) : kind == Context ? sizeof(ibv_context) : sizeof(ibv_mr);
   if (!is_readable(address, is_queue(kind) || kind == Context || kind == Mr ? size : 1)) return nullptr;
   Object* object = nullptr;
-  aside([&] {
+  on_private_stack([&] {
     bool added = false;
     object = add(thread, kind, address, false, added);
     if (!added) return;

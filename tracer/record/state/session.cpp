@@ -63,11 +63,11 @@ void watch_process() {
 }
 
 /// Returns whether this call made the trace.
-bool create_session(const api::Launcher& launcher) {
+bool create_session(const config::Launcher& launcher) {
   if (!take_lock()) return false;
   std::unique_ptr<TraceFile> file;
   const bool is_first = session.load(std::memory_order_acquire) == nullptr && !has_given_up();
-  if (is_first) aside_with_descriptors([&] { file = TraceFile::create(launcher); });
+  if (is_first) with_spare_descriptors([&] { file = TraceFile::create(launcher); });
   const bool made = file != nullptr;
   if (made) session.store(new Session(std::move(file)), std::memory_order_release);
   if (is_first && !made) given_up.store(true, std::memory_order_relaxed);
@@ -102,11 +102,11 @@ bool has_given_up() { return given_up.load(std::memory_order_relaxed); }
 
 bool ensure_started(Thread& first) {
   if (trace_file() != nullptr || has_given_up()) return !has_given_up();
-  aside([&] {
+  on_private_stack([&] {
     watch_process();
-    const Surroundings& start = surroundings();
+    const Environment& start = environment();
     // A Python program may set its own rank.
-    const api::Launcher launcher = start.launcher.rank >= 0 ? start.launcher : api::find_launcher();
+    const config::Launcher launcher = start.launcher.rank >= 0 ? start.launcher : config::find_launcher();
     if (!create_session(launcher)) return;
     std::string complaints;
     for (const std::string& complaint : start.complaints) complaints += (complaints.empty() ? "" : "; ") + complaint;
@@ -122,7 +122,7 @@ bool ensure_started(Thread& first) {
 }
 
 void on_load() {
-  surroundings();
+  environment();
   watch_process();
 }
 

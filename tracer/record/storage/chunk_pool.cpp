@@ -128,10 +128,10 @@ void ChunkPool::sweep(std::deque<ChunkHeader*>& from) {
   ChunkHeader* chunk = from.front();
   from.pop_front();
   format::Loss& loss = file_.header().loss;
-  const Keeper::Means means = {open_traffic_.empty() ? UINT64_MAX : loss.traffic_until, archive_.size() < share(2, 1),
-                               archive_.size() < share(1, 1)};
+  const Keeper::Budget budget = {open_traffic_.empty() ? UINT64_MAX : loss.traffic_until, archive_.size() < share(2, 1),
+                                 archive_.size() < share(1, 1)};
   const size_t room = file_.chunk_size() - sizeof(ChunkHeader);
-  each_record(chunk, room, [&](const CallRecord& record) { keeper_.review(record, means); });
+  each_record(chunk, room, [&](const CallRecord& record) { keeper_.review(record, budget); });
   each_record(chunk, room, [&](const CallRecord& record) {
     const Keeper::Worth worth = keeper_.worth(record);
     const bool has_priority = worth == Keeper::Worth::Always || &from == &archive_;

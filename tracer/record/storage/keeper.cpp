@@ -52,12 +52,12 @@ void Keeper::forget(format::ObjectId id) {
   changes_.erase(id);
 }
 
-void Keeper::review(const format::CallRecord& record, const Means& means) {
+void Keeper::review(const format::CallRecord& record, const Budget& budget) {
   if (role_of(record) != Role::Ends) return;
   const auto life = lives_.find(record.object);
   if (life == lives_.end() || life->second.is_past) return;
-  const bool affordable = is_queue(record.object) ? means.keep_dead_queues : means.keep_dead_others;
-  const bool named = (affordable && record.end_ticks >= means.traffic_since) || incidents_.covers(record.serial) ||
+  const bool affordable = is_queue(record.object) ? budget.keep_dead_queues : budget.keep_dead_others;
+  const bool named = (affordable && record.end_ticks >= budget.traffic_since) || incidents_.covers(record.serial) ||
                      incidents_.any_between(life->second.born, record.end_ticks);
   life->second.is_past = !named;
 }

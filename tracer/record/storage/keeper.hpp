@@ -23,13 +23,13 @@ class Keeper {
   void forget(format::ObjectId id);
 
   /// How much of the past can be afforded.
-  struct Means {
+  struct Budget {
     uint64_t traffic_since;  // Objects that died after this may be named by traffic that is kept.
     bool keep_dead_queues;
     bool keep_dead_others;
   };
   /// The first of two passes over a chunk that is about to be reused.
-  void review(const format::CallRecord& record, const Means& means);
+  void review(const format::CallRecord& record, const Budget& budget);
 
   enum class Worth { Nothing, IfRoom, Always };
   /// The second pass.

@@ -21,7 +21,7 @@ Placement refuse(const std::string& folder, const std::string& reason) {
 
 /// Whoever may read the traces may list their folder. The program's umask has no say in it.
 void make_folder(int parent, const std::string& path) {
-  const unsigned readers = surroundings().settings.mode & 0044;
+  const unsigned readers = environment().settings.mode & 0044;
   const unsigned mode = 0700 | readers | readers >> 2;
   if (mkdirat(parent, path.c_str(), mode) == 0) fchmodat(parent, path.c_str(), mode, 0);
 }
@@ -35,7 +35,7 @@ void make_folders(const std::string& path) {
 
 /// Takes `folder`, and closes it.
 Placement create_in(int folder, const std::string& folder_path, const std::string& stem) {
-  const unsigned mode = surroundings().settings.mode;
+  const unsigned mode = environment().settings.mode;
   Placement placed;
   int error = EEXIST;
   // Containers repeat pids, and an exec keeps one.
@@ -52,8 +52,8 @@ Placement create_in(int folder, const std::string& folder_path, const std::strin
   return placed;
 }
 
-std::string run_name(const api::Launcher& launcher) {
-  const Surroundings& start = surroundings();
+std::string run_name(const config::Launcher& launcher) {
+  const Environment& start = environment();
   if (!launcher.job.empty()) return "job-" + launcher.job;
   if (!start.settings.run.empty()) return start.settings.run;
   return std::to_string(start.loaded.realtime_ns / kSecondNs) + '-' + std::to_string(start.loaded_pid);
@@ -64,20 +64,20 @@ Placement refuse_own_folder(const std::string& path) {
   return refuse(path, errno == ELOOP || errno == ENOTDIR ? "it is a link or a file, not a folder" : error_text(errno));
 }
 
-Placement place_in_home(const std::string& stem, const api::Launcher& launcher, uint64_t needed) {
-  const api::Settings& settings = surroundings().settings;
-  const std::string home_path = format::home_folder(settings.home);
+Placement place_in_home(const std::string& stem, const config::Launcher& launcher, uint64_t needed) {
+  const config::Settings& settings = environment().settings;
+  const std::string home_path = config::home_folder(settings.home);
   make_folders(home_path);
-  if (format::is_on_network(home_path.c_str())) return refuse(home_path, "it is on a network file system");
-  const int home = format::open_own_folder(AT_FDCWD, home_path.c_str());
+  if (config::is_on_network(home_path.c_str())) return refuse(home_path, "it is on a network file system");
+  const int home = config::open_own_folder(AT_FDCWD, home_path.c_str());
   if (home < 0) return refuse_own_folder(home_path);
 
-  const uint64_t min_free = std::min(settings.min_free, api::kUnlimited - needed) + needed;
-  format::prune(home, {settings.budget - std::min(settings.budget, needed), min_free});
+  const uint64_t min_free = std::min(settings.min_free, config::kUnlimited - needed) + needed;
+  config::prune(home, {settings.budget - std::min(settings.budget, needed), min_free});
   const std::string run = run_name(launcher);
-  const bool has_room = format::free_bytes(home) >= min_free;
+  const bool has_room = config::free_bytes(home) >= min_free;
   if (has_room) make_folder(home, run);
-  const int folder = has_room ? format::open_own_folder(home, run.c_str()) : -1;
+  const int folder = has_room ? config::open_own_folder(home, run.c_str()) : -1;
   const int error = errno;
   close(home);
   errno = error;
@@ -90,15 +90,15 @@ Placement place_in_home(const std::string& stem, const api::Launcher& launcher, 
 
 }  // namespace
 
-Placement place_trace(const std::string& host, const api::Launcher& launcher, uint64_t needed) {
-  std::string stem = api::file_name_part(host);
+Placement place_trace(const std::string& host, const config::Launcher& launcher, uint64_t needed) {
+  std::string stem = config::file_name_part(host);
   if (launcher.rank >= 0) stem += ".rank" + std::to_string(launcher.rank);
   stem += '.' + std::to_string(getpid());
 
-  const std::string& dir = surroundings().settings.dir;
+  const std::string& dir = environment().settings.dir;
   if (dir.empty()) return place_in_home(stem, launcher, needed);
   make_folders(dir);
-  if (format::is_on_network(dir.c_str())) {
+  if (config::is_on_network(dir.c_str())) {
     Placement placed = place_in_home(stem, launcher, needed);
     if (placed.fd >= 0) warn(dir + " is on a network file system, so the trace goes to " + placed.path);
     return placed;

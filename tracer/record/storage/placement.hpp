@@ -14,6 +14,6 @@ struct Placement {
 };
 
 /// Makes the folder if need be, and in the default one makes room first. `needed` is the size that it will start at.
-Placement place_trace(const std::string& host, const api::Launcher& launcher, uint64_t needed);
+Placement place_trace(const std::string& host, const config::Launcher& launcher, uint64_t needed);
 
 }  // namespace rdmatrace::record

@@ -60,7 +60,7 @@ int reserve_disk(int fd, uint64_t from, uint64_t to) {
 std::vector<std::byte> preamble(format::FileHeader& header, uint32_t chunk_size) {
   header.magic = format::kMagic;
   header.version = format::kVersion;
-  header.flags = surroundings().settings.control_only ? uint32_t{format::kControlOnly} : 0;
+  header.flags = environment().settings.control_only ? uint32_t{format::kControlOnly} : 0;
   header.counts_offset = sizeof header;
   header.call_count = api::kCallCount;
   header.schema_offset = header.counts_offset + api::kCallCount * sizeof(format::CallCount);
@@ -69,9 +69,9 @@ std::vector<std::byte> preamble(format::FileHeader& header, uint32_t chunk_size)
   bytes.resize(header.schema_offset + header.schema_size);
   header.chunk_size = chunk_size;
   header.chunks_offset = (bytes.size() + chunk_size - 1) / chunk_size * chunk_size;
-  format::stamp_identity(header);
+  config::stamp_identity(header);
   gethostname(header.host.data(), header.host.size() - 1);
-  header.first = surroundings().loaded;
+  header.first = environment().loaded;
   header.latest[0] = take_anchor();
   std::memcpy(bytes.data(), &header, sizeof header);
   return bytes;
@@ -79,16 +79,16 @@ std::vector<std::byte> preamble(format::FileHeader& header, uint32_t chunk_size)
 
 }  // namespace
 
-std::unique_ptr<TraceFile> TraceFile::create(const api::Launcher& launcher) {
+std::unique_ptr<TraceFile> TraceFile::create(const config::Launcher& launcher) {
   // Growing past the limit would raise SIGXFSZ.
-  const uint64_t wanted = std::min(surroundings().settings.size, file_size_limit());
+  const uint64_t wanted = std::min(environment().settings.size, file_size_limit());
   const uint64_t cap = std::min(wanted, uint64_t{1} << 46) / kGrain * kGrain;
   if (cap < kLeastSize) {
     warn("not tracing: the limit on file size (ulimit -f) is below 128 KiB");
     return nullptr;
   }
   auto file = std::make_unique<TraceFile>();
-  file->is_unlimited_ = wanted == api::kUnlimited;
+  file->is_unlimited_ = wanted == config::kUnlimited;
   file->chunk_size_ = std::clamp<uint64_t>(std::bit_floor(cap / 256), format::kSmallestChunk, format::kLargestChunk);
   format::FileHeader header{};
   const std::vector<std::byte> first_bytes = preamble(header, file->chunk_size_);
@@ -98,7 +98,7 @@ std::unique_ptr<TraceFile> TraceFile::create(const api::Launcher& launcher) {
   const uint64_t size = std::min(cap, kFirstSize);
   const Placement placed = place_trace(header.host.data(), launcher, size);
   if (placed.fd < 0) return nullptr;
-  format::mark_in_use(placed.fd);
+  config::mark_in_use(placed.fd);
   int error = write_all(placed.fd, first_bytes, 0);
   if (error == 0) error = file->extend(placed.fd, size);
   struct stat status {};
@@ -122,7 +122,7 @@ int TraceFile::extend(int fd, uint64_t size) {
   if (size > file_size_limit()) return EFBIG;
   if (mapping_count_ == kMaxMappings) return ENOMEM;
   const uint64_t added = size - size_;
-  const uint64_t free = format::free_bytes(fd);
+  const uint64_t free = config::free_bytes(fd);
   if (free < added || free - added < min_free_) return ENOSPC;
   if (const int error = reserve_disk(fd, size_, size)) return error;
   void* pages = mmap(nullptr, added, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(size_));
@@ -140,7 +140,7 @@ void TraceFile::grow() {
   const uint64_t size = std::min(size_ + step, chunks_offset_ + capacity_ * chunk_size_);
   int error = ENOMEM;
   // Holding no descriptor means finding the file again, and making sure that it is the same one.
-  aside_with_descriptors([&] {
+  with_spare_descriptors([&] {
     const int fd = open(path_.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat status {};
     error = fd < 0 || fstat(fd, &status) != 0 ? errno : 0;
@@ -174,7 +174,7 @@ void TraceFile::fault_in(format::ChunkHeader* chunk) const {
 
 void TraceFile::add_anchor() {
   const format::Anchor now = take_anchor();
-  const format::Anchor& first = surroundings().loaded;
+  const format::Anchor& first = environment().loaded;
   const uint32_t index = (load_relaxed(header_->latest_index) + 1) % 2;
   header_->latest[index] = now;
   store_release(header_->latest_index, index);

@@ -17,7 +17,7 @@ namespace rdmatrace::record {
 class TraceFile {
  public:
   /// Null, after a warning, if there can be no trace.
-  static std::unique_ptr<TraceFile> create(const api::Launcher& launcher);
+  static std::unique_ptr<TraceFile> create(const config::Launcher& launcher);
 
   [[nodiscard]] format::FileHeader& header() const { return *header_; }
   [[nodiscard]] format::CallCount* counts() const { return reinterpret_cast<format::CallCount*>(header_ + 1); }
