@@ -71,10 +71,11 @@ void view(std::vector<std::string> files, const std::optional<std::string>& saw)
     if (!event->verb) describe::arguments_text(event->args);
     describe::result_text(*event);
   }
-  const model::Job job(traces, {});
+  rules::Diagnoser diagnoser;
+  const model::Job job(traces, diagnoser.watching({}));
   // One for all inputs, since reading a binary's debug information takes longer than all the rest.
   static symbols::Symbolizer symbolizer;
-  for (const rules::Finding& finding : rules::diagnose(job, symbolizer, saw).findings) {
+  for (const rules::Finding& finding : diagnoser.diagnose(job, symbolizer, {saw}).findings) {
     for (const std::string& text : {finding.message, finding.cause, finding.fix}) {
       if (text.find_first_of("\x1b\n\r") != std::string::npos) std::abort();
     }

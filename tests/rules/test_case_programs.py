@@ -10,7 +10,7 @@ NOTES = {"recovered", "drained", "src-qp-undefined"}
 
 
 def rules_of_the_glossary():
-    return set(re.findall(r'Topic::Rule, "([a-z-]+)"', (SOURCE / "viewer/glossary/rules.cpp").read_text()))
+    return set(re.findall(r'(?m)^RULE\(\w+, "([a-z-]+)"', (SOURCE / "viewer/rules/engine/rules.def").read_text()))
 
 
 def test_every_case_has_a_row():

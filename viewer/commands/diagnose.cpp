@@ -14,15 +14,17 @@ constexpr size_t kLongestQuestion = 64 << 10;
 struct DiagnoseOptions {
   InputOptions input;
   bool json = false;
-  std::optional<std::string> saw;
+  rules::DiagnoseOptions rules;
 };
 
 int diagnose(const DiagnoseOptions& options) {
   Input input(options.input);
   base::Progress progress("reading", input.bytes());
-  const model::Job job(input.traces(),
-                       {input.since, input.until, nullptr, [&](uint64_t done) { progress.update(done); }});
-  const rules::Diagnosis diagnosis = rules::diagnose(job, input.symbolizer, options.saw);
+  rules::Diagnoser diagnoser;
+  const model::Job job(
+      input.traces(),
+      diagnoser.watching({input.since, input.until, {}, [&](uint64_t done) { progress.update(done); }}));
+  const rules::Diagnosis diagnosis = diagnoser.diagnose(job, input.symbolizer, options.rules);
   progress.finish();
   input.set.warn_about_damage();
 
@@ -46,9 +48,10 @@ void print_errors_found(const std::vector<std::string>& paths) {
   read::TraceSet set([](const std::string&) {});
   try {
     set.open(paths);
-    const model::Job job(set.traces(), {});
+    rules::Diagnoser diagnoser;
+    const model::Job job(set.traces(), diagnoser.watching({}));
     symbols::Symbolizer symbolizer;
-    const rules::Diagnosis diagnosis = rules::diagnose(job, symbolizer);
+    const rules::Diagnosis diagnosis = diagnoser.diagnose(job, symbolizer);
     if (!diagnosis.has_error()) return;
     base::Terminal out(base::Terminal::Stream::Stderr);
     views::write_diagnosis(out, job, diagnosis, symbolizer, true);
@@ -70,7 +73,7 @@ void define_diagnose(Command& command) {
                    if (text.find_first_not_of(" \t\r\n") == std::string::npos || text.size() > kLongestQuestion) {
                      throw InputError("expected an error's text, name or number, or a line of a log");
                    }
-                   options.saw = text;
+                   options.rules.saw = text;
                  });
   add_window_options(command, options.input);
   add_input_options(command, options.input);

@@ -11,6 +11,7 @@
 #include "viewer/commands/command.hpp"
 #include "viewer/commands/suggest.hpp"
 #include "viewer/glossary/terms.hpp"
+#include "viewer/rules/engine/rule.hpp"
 #include "viewer/views/output_file.hpp"
 #include "viewer/views/rules_page.hpp"
 
@@ -20,6 +21,10 @@ namespace {
 using base::Style;
 using glossary::Term;
 using glossary::Topic;
+
+std::span<const Term> terms_of(Topic topic) {
+  return topic == Topic::Rule ? rules::rule_terms() : glossary::terms(topic);
+}
 
 struct ExplainOptions {
   std::vector<std::string> words;
@@ -94,15 +99,15 @@ void print_term(base::Terminal& out, const TopicName& topic, const Term& term) {
 void print_topics(base::Terminal& out) {
   out.line("rdmatrace explain TERM takes a name, a number or the text that a program printed, or one of these topics:");
   for (const TopicName& topic : kTopics) {
-    const auto terms = glossary::terms(topic.topic);
+    const auto terms = terms_of(topic.topic);
     out.line(fmt::format("  {:16}{:3} terms, such as {}", topic.plural, terms.size(), terms[terms.size() / 2].name));
   }
 }
 
 void print_topic(base::Terminal& out, const TopicName& topic) {
   size_t width = 0;
-  for (const Term& term : glossary::terms(topic.topic)) width = std::max(width, term.name.size());
-  for (const Term& term : glossary::terms(topic.topic)) {
+  for (const Term& term : terms_of(topic.topic)) width = std::max(width, term.name.size());
+  for (const Term& term : terms_of(topic.topic)) {
     if (term.number == glossary::no_number) {
       out.line(term.name);
     } else if (term.printed == term.name) {
@@ -116,7 +121,7 @@ void print_topic(base::Terminal& out, const TopicName& topic) {
 [[noreturn]] void refuse(const std::string& text) {
   std::vector<std::string> known;
   for (const TopicName& topic : kTopics) {
-    for (const Term& term : glossary::terms(topic.topic)) {
+    for (const Term& term : terms_of(topic.topic)) {
       known.emplace_back(folded(text).starts_with(folded(topic.prefix)) ? term.name : short_name(topic, term));
     }
     known.emplace_back(topic.plural);
@@ -131,7 +136,7 @@ void print_matches(base::Terminal& out, const std::string& text) {
   bool found = false;
   for (const TopicName& topic : kTopics) {
     if (folded(topic.plural) == folded(text)) return print_topic(out, topic);
-    for (const Term& term : glossary::terms(topic.topic)) {
+    for (const Term& term : terms_of(topic.topic)) {
       if (!matches(topic, term, text)) continue;
       if (found) out.line();
       print_term(out, topic, term);

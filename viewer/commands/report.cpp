@@ -20,9 +20,11 @@ int make_report(const ReportOptions& options) {
   views::OutputFile out(options.output, input.set.files());
   const uint64_t pass = input.bytes();
   base::Progress progress("reading", 3 * pass);
-  const summary::Summary summary(input.traces(),
-                                 {input.since, input.until, nullptr, [&](uint64_t done) { progress.update(done); }});
-  report::write_report(out, summary, rules::diagnose(summary.job, input.symbolizer), input.symbolizer,
+  rules::Diagnoser diagnoser;
+  const summary::Summary summary(
+      input.traces(),
+      diagnoser.watching({input.since, input.until, {}, [&](uint64_t done) { progress.update(done); }}));
+  report::write_report(out, summary, diagnoser.diagnose(summary.job, input.symbolizer), input.symbolizer,
                        [&](uint64_t done) { progress.update(pass + done); });
   progress.finish();
   out.commit();

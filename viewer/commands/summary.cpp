@@ -16,7 +16,7 @@ int summarise(const SummaryOptions& options) {
   Input input(options.input);
   base::Progress progress("reading", input.bytes());
   const summary::Summary summary(input.traces(),
-                                 {input.since, input.until, nullptr, [&](uint64_t done) { progress.update(done); }});
+                                 {input.since, input.until, {}, [&](uint64_t done) { progress.update(done); }});
   progress.finish();
   input.set.warn_about_damage();
 

@@ -12,7 +12,7 @@ std::span<const Term> terms(Topic topic) {
     case Topic::AsyncEvent: return async_events();
     case Topic::RejectReason: return reject_reasons();
     case Topic::Field: return fields();
-    case Topic::Rule: return rules();
+    case Topic::Rule: break;
   }
   return {};
 }

@@ -20,6 +20,7 @@ struct Term {
   std::string_view advice;   // What to check, or what to use instead.
 };
 
+// Empty for Topic::Rule: rules::rule_terms has those.
 std::span<const Term> terms(Topic topic);
 
 // Both give null for an unknown term. Names match exactly.

@@ -11,6 +11,5 @@ std::span<const Term> cm_events();
 std::span<const Term> async_events();
 std::span<const Term> reject_reasons();
 std::span<const Term> fields();
-std::span<const Term> rules();
 
 }  // namespace rdmatrace::glossary

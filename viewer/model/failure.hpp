@@ -69,7 +69,7 @@ struct Refusal {
 };
 
 struct Failure {
-  Call call;                 // The program's own. It may have succeeded, and brought bad news.
+  Call call;                 // The program's own. It may have succeeded, and delivered an event that reports a failure.
   std::vector<Call> nested;  // The failures beneath it, in order of return.
   std::optional<CmEvent> event;
   std::optional<Refusal> refusal;
@@ -85,7 +85,6 @@ struct Failure {
   std::vector<std::pair<ObjectId, LiveObject>> users;  // Of an object that would not be destroyed; the first few.
   uint64_t user_count = 0;
   std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)> live{};  // How many objects of each kind there were.
-  uint64_t registered_bytes = 0;
 
   [[nodiscard]] uint64_t live_count(ObjectKind kind) const { return live[static_cast<size_t>(kind)]; }
 };

@@ -33,11 +33,11 @@ enum Shared : uint32_t {
 };
 
 bool is_same_kind(const Failure& failure, const Call& call, const std::optional<CmEvent>& event) {
-  const auto news = [](const std::optional<CmEvent>& e) {
+  const auto type_and_status = [](const std::optional<CmEvent>& e) {
     return e ? std::pair(e->type, e->status) : std::pair(-1, 0);
   };
   return failure.call.type == call.type && failure.call.error == call.error && failure.call.at.site == call.at.site &&
-         news(failure.event) == news(event);
+         type_and_status(failure.event) == type_and_status(event);
 }
 
 }  // namespace
@@ -81,8 +81,6 @@ void FailureTracker::take(const Event& event) {
     if (event.is(CallId::rdma_get_cm_event)) {
       if (std::optional<CmEvent> bad = take_cm_event(event)) thread.event = std::move(bad);
     }
-    if (event.is(CallId::ibv_get_device_list)) note_device_list(event);
-    process_.has_read_a_gid = process_.has_read_a_gid || (event.call->has(format::kReadsGid) && event.depth == 0);
   }
   if (event.depth == 0) return take_outermost(event, thread);
   const bool found_none = event.is(CallId::ibv_get_device_list) && !event.args["devices"];
@@ -107,31 +105,22 @@ void FailureTracker::take_beneath_verb(const Event& event, Thread& thread) {
 std::optional<CmEvent> FailureTracker::take_cm_event(const Event& event) {
   const Value got = event.args["event"];
   const CmId* id = find_in(process_.ids, event.object);
-  const CmEvent news = {static_cast<int>(got["event"].integer()), static_cast<int>(got["status"].integer()),
+  const CmEvent taken = {static_cast<int>(got["event"].integer()), static_cast<int>(got["status"].integer()),
                         id != nullptr ? *id : CmId{}};
-  if (api::is_bad_cm_event(news.type)) return news;
+  if (api::is_bad_cm_event(taken.type)) return taken;
   // A synchronous call has not yet returned, and so not yet stamped its step.
-  const Time began = event.depth != 0 ? event.start : news.id.last_step.time;
-  if (const std::optional<Purpose> purpose = purpose_of_event(news.type)) note_success(*purpose, event, began);
+  const Time began = event.depth != 0 ? event.start : taken.id.last_step.time;
+  if (const std::optional<Purpose> purpose = purpose_of_event(taken.type)) note_success(*purpose, event, began);
   return std::nullopt;
-}
-
-void FailureTracker::note_device_list(const Event& event) {
-  size_t listed = 0;
-  size_t in_kernel = 0;
-  event.args.each("devices", [&](const Value&) { ++listed; });
-  event.evidence.each("kernel_devices", [&](const Value&) { ++in_kernel; });
-  process_.found_devices = process_.found_devices || listed != 0;
-  if (listed != 0 && listed < in_kernel && event.end >= since_) process_.short_device_list = Call(event);
 }
 
 void FailureTracker::take_outermost(const Event& event, Thread& thread) {
   if (!thread.nested.empty())
     std::erase_if(thread.nested, [&](const Call& call) { return call.at.time < event.start; });
   const bool found_none = event.call->has(format::kListsDevices) && !event.args["devices"];
-  const bool is_bad_news = !event.abandoned && (found_none || (thread.event && event.is(CallId::rdma_get_cm_event)));
+  const bool reports_failure = !event.abandoned && (found_none || (thread.event && event.is(CallId::rdma_get_cm_event)));
   const bool is_empty_channel = event.error == EAGAIN && event.call->has(format::kTakesEvent);
-  if ((event.failed && !is_empty_channel) || is_bad_news) {
+  if ((event.failed && !is_empty_channel) || reports_failure) {
     if (event.end >= since_) add(event, thread);
   } else if (!event.failed && !event.abandoned && !open_.empty()) {
     note_success(purpose_of(event), event, event.start);
@@ -194,7 +183,6 @@ Failure FailureTracker::describe(const Event& event, Thread& thread) {
     failure.qp_state = qp->state;
   }
   failure.live = objects_.live_counts();
-  failure.registered_bytes = objects_.registered_bytes();
   if (!event.call->has(format::kDestroys)) return failure;
   for (const auto& [id, object] : process_.live) {
     if (event.object == 0 || std::count(object.uses.begin(), object.uses.end(), event.object) == 0) continue;

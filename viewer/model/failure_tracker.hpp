@@ -36,7 +36,6 @@ class FailureTracker {
   void take_outermost(const read::Event& event, Thread& thread);
   void take_beneath_verb(const read::Event& event, Thread& thread);
   void note_errno(const read::Event& event, Thread& thread);
-  void note_device_list(const read::Event& event);
   void note_success(const Purpose& purpose, const read::Event& event, Time began);
   void add(const read::Event& event, Thread& thread);
   [[nodiscard]] Failure describe(const read::Event& event, Thread& thread);

@@ -40,10 +40,9 @@ void note_action(Process& process, const read::Event& event) {
 
 /// Returns the bytes read.
 uint64_t load(Process& process, const LoadOptions& options, const Allowance& allowance, uint64_t bytes_before) {
-  Observer nobody;
-  Observer& observer = options.observer != nullptr ? *options.observer : nobody;
-  ObjectTracker objects(process, allowance, observer);
-  TrafficTracker traffic(process, objects, options.since, allowance, observer);
+  const Observers& observers = options.observers;
+  ObjectTracker objects(process, allowance, observers);
+  TrafficTracker traffic(process, objects, options.since, allowance, observers);
   FailureTracker failures(process, objects, traffic, options.since);
   read::EventStream stream(*process.trace, read::Order::Return);
   uint64_t reported = 0;
@@ -56,7 +55,7 @@ uint64_t load(Process& process, const LoadOptions& options, const Allowance& all
     if (!event->verb) objects.take(*event);
     failures.take(*event);
     note_action(process, *event);
-    if (event->end >= options.since) observer.event(process, *event);
+    if (event->end >= options.since) observers.event(process, *event);
     if (options.progress && stream.bytes_read() != reported)
       options.progress(bytes_before + (reported = stream.bytes_read()));
   }
@@ -65,7 +64,7 @@ uint64_t load(Process& process, const LoadOptions& options, const Allowance& all
   judge_sight(process);
   objects.finish();
   failures.finish();
-  observer.finished(process);
+  observers.finished(process);
   return stream.bytes_read();
 }
 
@@ -85,6 +84,7 @@ Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options)
   }
   index_addresses();
   join_peers();
+  align_clocks();
   find_missing_ranks();
 }
 

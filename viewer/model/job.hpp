@@ -3,29 +3,15 @@
 
 #include <functional>
 
-#include "viewer/model/process.hpp"
+#include "viewer/model/observer.hpp"
 
 namespace rdmatrace::model {
-
-/// For those who want more than the state that things end in. Processes are read one after another.
-class Observer {
- public:
-  virtual ~Observer() = default;
-  /// Each event within the window, after the model has taken it in.
-  virtual void event(const Process& /*process*/, const read::Event& /*event*/) {}
-  /// A completion that was joined to its request. A receive from an SRQ is given with the QP that took it.
-  virtual void completed(const Qp& /*qp*/, const Work& /*work*/, const read::Event& /*poll*/,
-                         const read::Completion& /*wc*/) {}
-  /// No more will happen to this QP, and its counts are final. Under heavy churn it may then be forgotten.
-  virtual void closed(const Qp& /*qp*/) {}
-  virtual void finished(const Process& /*process*/) {}
-};
 
 struct LoadOptions {
   Time since = 0;  // Failures outside these are left out, and so is all that came after `until`.
   Time until = read::kEndOfTime;
-  Observer* observer = nullptr;
-  std::function<void(uint64_t)> progress;  // Is given the bytes read so far.
+  Observers observers = {};
+  std::function<void(uint64_t)> progress = {};  // Is given the bytes read so far.
 };
 
 /// How much of the past each process keeps, so that any number of them fit in memory.
@@ -52,7 +38,14 @@ class Job {
   /// The ranks that the launcher started and that have no trace here. Empty unless all are of one job.
   [[nodiscard]] const std::vector<int>& missing_ranks() const { return missing_ranks_; }
 
+  /// A time of `process`, on a clock that all processes share. Where a host's clock is evidently off, it is corrected
+  /// by an estimate, so an order across hosts is never certain.
+  [[nodiscard]] Time common_time(const Process& process, Time time) const {
+    return std::clamp<Time>(time + clock_offsets_[process.index], 0, read::kEndOfTime);
+  }
+
  private:
+  void align_clocks();
   void index_addresses();
   void join_peers();
   void find_missing_ranks();
@@ -61,11 +54,17 @@ class Job {
   Time start_ = read::kEndOfTime;
   Time since_;
   std::vector<int> missing_ranks_;
+  std::vector<Time> clock_offsets_;  // By process.
   std::unordered_multimap<uint64_t, Qp*> by_address_;
 };
 
 /// Whether `path` leads to the port of `qp`. Unknown if the port's addresses were not recorded.
 std::optional<bool> leads_to(const Path& path, const Qp& qp);
+
+/// Whether `peer` is connected to `qp`'s number and address.
+bool points_back(const Qp& peer, const Qp& qp);
+/// Whether `receiver` expects the PSN that `sender` starts with.
+bool psns_agree(const Qp& sender, const Qp& receiver);
 
 /// A time of `other`'s process, on the clock of `qp`'s. Between hosts it is an estimate, from a message that both
 /// saw or else from when they connected.

@@ -65,26 +65,25 @@ void ObjectTracker::take_port(const Event& event) {
 
 void ObjectTracker::take_async_event(const Event& event) {
   const Value got = event.args["event"];
-  AsyncEvent news = {static_cast<int>(got["event_type"].integer()),
-                     event.object,
-                     0,
-                     static_cast<uint32_t>(got["port_num"].number()),
-                     {event.end, event.site}};
-  got.each([&](const Value& field) { news.element = field.handle() != 0 ? field.handle() : news.element; });
-  if (const Cq* cq = find_in(process_.cqs, news.element)) news.awaited = cq->most_awaited;
+  AsyncEvent taken = {static_cast<int>(got["event_type"].integer()),
+                      event.object,
+                      0,
+                      static_cast<uint32_t>(got["port_num"].number()),
+                      {event.end, event.site}};
+  got.each([&](const Value& field) { taken.element = field.handle() != 0 ? field.handle() : taken.element; });
   auto& all = process_.async_events;
   // A port's events are each kept, since their order tells whether it came back.
   const auto same = std::find_if(all.begin(), all.end(), [&](const AsyncEvent& other) {
-    return other.type == news.type && other.element == news.element && other.context == news.context &&
-           other.port == news.port && (news.element != 0 || &other == &all.back());
+    return other.type == taken.type && other.element == taken.element && other.context == taken.context &&
+           other.port == taken.port && (taken.element != 0 || &other == &all.back());
   });
   if (same != all.end()) {
     ++same->count;
     return;
   }
   if (all.size() == kMaxAsyncEvents) all.erase(all.begin() + kMaxAsyncEvents / 2);
-  all.push_back(news);
-  if (Qp* named = qp(news.element); named != nullptr && news.type <= IBV_EVENT_QP_ACCESS_ERR) named->is_named = true;
+  all.push_back(taken);
+  if (Qp* named = qp(taken.element); named != nullptr && taken.type <= IBV_EVENT_QP_ACCESS_ERR) named->is_named = true;
 }
 
 void ObjectTracker::take_cm(const Event& event) {

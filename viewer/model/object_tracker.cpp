@@ -140,7 +140,6 @@ void ObjectTracker::attach(Qp& qp, bool attached) {
       *place = cq->qps.back();
       cq->qps.pop_back();
     }
-    if (!attached && id == qp.send_cq) cq->awaited -= std::min(cq->awaited, qp.sends.awaited);
   }
   latest_qp_ = nullptr;
   if (attached) {
@@ -192,7 +191,6 @@ void ObjectTracker::make_region(const Event& event, const Value& object, const L
   region.start = (region.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0
                  : iova                                       ? iova.number()
                                                               : event.args.parameter("addr").number();
-  if ((region.access & IBV_ACCESS_ON_DEMAND) == 0) registered_bytes_ += region.length;
 }
 
 void ObjectTracker::end_region(ObjectId id, Moment moment, const char* by) {
@@ -201,11 +199,7 @@ void ObjectTracker::end_region(ObjectId id, Moment moment, const char* by) {
   Region& region = found->second;
   region.life.ended = moment;
   region.ended_by = by;
-  if (format::kind_of(id) == ObjectKind::Mw) {
-    windows_.erase(region.rkey);
-  } else if ((region.access & IBV_ACCESS_ON_DEMAND) == 0) {
-    registered_bytes_ -= region.length;
-  }
+  if (format::kind_of(id) == ObjectKind::Mw) windows_.erase(region.rkey);
   process_.regions.push_back(region);
   regions_.erase(found);
   if (process_.regions.size() < 8 * allowance_.dead_objects) return;
@@ -229,7 +223,6 @@ void ObjectTracker::reregister(const Event& event) {
   changed.lkey = event.args["object"]["lkey"].number();
   changed.rkey = event.args["object"]["rkey"].number();
   changed.life.made = moment_of(event);
-  if ((changed.access & IBV_ACCESS_ON_DEMAND) == 0) registered_bytes_ += changed.length;
   regions_[event.object] = changed;
   if (LiveObject* live = find_in(process_.live, event.object)) live->uses[0] = changed.pd;
 }
@@ -248,6 +241,7 @@ void ObjectTracker::invalidate(uint32_t rkey, Moment moment) {
 void ObjectTracker::modify_qp(const Event& event) {
   Qp* changed = qp(event.object);
   if (changed == nullptr) return;
+  observers_.before_modify(*changed, event);
   const Value attr = event.args["attr"];
   attr.each([&](const Value& field) {
     const std::string& name = field.member()->name;
@@ -325,10 +319,11 @@ void ObjectTracker::close_qp(Qp& qp, const std::optional<read::Totals>& totals) 
     queue->pending.keep_first(keep);
     queue->pending.shrink();
   }
-  observer_.closed(qp);
+  observers_.closed(qp);
 }
 
 void ObjectTracker::destroy(const Event& event) {
+  observers_.before_destroy(process_, event);
   const ObjectId id = event.object;
   const Moment moment = {event.start, event.site};
   if (CmId* cm_id = find_in(process_.ids, id); cm_id != nullptr && !cm_id->life.ended) cm_id->life.ended = moment;

@@ -7,8 +7,8 @@ namespace rdmatrace::model {
 
 class ObjectTracker {
  public:
-  ObjectTracker(Process& process, const Allowance& allowance, Observer& observer)
-      : process_(process), allowance_(allowance), observer_(observer) {}
+  ObjectTracker(Process& process, const Allowance& allowance, const Observers& observers)
+      : process_(process), allowance_(allowance), observers_(observers) {}
 
   /// Any event that is not a Verb.
   void take(const read::Event& event);
@@ -20,7 +20,6 @@ class ObjectTracker {
   [[nodiscard]] const std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)>& live_counts() const {
     return live_counts_;
   }
-  [[nodiscard]] uint64_t registered_bytes() const { return registered_bytes_; }
 
   // Requests change memory windows too.
   void bind_window(ObjectId mw, const Region& binding);
@@ -47,7 +46,7 @@ class ObjectTracker {
 
   Process& process_;
   Allowance allowance_;
-  Observer& observer_;
+  const Observers& observers_;
   std::unordered_map<ObjectId, Qp*> qps_;
   Qp* latest_qp_ = nullptr;
   std::unordered_map<ObjectId, Region> regions_;
@@ -55,7 +54,6 @@ class ObjectTracker {
   std::unordered_map<uint32_t, ObjectId> windows_;               // By rkey.
   std::unordered_map<uint32_t, std::vector<ObjectId>> touched_;  // By thread: what its open call's nested ones did.
   std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)> live_counts_{};
-  uint64_t registered_bytes_ = 0;
   size_t deaths_ = 0;  // Since objects were last forgotten.
 };
 

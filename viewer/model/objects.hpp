@@ -18,6 +18,14 @@ using read::ObjectId;
 using read::ObjectKind;
 using read::Time;
 
+/// Every UD receive begins with this many bytes for the global route header.
+inline constexpr uint64_t kGrhBytes = 40;
+
+/// 0 if `mtu` is no enum ibv_mtu.
+constexpr uint64_t mtu_bytes(uint64_t mtu) {
+  return mtu >= IBV_MTU_256 && mtu <= IBV_MTU_4096 ? uint64_t{128} << mtu : 0;
+}
+
 /// When something was done, and by which line of the program.
 struct Moment {
   Time time = 0;
@@ -134,8 +142,6 @@ struct Cq {
   Moment last_empty_poll;
 
   uint64_t empty_polls = 0;
-  uint64_t awaited = 0;  // Signalled sends that have not been polled.
-  uint64_t most_awaited = 0;
   bool lacks_qp_num = false;  // Some of its completions did not say which QP they were for.
 };
 
@@ -146,7 +152,6 @@ struct AsyncEvent {
   uint32_t port = 0;
   Moment got;
   uint64_t count = 1;
-  uint64_t awaited = 0;  // For a CQ: Cq::awaited at the time.
 };
 
 struct CmId {

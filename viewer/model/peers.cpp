@@ -50,14 +50,6 @@ Time gap_between(const Qp& a, const Qp& b) {
   return std::max<Time>({a.life.made.time - end(b), b.life.made.time - end(a), 0});
 }
 
-bool psns_agree(const Qp& a, const Qp& b) {
-  return a.sq_psn && b.rq_psn && (*a.sq_psn & kPsnMask) == (*b.rq_psn & kPsnMask);
-}
-
-bool answers(const Qp& candidate, const Qp& sender) {
-  return candidate.dest_qp_num == sender.qp_num && (!candidate.path || leads_to(*candidate.path, sender) != false);
-}
-
 bool could_be_contemporaries(const Qp& sender, const Qp& candidate, Time time) {
   const Time gap = gap_between(sender, candidate);
   // Its number had to be known before it could be sent to. A reset keeps the number, so the next life will do.
@@ -66,20 +58,28 @@ bool could_be_contemporaries(const Qp& sender, const Qp& candidate, Time time) {
   const read::ProcessInfo& ours = sender.process->trace->process();
   const read::ProcessInfo& theirs = candidate.process->trace->process();
   if (ours.host == theirs.host) return gap == 0;
-  const bool by_psn = answers(candidate, sender) && psns_agree(sender, candidate) && sender.sq_psn != sender.rq_psn;
+  const bool by_psn = points_back(candidate, sender) && psns_agree(sender, candidate) && sender.sq_psn != sender.rq_psn;
   return gap <= kClockSlack || by_psn || (!ours.job.empty() && ours.job == theirs.job);
 }
 
 /// The higher, the likelier.
 auto fitness(const Qp& sender, const Qp& candidate, Time time) {
   const Time since_made = std::abs(time - (candidate.connected ? candidate.connected->time : candidate.life.made.time));
-  return std::tuple(answers(candidate, sender), gap_between(sender, candidate) == 0, psns_agree(sender, candidate),
+  return std::tuple(points_back(candidate, sender), gap_between(sender, candidate) == 0, psns_agree(sender, candidate),
                     -since_made);
 }
 
 Time connect_time(const Qp& qp) { return qp.connected ? qp.connected->time : qp.life.made.time; }
 
 }  // namespace
+
+bool psns_agree(const Qp& sender, const Qp& receiver) {
+  return sender.sq_psn && receiver.rq_psn && (*sender.sq_psn & kPsnMask) == (*receiver.rq_psn & kPsnMask);
+}
+
+bool points_back(const Qp& peer, const Qp& qp) {
+  return peer.dest_qp_num == qp.qp_num && (!peer.path || leads_to(*peer.path, qp) != false);
+}
 
 std::optional<bool> leads_to(const Path& path, const Qp& qp) {
   bool is_known = false;
@@ -124,8 +124,8 @@ const Qp* Job::qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time t
       const Qp& candidate = *entry->second;
       if (candidate.qp_num != qp_num || !could_be_contemporaries(sender, candidate, time)) continue;
       // With no address to go by, only a QP that points back will do, or one in the same process.
-      const bool by_default =
-          answers(candidate, sender) || (candidate.process == sender.process && candidate.context == sender.context);
+      const bool by_default = points_back(candidate, sender) ||
+                              (candidate.process == sender.process && candidate.context == sender.context);
       if (!leads_to(path, candidate).value_or(by_default)) continue;
       if (best == nullptr || fitness(sender, candidate, time) > fitness(sender, *best, time)) best = &candidate;
     }
@@ -147,7 +147,7 @@ void Job::join_peers() {
   std::copy_if(connected.begin(), connected.end(), std::back_inserter(mistaken), [](const Qp* qp) {
     const Qp* rival = qp->peer->peer;
     return rival != nullptr && rival != qp && rival->peer == qp->peer && rival->qp_num == qp->qp_num &&
-           answers(*qp->peer, *qp);
+           points_back(*qp->peer, *qp);
   });
   for (Qp* qp : mistaken) qp->peer = nullptr;
   for (Qp* qp : connected) {

@@ -6,18 +6,6 @@ namespace rdmatrace::model {
 
 const Device* Process::device(ObjectId context) const { return find_in(devices, context); }
 
-const Device* Process::device_of(ObjectId object) const {
-  const auto through = [&](const auto* owner) { return owner != nullptr ? device(owner->context) : nullptr; };
-  switch (format::kind_of(object)) {
-    case ObjectKind::Pd: return through(find_in(pds, object));
-    case ObjectKind::Cq: return through(find_in(cqs, object));
-    case ObjectKind::Srq: return through(find_in(srqs, object));
-    case ObjectKind::CmId: return through(find_in(ids, object));
-    case ObjectKind::Qp: return through(qp(object));
-    default: return device(object);
-  }
-}
-
 const Port* Process::port(ObjectId context, uint32_t number) const {
   const Device* owner = device(context);
   return owner != nullptr ? find_in(owner->ports, number) : nullptr;

@@ -40,9 +40,6 @@ struct Process {
   std::vector<AsyncEvent> async_events;
   std::vector<Call> unfinished;
   std::vector<ErrnoOrigin> errno_origins;  // The latest for each value.
-  std::optional<Call> short_device_list;   // One that lacked a device of the kernel's.
-  bool found_devices = false;
-  bool has_read_a_gid = false;
 
   Action last_action;      // Its last call that did more than find nothing.
   Time last_progress = 0;  // Its last post, successful completion or connection.
@@ -57,8 +54,6 @@ struct Process {
   [[nodiscard]] std::optional<int> rank() const { return trace->process().rank; }
 
   [[nodiscard]] const Device* device(ObjectId context) const;
-  /// The device that an object belongs to.
-  [[nodiscard]] const Device* device_of(ObjectId object) const;
   [[nodiscard]] const Port* port(ObjectId context, uint32_t number) const;
   /// The latest QP of that id.
   [[nodiscard]] const Qp* qp(ObjectId id) const;

@@ -38,13 +38,15 @@ struct Work {
 };
 
 struct WorkQueue {
+  /// Beyond this the oldest are dropped: they are unsignalled, or their completions were not seen.
+  static constexpr size_t kMaxPending = 1 << 16;
+
   /// Posted and not known to have completed, oldest first. Some may be missing: Counts has the exact numbers.
   Fifo<Work> pending;
   std::optional<uint32_t> retired;  // Requests that are known to have left the queue, modulo 2^32.
   uint32_t done = 0;                // Successful completions when `retired` was last known.
   uint32_t drift = 0;               // Added to a completion's position, it gives its request's signalled_index.
   uint64_t guessed = 0;             // Successful completions that only their wr_id placed here.
-  uint64_t awaited = 0;             // Its share of Cq::awaited.
   uint64_t deepest = 0;
   Time first_post = 0;
   Moment last_post;
@@ -52,7 +54,9 @@ struct WorkQueue {
   Time last_success = 0;
   uint32_t last_message = 0;   // The index of the message that `last_message_time` is of.
   Time last_message_time = 0;  // When the latest message was posted here, or received.
-  bool ran_dry = false;
+
+  /// The oldest signalled request that has not completed.
+  [[nodiscard]] const Work* oldest_awaited() const;
 };
 
 /// Since the QP was made or last reset.
@@ -140,7 +144,7 @@ struct Qp {
   WorkQueue receives;
   Counts counts;
   Counts base;  // The recorder's counters when it began.
-  std::optional<Moment> first_receive_poll;
+
   std::unique_ptr<QpFailure> failure;
   std::vector<Flow> flows;
   bool has_more_flows = false;
@@ -149,6 +153,12 @@ struct Qp {
   const Qp* peer = nullptr;              // The QP that it sends to, if that was traced.
   std::vector<const Qp*> pointed_at_by;  // Those whose peer it is.
 
+  /// When the program moved it to the error state, reset it or destroyed it.
+  [[nodiscard]] std::optional<Moment> closed() const { return drained ? drained : life.ended; }
+  /// Its own, or its SRQ's.
+  [[nodiscard]] const WorkQueue& receive_queue() const;
+  /// While `send` is being posted: how many earlier signalled sends have not been polled, if that is known.
+  [[nodiscard]] std::optional<uint32_t> signalled_outstanding_before(const Work& send) const;
   [[nodiscard]] bool is_datagram() const { return type == IBV_QPT_UD; }
   [[nodiscard]] bool has_worked() const { return counts.sends_done != 0 || counts.receives_done != 0; }
 };

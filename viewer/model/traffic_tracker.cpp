@@ -10,8 +10,6 @@ namespace {
 using read::Completion;
 using read::Event;
 
-/// Beyond this the oldest go: they are unsignalled, or their completions were not seen.
-constexpr size_t kMaxPending = 1 << 16;
 /// How far from the front of a queue a wr_id is looked for.
 constexpr size_t kSearchDepth = 1024;
 constexpr size_t kMaxStrayFailures = 16;
@@ -60,8 +58,8 @@ std::vector<Work> first_of(const WorkQueue& queue, size_t skip, size_t count) {
 }  // namespace
 
 TrafficTracker::TrafficTracker(Process& process, ObjectTracker& objects, Time since, const Allowance& allowance,
-                               Observer& observer)
-    : process_(process), objects_(objects), since_(since), allowance_(allowance), observer_(observer) {
+                               const Observers& observers)
+    : process_(process), objects_(objects), since_(since), allowance_(allowance), observers_(observers) {
   const format::Loss& loss = process.trace->header().loss;
   if (loss.traffic_chunks != 0) whole_from_ = process.trace->clock().time(loss.traffic_until);
   process.traffic_whole_from = whole_from_;
@@ -69,10 +67,7 @@ TrafficTracker::TrafficTracker(Process& process, ObjectTracker& objects, Time si
 
 Cq* TrafficTracker::cq(ObjectId id) { return find_in(process_.cqs, id); }
 
-WorkQueue& TrafficTracker::receives_of(Qp& qp) {
-  Srq* shared = qp.srq != 0 ? find_in(process_.srqs, qp.srq) : nullptr;
-  return shared != nullptr ? shared->receives : qp.receives;
-}
+WorkQueue& TrafficTracker::receives_of(Qp& qp) { return const_cast<WorkQueue&>(qp.receive_queue()); }
 
 WorkQueue* TrafficTracker::queue_of(const Event& event) {
   if (Qp* qp = objects_.qp(event.object)) return event.is_receive ? &qp->receives : &qp->sends;
@@ -126,8 +121,8 @@ void TrafficTracker::take_post(const Event& event) {
   const size_t count = std::min<size_t>(event.accepted, event.requests.size());
   for (size_t i = 0; i < count; ++i) {
     const read::Request& request = event.requests[i];
-    if (queue->pending.size() == kMaxPending) queue->pending.pop(1);
-    Work& work = queue->pending.push() = work_of(event, request);
+    if (queue->pending.size() == WorkQueue::kMaxPending) queue->pending.pop(1);
+    Work work = work_of(event, request);
     work.is_signalled =
         event.is_receive || (request.send_flags & IBV_SEND_SIGNALED) != 0 || (qp != nullptr && qp->signals_all);
     work.position = event.position + i;
@@ -136,7 +131,9 @@ void TrafficTracker::take_post(const Event& event) {
     signalled += work.is_signalled ? 1 : 0;
     messages += !event.is_receive && format::is_message(request.opcode) ? 1 : 0;
     queue->last_wr_id = request.wr_id;
+    if (qp != nullptr) observers_.before_post(*qp, work);
     if (qp != nullptr && !event.is_receive) note_send(*qp, work);
+    queue->pending.push() = std::move(work);
   }
   if (qp != nullptr && event.is_receive) qp->counts.receives += event.accepted;
   if (queue->first_post == 0) queue->first_post = event.start;
@@ -145,16 +142,7 @@ void TrafficTracker::take_post(const Event& event) {
   // Until a completion has been seen since the gap, old requests would be counted as still there.
   if (event.start > whole_from_ && (whole_from_ == 0 || queue->last_success > whole_from_)) {
     queue->deepest = std::max<uint64_t>(queue->deepest, queue->pending.size());
-    if (qp != nullptr && !event.is_receive) update_awaited(*qp, signalled - queue->drift - queue->done);
   }
-}
-
-void TrafficTracker::update_awaited(Qp& qp, uint32_t awaited) {
-  Cq* own = qp.sends.awaited != awaited && qp.sends.guessed == 0 && awaited <= kMaxPending ? cq(qp.send_cq) : nullptr;
-  if (own == nullptr) return;
-  own->awaited = own->awaited - std::min(own->awaited, qp.sends.awaited) + awaited;
-  own->most_awaited = std::max(own->most_awaited, own->awaited);
-  qp.sends.awaited = awaited;
 }
 
 void TrafficTracker::note_send(Qp& qp, const Work& work) {
@@ -288,8 +276,6 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
     qp.counts.bytes_received += wc.byte_len;
     own.last_message = wc.position;
     own.last_message_time = wc.qp != 0 ? poll.start : 0;
-    if (!qp.first_receive_poll && (poll.wc_fields & IBV_WC_EX_WITH_SRC_QP) != 0)
-      qp.first_receive_poll = Moment{poll.start, poll.site};
     if ((wc.wc_flags & IBV_WC_WITH_INV) != 0) objects_.invalidate(wc.imm_data, {poll.start, poll.site});
   }
 
@@ -310,16 +296,14 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
   queue.retired.reset();
   if (index != kNone) {
     const Work& work = queue.pending[index];
-    if (poll.start >= since_) observer_.completed(qp, work, poll, wc);
+    if (poll.start >= since_) observers_.completed(qp, work, poll, wc);
     queue.retired = work.position + 1;
     if (is_shared) {
       queue.pending.erase(index);
     } else {
       queue.pending.pop(index + 1);
     }
-    queue.ran_dry = queue.ran_dry || (queue.pending.empty() && poll.start > whole_from_);
   }
-  if (!is_receive && qp.sends.awaited != 0) update_awaited(qp, qp.sends.awaited - 1);
 }
 
 void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& wc, bool is_guess) {
@@ -383,7 +367,7 @@ void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& w
     ++(is_flush ? failure.flushes : failure.others);
   }
   if (index == kNone) return;
-  if (poll.start >= since_) observer_.completed(*qp, queue.pending[index], poll, wc);
+  if (poll.start >= since_) observers_.completed(*qp, queue.pending[index], poll, wc);
   if (&queue != &qp->receives && is_receive) {
     queue.pending.erase(index);
   } else {

@@ -7,7 +7,8 @@ namespace rdmatrace::model {
 
 class TrafficTracker {
  public:
-  TrafficTracker(Process& process, ObjectTracker& objects, Time since, const Allowance& allowance, Observer& observer);
+  TrafficTracker(Process& process, ObjectTracker& objects, Time since, const Allowance& allowance,
+                 const Observers& observers);
 
   /// A Verb, a frequent call, or the evidence of a failed completion.
   void take(const read::Event& event);
@@ -21,7 +22,6 @@ class TrafficTracker {
   void take_post(const read::Event& event);
   void note_send(Qp& qp, const Work& work);
   void note_datagram(Qp& qp, const Work& work);
-  void update_awaited(Qp& qp, uint32_t awaited);
   void take_poll(const read::Event& event);
   void take_frequent(const read::Event& event);
   void take_success(Qp& qp, const read::Event& poll, const read::Completion& wc, bool by_id_alone);
@@ -33,7 +33,7 @@ class TrafficTracker {
   ObjectTracker& objects_;
   Time since_;
   Allowance allowance_;
-  Observer& observer_;
+  const Observers& observers_;
   Time whole_from_ = 0;  // No traffic after this was overwritten.
   size_t failed_qps_ = 0;
   std::unordered_map<uint32_t, std::pair<Qp*, Time>> latest_failures_;  // By thread.

@@ -1,23 +1,36 @@
 #include "viewer/rules/diagnose.hpp"
 
-#include "viewer/rules/rules.hpp"
-#include "viewer/rules/saw.hpp"
+#include "viewer/rules/engine/fold.hpp"
+#include "viewer/rules/engine/sentences.hpp"
+#include "viewer/rules/saw/saw.hpp"
 
 namespace rdmatrace::rules {
 
-Diagnosis diagnose(const model::Job& job, symbols::Symbolizer& symbolizer, const std::optional<std::string>& saw) {
-  const Context context = {job, symbolizer, saw ? fault_address_in(*saw) : std::nullopt};
+#define CHECK(function) std::unique_ptr<Check> function();
+#define FIND(function) void function(const Context& context, Findings& findings);
+#include "viewer/rules/engine/rules.def"
+
+Diagnoser::Diagnoser() {
+#define CHECK(function) checks_.push_back(function());
+#include "viewer/rules/engine/rules.def"
+}
+
+model::LoadOptions Diagnoser::watching(model::LoadOptions options) const {
+  for (const auto& check : checks_) check->attach(options.observers);
+  return options;
+}
+
+Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbolizer, const DiagnoseOptions& options) {
+  const Context context = {job, symbolizer, checks_, options.saw ? fault_address_in(*options.saw) : std::nullopt};
   Diagnosis diagnosis;
-  for (const Process& process : job.processes()) {
-    for (const auto find :
-         {find_crash, find_failed_calls, find_failed_completions, find_bad_events, find_stuck_calls}) {
-      find(context, process, diagnosis.findings);
-    }
-  }
-  // Waits come last: they pass over what the others have explained.
-  for (const auto find : {find_lost_connections, find_dropped_datagrams, find_waits}) find(context, diagnosis.findings);
-  fold(diagnosis.findings);
-  if (saw) diagnosis.saw = answer(context, *saw, diagnosis.findings);
+  Findings& findings = diagnosis.findings;
+  auto next_check = checks_.begin();
+#define CHECK(function) (*next_check++)->report(context, findings);
+#define FIND(function) function(context, findings);
+#include "viewer/rules/engine/rules.def"
+  fold(job, findings);
+  for (Finding& finding : findings) write_sentences(job, finding);
+  if (options.saw) diagnosis.saw = answer(context, *options.saw, findings);
   return diagnosis;
 }
 

@@ -1,28 +1,35 @@
 // Runs every rule over a job.
 #pragma once
 
-#include "viewer/rules/finding.hpp"
+#include "viewer/rules/engine/check.hpp"
+#include "viewer/rules/saw/answer.hpp"
 #include "viewer/symbols/symbolizer.hpp"
 
 namespace rdmatrace::rules {
 
-/// Where a message that the user saw came from.
-struct Answer {
-  std::string question;
-  std::string value;  // What the message was taken to mean, such as "ENOSPC". Empty if nothing.
-  std::string answer;
-  bool found = false;
-  bool is_cause = false;
-  std::string_view rule;  // Of the finding that it belongs to, if any.
+struct DiagnoseOptions {
+  std::optional<std::string> saw;
 };
 
 struct Diagnosis {
-  std::vector<Finding> findings;  // Errors, warnings, then notes; of each, the root cause first.
+  Findings findings;  // Errors, warnings, then notes; of each, the root cause first.
   std::optional<Answer> saw;
 
   [[nodiscard]] bool has_error() const { return !findings.empty() && findings.front().severity == Severity::Error; }
 };
 
-Diagnosis diagnose(const model::Job& job, symbols::Symbolizer& symbolizer, const std::optional<std::string>& saw = {});
+/// Make it first, read the job with the options that `watching` returns, and then diagnose that job.
+class Diagnoser {
+ public:
+  Diagnoser();
+
+  /// `options`, with every check among its observers.
+  [[nodiscard]] model::LoadOptions watching(model::LoadOptions options) const;
+
+  Diagnosis diagnose(const model::Job& job, symbols::Symbolizer& symbolizer, const DiagnoseOptions& options = {});
+
+ private:
+  std::vector<std::unique_ptr<Check>> checks_;
+};
 
 }  // namespace rdmatrace::rules

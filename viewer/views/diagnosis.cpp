@@ -107,7 +107,7 @@ class TextWriter {
     const base::Style style = finding.severity == Severity::Error     ? base::Style::Error
                               : finding.severity == Severity::Warning ? base::Style::Warning
                                                                       : base::Style::Accent;
-    const std::string label = fmt::format("{}[{}]", rules::name_of(finding.severity), finding.rule);
+    const std::string label = fmt::format("{}[{}]", rules::name_of(finding.severity), finding.id());
     std::string marks = finding.likely ? " (likely)" : "";
     if (finding.injected) marks += " (injected)";
     // Wrapped with its label, which is painted afterwards.
@@ -120,8 +120,7 @@ class TextWriter {
                    (finding.count > 1 ? fmt::format("; {} times", finding.count) : ""));
     part("cause", finding.cause);
     for (const std::string& line : finding.evidence) part(&line == finding.evidence.data() ? "evidence" : "", line);
-    if (finding.rule == "unexplained" || finding.rule == "crash" || finding.rule == "null-dereference")
-      stack(stack_of(finding, symbolizer_));
+    if (finding.has(rules::kShowsStack)) stack(stack_of(finding, symbolizer_));
     part("fix", finding.fix);
   }
 
@@ -160,7 +159,7 @@ void write_processes(base::Json& json, std::string_view key, const std::vector<c
 void write_finding(base::Json& json, const model::Job& job, const Finding& finding, symbols::Symbolizer& symbolizer) {
   std::string evidence;
   for (const std::string& line : finding.evidence) evidence += (evidence.empty() ? "" : "; ") + line;
-  json.field("rule", finding.rule);
+  json.field("rule", finding.id());
   json.field("severity", rules::name_of(finding.severity));
   json.field("likely", finding.likely);
   json.field("injected", finding.injected);
@@ -178,6 +177,12 @@ void write_finding(base::Json& json, const model::Job& job, const Finding& findi
   json.key("stack").array([&] {
     for (const Location& frame : stack_of(finding, symbolizer)) write_location(json, frame);
   });
+  if (finding.underlying) json.field("cause_rule", rules::info(*finding.underlying).id);
+  json.key("values").object([&] {
+    for (const rules::NamedValue& each : finding.values)
+      std::visit([&](const auto& value) { json.field(each.name, value); }, each.value);
+  });
+  write_processes(json, "culprits", finding.culprits.value_or(rules::Processes{}));
   write_processes(json, "affected", finding.sufferers);
   write_processes(json, "likewise", finding.likewise);
 }

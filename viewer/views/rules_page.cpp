@@ -1,6 +1,6 @@
 #include "viewer/views/rules_page.hpp"
 
-#include "viewer/glossary/terms.hpp"
+#include "viewer/rules/engine/rule.hpp"
 
 namespace rdmatrace::views {
 namespace {
@@ -38,7 +38,7 @@ std::string roff(std::string_view text) {
 
 std::string rules_page() {
   std::string page(kHead);
-  for (const glossary::Term& rule : glossary::terms(glossary::Topic::Rule)) {
+  for (const glossary::Term& rule : rules::rule_terms()) {
     page.append(".TP\n.B ").append(roff(rule.name)).append(roff(rule.meaning));
     if (!rule.advice.empty()) page.append(".IP\n").append(roff(rule.advice));
   }

@@ -42,7 +42,9 @@ void Replay::run(const read::Trace& trace, const Visit& visit) {
   Joiner joiner(visit);
   const uint64_t before = bytes_;
   const auto progress = [&](uint64_t bytes) { progress_.update(bytes_ = before + bytes); };
-  const model::Job job(std::array{&trace}, {.observer = &joiner, .progress = progress});
+  model::LoadOptions options = {.progress = progress};
+  options.observers.add(joiner);
+  const model::Job job(std::array{&trace}, options);
 }
 
 std::string request_name(bool is_receive, uint8_t opcode) {

@@ -110,7 +110,7 @@ class Writer {
   }
 
   void finding(const Finding& finding) {
-    json_.field("rule", finding.rule);
+    json_.field("rule", finding.id());
     json_.field("severity", rules::name_of(finding.severity));
     text("message", finding.message, kLongestSentence);
     text("cause", finding.cause, kLongestSentence);
@@ -140,11 +140,9 @@ class Writer {
     std::map<const Process*, std::string_view> roles;
     for (const Finding& finding : in_.diagnosis.findings) {
       if (finding.severity != rules::Severity::Error) break;
-      const Process* culprit = finding.blames != nullptr ? finding.blames : finding.process;
-      roles.emplace(culprit, "culprit");
-      const std::string_view role = culprit == finding.process ? "culprit" : "sufferer";
-      roles.emplace(finding.process, role);
-      for (const Process* each : finding.likewise) roles.emplace(each, role);
+      for (const Process* each : finding.culprits.value_or(rules::Processes{})) roles.emplace(each, "culprit");
+      roles.emplace(finding.process, "sufferer");
+      for (const Process* each : finding.likewise) roles.emplace(each, "sufferer");
     }
     for (const Finding& finding : in_.diagnosis.findings) {
       for (const Process* each : finding.sufferers) roles.emplace(each, "sufferer");

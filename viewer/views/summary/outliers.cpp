@@ -20,7 +20,7 @@ constexpr uint64_t kLeastForMedian = 5;
 constexpr uint64_t kLeastForTail = 1000;
 
 using Samples = std::vector<std::pair<uint64_t, const model::Process*>>;
-using Spell = std::string (*)(uint64_t);
+using Format = std::string (*)(uint64_t);
 
 class Finder {
  public:
@@ -31,7 +31,7 @@ class Finder {
     find_endings();
     const auto is_double = [](uint64_t value, uint64_t median) { return value / 2 >= median && value != median; };
     const auto is_half = [](uint64_t value, uint64_t median) { return value <= median / 2 && value != median; };
-    const Spell number = [](uint64_t value) { return std::to_string(value); };
+    const Format number = [](uint64_t value) { return std::to_string(value); };
     compare("failures", "failed completions", each([](auto& p) { return p.counts.errors; }), number, is_double);
     compare("failures", "failed calls", each([](auto& p) { return p.failed_calls; }), number, is_double);
     for (const auto& [opcode, unused] : summary_.figures.opcodes) {
@@ -89,7 +89,8 @@ class Finder {
   }
 
   template <class IsOdd>
-  Processes compare(std::string_view kind, std::string_view what, Samples samples, Spell spell, const IsOdd& is_odd) {
+  Processes compare(std::string_view kind, std::string_view what, Samples samples, Format text_of,
+                    const IsOdd& is_odd) {
     if (samples.size() < kLeastProcesses) return {};
     std::stable_sort(samples.begin(), samples.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
     const uint64_t median = samples[samples.size() / 2].first;
@@ -97,12 +98,12 @@ class Finder {
     std::erase_if(samples, [&](const auto& sample) { return !is_odd(sample.first, median); });
     // More than that are a second kind of process, such as the servers of a job.
     if (samples.empty() || samples.size() > total / 4) return {};
-    const std::string least = spell(samples.front().first);
-    const std::string most = spell(samples.back().first);
+    const std::string least = text_of(samples.front().first);
+    const std::string most = text_of(samples.back().first);
     Outlier& outlier = found_.emplace_back();
     outlier.kind = kind;
     outlier.text =
-        fmt::format("{} {}{}; the median is {}", what, least, least == most ? "" : " to " + most, spell(median));
+        fmt::format("{} {}{}; the median is {}", what, least, least == most ? "" : " to " + most, text_of(median));
     for (const auto& sample : samples) outlier.processes.push_back(sample.second);
     return outlier.processes;
   }

@@ -1,0 +1,26 @@
+#include "viewer/model/qp.hpp"
+
+#include "viewer/model/process.hpp"
+
+namespace rdmatrace::model {
+
+const Work* WorkQueue::oldest_awaited() const {
+  const auto all = pending.items();
+  const auto found = std::find_if(all.begin(), all.end(), [](const Work& work) { return work.is_signalled; });
+  return found != all.end() ? &*found : nullptr;
+}
+
+const WorkQueue& Qp::receive_queue() const {
+  const Srq* shared = srq != 0 ? find_in(process->srqs, srq) : nullptr;
+  return shared != nullptr ? shared->receives : receives;
+}
+
+std::optional<uint32_t> Qp::signalled_outstanding_before(const Work& send) const {
+  // Until a completion has been seen since the overwritten traffic, old requests would be counted as still there.
+  const Time whole_from = process->traffic_whole_from;
+  const uint32_t outstanding = send.signalled_index - sends.drift - sends.done;
+  const bool is_known = sends.guessed == 0 && (whole_from == 0 || sends.last_success > whole_from);
+  return is_known && outstanding < WorkQueue::kMaxPending ? std::optional(outstanding) : std::nullopt;
+}
+
+}  // namespace rdmatrace::model

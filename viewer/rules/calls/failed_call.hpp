@@ -1,0 +1,42 @@
+// What the rules that explain a failed call are given.
+//
+// Such a rule gives its reason, cause, evidence and fix. failed_calls.cpp adds the symptom and the place, and decides
+// whether the failure did harm.
+#pragma once
+
+#include "viewer/rules/engine/context.hpp"
+
+namespace rdmatrace::rules {
+
+/// A failure, followed inwards to what really went wrong.
+struct FailedCall {
+  const Process& process;
+  const model::Failure& failure;
+  const Call& call;     // The innermost call of rdma-core's that failed. Often the program's own.
+  const Call* syscall;  // What failed beneath that, if anything did.
+  int error;            // The innermost error; 0 if none was given.
+  bool errno_is_unset;  // The program's call failed without setting errno, so what errno held means nothing.
+
+  /// A parameter of `call`, or a member of its struct of attributes.
+  [[nodiscard]] Value parameter(read::FieldName name) const;
+  /// Looked for in `call`, then outwards.
+  [[nodiscard]] Value evidence(read::FieldName name) const;
+  [[nodiscard]] ObjectId context() const;
+  [[nodiscard]] const model::Device* device() const { return process.device(context()); }
+  [[nodiscard]] bool makes(ObjectKind kind) const;
+  [[nodiscard]] bool is_any(std::initializer_list<int> errors) const;
+};
+
+FailedCall trace_inwards(const Process& process, const model::Failure& failure);
+
+/// Whether programs and libraries make this call to find out if it works.
+bool is_known_probe(const Process& process, const model::Failure& failure);
+
+#define CALL(function) Verdict function(const Context& context, const FailedCall& failed);
+#define CALL_GUESS(function) CALL(function)
+#include "viewer/rules/engine/rules.def"
+
+/// The whole finding, as if the program had not recovered.
+Finding explain_failure(const Context& context, const Process& process, const model::Failure& failure);
+
+}  // namespace rdmatrace::rules

@@ -1,0 +1,262 @@
+// Turns each failed call into a finding: asks the rules for its cause, and says what is wrong with its error.
+#include <rdma/rdma_cma.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "tracer/api/constants.hpp"
+#include "viewer/rules/calls/failed_call.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using format::Convention;
+using glossary::Topic;
+using model::Failure;
+
+constexpr Verdict (*kRules[])(const Context&, const FailedCall&) = {
+#define CALL(function) function,
+#include "viewer/rules/engine/rules.def"
+#define CALL_GUESS(function) function,
+#include "viewer/rules/engine/rules.def"
+};
+
+std::string event_text(const model::CmEvent& event) {
+  return fmt::format("{} with status {}", describe::constant_name(api::kCmEventType, event.type), event.status);
+}
+
+/// "ibv_post_send failed with ENOMEM".
+std::string symptom_text(const FailedCall& failed) {
+  const Call& call = failed.failure.call;
+  if (!call.failed)
+    return call.name() +
+           (failed.failure.event ? " gave " + event_text(*failed.failure.event) : " returned an empty list");
+  return call.name() + " failed" + (call.error != 0 && !failed.errno_is_unset ? " with " + error_text(call.error) : "");
+}
+
+std::string innermost_text(const FailedCall& failed) {
+  const Call& call = failed.syscall != nullptr ? *failed.syscall : failed.call;
+  if (const Value path = call.args["path"])
+    return fmt::format("{}({}) failed with {}", call.name(), describe::value_text(path), error_text(failed.error));
+  if (!call.failed) return call.name() + " returned an empty list";
+  const std::string inside =
+      &call != &failed.call && &failed.call != &failed.failure.call ? " in " + failed.call.name() : "";
+  return fmt::format("{}{} failed with {}", call.name(), inside, error_text(failed.error));
+}
+
+std::string origin_text(const Context& context, const Process& process,
+                        const std::optional<model::ErrnoOrigin>& origin) {
+  if (!origin) return "left by something before it that was no RDMA call";
+  const std::string place = context.when_and_where(process, origin->at);
+  if (origin->call_failed) return fmt::format("left by the {} that failed {}", origin->call->name, place);
+  return fmt::format("left by a harmless {} inside {}, which succeeded {}",
+                     origin->nested != nullptr ? origin->nested->name + " probe" : "probe", origin->call->name, place);
+}
+
+bool is_mislabelled(const FailedCall& failed) {
+  const Call& outer = failed.failure.call;
+  const bool has_inner = failed.syscall != nullptr || &failed.call != &outer;
+  if (!has_inner || failed.error == 0) return false;
+  return outer.failed ? failed.error != outer.error && outer.error != 0 && !failed.errno_is_unset
+                      : failed.failure.event.has_value();
+}
+
+void relabel(const FailedCall& failed, bool is_explained, Finding& finding) {
+  const Call& outer = failed.failure.call;
+  const std::optional<model::CmEvent>& event = failed.failure.event;
+  const std::string reported = outer.failed ? error_text(outer.error) : event_text(event.value_or(model::CmEvent{}));
+  std::string how = fmt::format("{} replaced that with {}", outer.name(), reported);
+  if (event && outer.failed)
+    how = fmt::format("librdmacm made that {}, and read the status as the errno {}", event_text(*event), reported);
+  if (is_explained) finding.evidence.insert(finding.evidence.begin(), finding.cause);
+  if (is_explained) finding.underlying = finding.rule;
+  if (!is_explained) finding.reason = "the real error was " + printed_error_text(failed.error);
+  finding.rule = Rule::ErrnoMislabelled;
+  finding.symptom = fmt::format("{} reported {}", outer.name(), reported);
+  finding.symptom_misleads = true;
+  finding.cause = fmt::format("{}; {}", innermost_text(failed), how);
+}
+
+/// How the call broke its own convention, if it did.
+std::optional<std::string> breach_of(const Context& context, const FailedCall& failed) {
+  const Call& call = failed.failure.call;
+  const std::optional<model::CmEvent>& event = failed.failure.event;
+  if (!call.failed) return std::nullopt;
+  if (event && event->type != RDMA_CM_EVENT_REJECTED && event->status == call.error && call.error != 0) {
+    return fmt::format("{} is no real errno: librdmacm stored the status of {} in errno", error_text(call.error),
+                       event_text(*event));
+  }
+  if (event && event->status == -1)
+    return fmt::format(
+        "{} is no real errno: it is the status of {}, which only says that a step inside librdmacm failed",
+        error_text(call.error), event_text(*event));
+  if (failed.errno_is_unset) {
+    return fmt::format("it returned {} without setting errno, which {}",
+                       call.type->convention == Convention::Null ? "NULL" : "-1",
+                       call.errno_after == 0 ? "was 0"
+                                             : fmt::format("still held {}, {}", printed_error_text(call.errno_after),
+                                                           origin_text(context, failed.process, failed.failure.stale)));
+  }
+  if (call.errno_after < 0 && call.errno_after != call.errno_before)
+    return fmt::format("it set errno to the negative value {}, which stands for {}", call.errno_after,
+                       error_text(call.error));
+  if (call.type->convention != Convention::Errno) return std::nullopt;
+  if (call.result == 0) return "it returned 0 although it set bad_wr: the requests from there on were not posted";
+  if (call.result < 0)
+    return fmt::format("it returned {} where a positive errno value is documented; that stands for {}", call.result,
+                       error_text(call.error));
+  return std::nullopt;
+}
+
+std::optional<std::string> staleness_of(const Context& context, const FailedCall& failed) {
+  const Call& call = failed.failure.call;
+  if (!call.failed || call.type->convention != Convention::Errno || call.errno_after == call.error ||
+      call.errno_after != call.errno_before)
+    return std::nullopt;
+  return fmt::format("{} returns its error and leaves errno alone, so perror prints {}{}", call.name(),
+                     printed_error_text(call.errno_after),
+                     call.errno_after != 0 ? ", " + origin_text(context, failed.process, failed.failure.stale) : "");
+}
+
+Finding unexplained(const FailedCall& failed) {
+  Finding finding{.rule = Rule::Unexplained, .reason = "the trace does not show why"};
+  const Call& outer = failed.failure.call;
+  finding.cause = failed.syscall != nullptr ? "the kernel refused it: " + innermost_text(failed)
+                  : &failed.call != &outer  ? innermost_text(failed)
+                                            : "the library or its provider refused it without a failing system call";
+  if (failed.failure.event) finding.cause = "the connection manager reported " + event_text(*failed.failure.event);
+  if (outer.injected) finding.reason = finding.cause = "the failure was injected";
+  if (!failed.failure.event) finding.culprits = Processes{&failed.process};
+  if (!failed.failure.refusal) finding.evidence.push_back(call_text(outer));
+  if (&failed.call != &outer) finding.evidence.push_back("beneath it, " + call_text(failed.call));
+  const glossary::Term* term = glossary::find(Topic::Errno, failed.error);
+  finding.fix =
+      fmt::format("check the arguments against {}(3), and look in the kernel's log (dmesg)", failed.call.name());
+  if (term != nullptr) finding.fix += fmt::format("; `rdmatrace explain {}` lists its usual causes", term->name);
+  return finding;
+}
+
+void add_sightings(const Context& context, const FailedCall& failed, bool is_true_label, Finding& finding) {
+  const Call& call = failed.failure.call;
+  const std::string place = context.when_and_where(failed.process, call.at);
+  if (call.failed && call.error != 0 && !failed.errno_is_unset) {
+    finding.sightings.push_back(
+        {Topic::Errno, call.error,
+         fmt::format("{} gave it {}{}", call.name(), place, is_true_label ? "" : ", as a wrong label"), is_true_label});
+  }
+  if (call.failed && call.errno_after > 0 && (call.errno_after != call.error || failed.errno_is_unset)) {
+    finding.sightings.push_back({Topic::Errno, call.errno_after,
+                                 fmt::format("errno held it when {} {} {}, but it was {}", call.name(),
+                                             failed.errno_is_unset ? "failed" : "returned " + error_text(call.error),
+                                             place, origin_text(context, failed.process, failed.failure.stale)),
+                                 false});
+  }
+  if (failed.error != 0 && failed.error != call.error)
+    finding.sightings.push_back({Topic::Errno, failed.error,
+                                 fmt::format("{}, beneath {} {}", innermost_text(failed), call.name(), place), true});
+  if (const std::optional<model::CmEvent>& event = failed.failure.event) {
+    const std::string origin = fmt::format("{} got {} {}", call.name(), event_text(*event), place);
+    finding.sightings.push_back({Topic::CmEvent, event->type, origin, true});
+    if (event->status > 0) finding.sightings.push_back({Topic::RejectReason, event->status, origin, true});
+  }
+}
+
+/// The program has often found this queue full and tried again. The trace merely ends before its next try.
+bool is_cut_off_retry(const Process& process, const Failure& failure) {
+  const read::Ending& ending = process.ending();
+  const bool gave_up = ending.how == read::Ending::How::Exit && ending.status != 0;
+  if (!failure.refusal || gave_up || process.last_seen - failure.call.end >= stuck_after(process)) return false;
+  return std::any_of(process.failures.begin(), process.failures.end(), [&](const Failure& other) {
+    return other.recovered && other.call.at.site == failure.call.at.site && other.call.error == failure.call.error;
+  });
+}
+
+Finding recovered(const Context& context, const Process& process, const Failure& failure, Finding finding) {
+  const std::string symptom = symptom_text(trace_inwards(process, failure));
+  if (finding.has(kGivesNoCause)) finding.cause = symptom;
+  finding.symptom =
+      symptom + ", and the program " + (failure.recovered || failure.refusal ? "recovered" : "did without");
+  finding.reason.clear();
+  finding.evidence = {failure.refusal ? "the queue took requests again after such failures"
+                                      : "programs make this call to find out whether it works"};
+  if (failure.recovered_by != nullptr)
+    finding.evidence = {fmt::format("{} then succeeded, {}", failure.recovered_by->name,
+                                    context.when_and_where(process, failure.recovered.value_or(Moment{})))};
+  finding.fix = "nothing, unless the program should not have had to fall back";
+  finding.rule = Rule::Recovered;
+  finding.severity = Severity::Note;
+  finding.blames = nullptr;
+  finding.blames_qp = nullptr;
+  finding.stack.clear();
+  for (Sighting& sighting : finding.sightings) sighting.is_cause = false;
+  return finding;
+}
+
+}  // namespace
+
+Finding explain_failure(const Context& context, const Process& process, const Failure& failure) {
+  const FailedCall failed = trace_inwards(process, failure);
+  Verdict verdict =
+      failure.call.injected || failed.call.injected ? std::nullopt : first_verdict(kRules, context, failed);
+  Finding finding = verdict ? *verdict : unexplained(failed);
+  if (failure.refusal && failure.refusal->work && !verdict)
+    finding.evidence.push_back(
+        fmt::format("it refused {} on {}", work_text(*failure.refusal->work), object_name(failure.call.object)));
+  const std::optional<std::string> breach = breach_of(context, failed);
+  const std::optional<std::string> stale = staleness_of(context, failed);
+  const bool mislabelled = is_mislabelled(failed);
+  finding.symptom = symptom_text(failed);
+  if (mislabelled) {
+    relabel(failed, verdict.has_value(), finding);
+  } else if (breach && (!verdict || failure.event)) {
+    if (verdict) finding.underlying = finding.rule;
+    if (!verdict) finding.reason = "it broke its own convention for errors";
+    finding.rule = Rule::ErrnoConvention;
+    finding.symptom_misleads = verdict.has_value();
+    finding.evidence.insert(finding.evidence.begin(), std::exchange(finding.cause, *breach));
+  } else if (stale && !verdict && !failure.call.injected) {
+    finding.rule = Rule::ErrnoStale;
+    finding.reason.clear();
+    finding.symptom =
+        fmt::format("{} returned {}, while errno held {}", failure.call.name(), printed_error_text(failure.call.error),
+                    failure.call.errno_after != 0 ? "an older " + error_text(failure.call.errno_after) : "0");
+    finding.evidence.insert(finding.evidence.begin(), std::exchange(finding.cause, *stale));
+    finding.fix = "print strerror of the returned value, not of errno; then " + finding.fix;
+  } else if (breach) {
+    finding.evidence.push_back(*breach);
+  }
+  if (stale && finding.rule != Rule::ErrnoStale) finding.evidence.push_back(*stale);
+
+  finding.process = &process;
+  finding.at = failure.call.at;
+  finding.noticed = failure.call.end;
+  finding.stack = stack_in(failure.call.evidence);
+  finding.count = failure.count;
+  finding.values.emplace_back("call", failure.call.name());
+  if (failed.error != 0) finding.values.emplace_back("error", error_text(failed.error));
+  finding.injected = failure.call.injected || failed.call.injected;
+  finding.subject = &failure;
+  if (finding.qp == nullptr) finding.qp = failure.qp;
+  add_sightings(context, failed, !mislabelled && !(breach && failure.event), finding);
+  return finding;
+}
+
+void find_failed_calls(const Context& context, Findings& findings) {
+  for (const Process& process : context.job.processes()) {
+    for (const Failure& failure : process.failures) {
+      Finding finding = explain_failure(context, process, failure);
+      const bool is_harmless = failure.recovered || is_known_probe(process, failure) ||
+                               is_cut_off_retry(process, failure) || finding.severity == Severity::Note;
+      const format::Loss& loss = process.trace->header().loss;
+      const bool lacks_sequel =
+          !process.is_whole || (loss.control_records != 0 && !failure.refusal &&
+                                process.trace->clock().time(loss.control_until) > failure.last_time);
+      if (lacks_sequel)
+        finding.evidence.emplace_back(
+            "some later calls are missing, and the program may have recovered in one of them");
+      findings.push_back(is_harmless ? recovered(context, process, failure, std::move(finding)) : std::move(finding));
+    }
+  }
+}
+
+}  // namespace rdmatrace::rules

@@ -1,0 +1,236 @@
+// Fatal signals, and the NULL of a failed call that is behind many of them.
+#include <rdma/rdma_cma.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "viewer/rules/calls/failed_call.hpp"
+#include "viewer/rules/engine/sentences.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using model::Failure;
+using How = read::Ending::How;
+
+/// A library reaches its private parts at small offsets, before or after the public struct.
+constexpr uint64_t kNearNull = 4096;
+
+struct Field {
+  ObjectKind kind;
+  std::string_view name;
+  size_t offset;
+  size_t size;
+};
+
+// NOLINTBEGIN(bugprone-sizeof-expression): a pointer member's own size is meant.
+#define FIELD(kind, type, member) \
+  Field { ObjectKind::kind, #member " of struct " #type, offsetof(type, member), sizeof(type::member) }
+constexpr Field kFields[] = {
+    FIELD(Qp, ibv_qp, context),
+    FIELD(Qp, ibv_qp, qp_context),
+    FIELD(Qp, ibv_qp, pd),
+    FIELD(Qp, ibv_qp, send_cq),
+    FIELD(Qp, ibv_qp, recv_cq),
+    FIELD(Qp, ibv_qp, srq),
+    FIELD(Qp, ibv_qp, handle),
+    FIELD(Qp, ibv_qp, qp_num),
+    FIELD(Qp, ibv_qp, state),
+    FIELD(Qp, ibv_qp, qp_type),
+    FIELD(Mr, ibv_mr, context),
+    FIELD(Mr, ibv_mr, pd),
+    FIELD(Mr, ibv_mr, addr),
+    FIELD(Mr, ibv_mr, length),
+    FIELD(Mr, ibv_mr, handle),
+    FIELD(Mr, ibv_mr, lkey),
+    FIELD(Mr, ibv_mr, rkey),
+    FIELD(Cq, ibv_cq, context),
+    FIELD(Cq, ibv_cq, channel),
+    FIELD(Cq, ibv_cq, cq_context),
+    FIELD(Cq, ibv_cq, handle),
+    FIELD(Cq, ibv_cq, cqe),
+    FIELD(Cq, ibv_cq_ex, start_poll),
+    FIELD(Pd, ibv_pd, context),
+    FIELD(Pd, ibv_pd, handle),
+    FIELD(Srq, ibv_srq, context),
+    FIELD(Srq, ibv_srq, pd),
+    FIELD(Srq, ibv_srq, handle),
+    FIELD(Ah, ibv_ah, context),
+    FIELD(Ah, ibv_ah, pd),
+    FIELD(Mw, ibv_mw, context),
+    FIELD(Mw, ibv_mw, rkey),
+    FIELD(Mw, ibv_mw, type),
+    FIELD(Context, ibv_context, device),
+    FIELD(Context, ibv_context, ops),
+    FIELD(Context, ibv_context, async_fd),
+    FIELD(Context, ibv_context, num_comp_vectors),
+    FIELD(Context, ibv_context, abi_compat),
+    FIELD(Channel, ibv_comp_channel, context),
+    FIELD(Channel, ibv_comp_channel, fd),
+    FIELD(CmChannel, rdma_event_channel, fd),
+    FIELD(CmId, rdma_cm_id, verbs),
+    FIELD(CmId, rdma_cm_id, channel),
+    FIELD(CmId, rdma_cm_id, context),
+    FIELD(CmId, rdma_cm_id, qp),
+    FIELD(CmId, rdma_cm_id, route),
+    FIELD(CmId, rdma_cm_id, pd),
+};
+#undef FIELD
+// NOLINTEND(bugprone-sizeof-expression)
+
+/// The kind of object that is NULL because of this failure. None stands for a device, or a list of them.
+std::optional<ObjectKind> null_left_by(const Failure& failure) {
+  const Call& call = failure.call;
+  if (call.type->makes_inside != ObjectKind::None) return call.type->makes_inside;
+  if (call.type->has(format::kBindsDevice)) return ObjectKind::Context;
+  if (call.type->convention == format::Convention::Null) return call.type->returns();
+  return call.type->makes != ObjectKind::None ? std::optional(call.type->makes) : std::nullopt;
+}
+
+const Field* field_at(ObjectKind kind, uint64_t address) {
+  const auto* found = std::find_if(std::begin(kFields), std::end(kFields),
+                                   [&](const Field& f) { return f.kind == kind && address - f.offset < f.size; });
+  return found != std::end(kFields) ? found : nullptr;
+}
+
+/// The call that the crashing thread was in.
+const Call* interrupted_call(const Process& process) {
+  const auto found = std::find_if(process.unfinished.begin(), process.unfinished.end(), [&](const Call& call) {
+    return call.depth == 0 &&
+           (process.ending().tid != 0 ? call.tid == process.ending().tid : !call.type->has(format::kBlocks));
+  });
+  return found != process.unfinished.end() ? &*found : nullptr;
+}
+
+bool was_given_null(const Call* call, ObjectKind kind) {
+  if (call == nullptr || call->type->id >= CallId::Count) return false;
+  const auto fields = api::call(call->type->id).fields;
+  if (kind == ObjectKind::None) return call->args["device"].is_bare_pointer();
+  return std::any_of(fields.begin(), fields.end(), [&](const api::Field& field) {
+    return field.object == kind && call->args[field.name] && call->args[field.name].handle() == 0;
+  });
+}
+
+struct Suspect {
+  const Failure* failure = nullptr;
+  bool fits = false;  // The fault address is a field of it, or it was passed to the call that crashed.
+};
+
+Suspect find_suspect(const Process& process, std::optional<uint64_t> address) {
+  Suspect best;
+  for (const Failure& failure : process.failures) {
+    const std::optional<ObjectKind> kind = null_left_by(failure);
+    if (!kind) continue;
+    const bool fits =
+        was_given_null(interrupted_call(process), *kind) || (address && field_at(*kind, *address) != nullptr);
+    const bool is_open = !failure.recovered && !is_known_probe(process, failure);
+    // Long after, only a telling address ties a crash to it: offset 0 fits any pointer.
+    const bool is_recent = process.last_progress <= failure.last_time;
+    if (is_open ? !fits && !is_recent : !fits || (address == 0U && !is_recent)) continue;
+    if (best.failure == nullptr || std::pair(fits, is_open) >= std::pair(best.fits, !best.failure->recovered))
+      best = {&failure, fits};
+  }
+  return best;
+}
+
+void place(const Process& process, Finding& finding) {
+  const read::Ending& ending = process.ending();
+  finding.process = &process;
+  finding.stack = ending.stack;
+  // The first is no return address, and is made to look like one.
+  if (!finding.stack.empty()) ++finding.stack.front();
+  const Call* call = interrupted_call(process);
+  finding.at = {ending.time.value_or(process.last_seen), call != nullptr ? call->at.site : 0};
+  for (const uint64_t frame : finding.stack) {
+    const read::Module* module = process.trace->module_at(frame);
+    const std::string_view name = module != nullptr ? base::base_name(module->path) : "libc.";
+    if (finding.at.site == 0 && !name.starts_with("libc.") && !name.starts_with("libc-") &&
+        !name.starts_with("libstdc++") && !name.starts_with("librdmatrace"))
+      finding.at.site = frame;
+  }
+  if (call != nullptr) finding.evidence.push_back("it was inside " + call_text(*call));
+}
+
+Finding null_dereference(const Context& context, const Process& process, const Suspect& suspect,
+                         std::optional<uint64_t> address) {
+  const Call& call = suspect.failure->call;
+  const Finding why = explain_failure(context, process, *suspect.failure);
+  const bool returns_it = call.type->convention == format::Convention::Null && call.failed;
+  const std::string null = fmt::format("the NULL that {} {}", call.name(), returns_it ? "returned" : "left behind");
+  const Field* field =
+      address ? field_at(null_left_by(*suspect.failure).value_or(ObjectKind::None), *address) : nullptr;
+  Finding finding = why;
+  finding.underlying = why.underlying.value_or(why.rule);
+  finding.rule = Rule::NullDereference;
+  finding.severity = Severity::Error;
+  finding.likely = !suspect.fits || suspect.failure->recovered;
+  finding.symptom = "the process crashed on " + null;
+  finding.reason.clear();
+  finding.cause = symptom_and_reason(why);
+  finding.evidence = {
+      field != nullptr ? fmt::format("the fault address {:#x} is {}, in {}", *address, field->name, null)
+      : address        ? fmt::format("the fault address {:#x} is next to NULL", *address)
+                : "no fault address was recorded, as when a program handles SIGSEGV itself; `--saw` takes it from the "
+                  "program's crash line",
+      fmt::format("{} failed {}: {}", call.name(), context.when_and_where(process, call.at), why.cause)};
+  finding.evidence.insert(finding.evidence.end(), why.evidence.begin(), why.evidence.end());
+  finding.fix = fmt::format("check the result of {}, and {}", call.name(), why.fix);
+  place(process, finding);
+  if (finding.at.site == 0) finding.at = call.at;
+  return finding;
+}
+
+void find_crash(const Context& context, const Process& process, Findings& findings) {
+  const read::Ending& ending = process.ending();
+  const int signal = ending.how == How::Signal ? ending.status : 0;
+  const bool is_fault = signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
+  const bool ended_badly =
+      ending.how != How::Running && ending.how != How::Exec && (ending.how != How::Exit || ending.status != 0);
+  if (!ended_badly || (ending.time && *ending.time < context.job.since()) ||
+      (!process.sees_end && !process.trace->is_cut_short()))
+    return;
+
+  const std::optional<uint64_t> address = ending.fault_address ? ending.fault_address : context.fault_address;
+  const bool is_near_null = address && *address + kNearNull < 2 * kNearNull;
+  const Suspect suspect = !address || is_near_null ? find_suspect(process, address) : Suspect{};
+  // A handler of the program's own raises the signal again unseen, or exits as a shell would report it.
+  const bool vanished = ending.how == How::Unknown || (ending.how == How::Exit && ending.status == 128 + SIGSEGV);
+  const bool ends_with_it =
+      suspect.failure != nullptr && (suspect.fits || process.last_action.at.time <= suspect.failure->last_time);
+  if (suspect.failure != nullptr && (signal == SIGSEGV || (is_near_null && !is_fault) || (vanished && ends_with_it))) {
+    findings.push_back(null_dereference(context, process, suspect, address));
+    return;
+  }
+  if (!is_fault && signal != SIGABRT) return;
+  Finding finding{.rule = Rule::Crash,
+                  .symptom = "the process was " + describe::ending_text(*process.trace),
+                  .cause = signal == SIGABRT ? "the program aborted" : "no failed RDMA call accounts for it",
+                  .evidence = {last_action_text(context, process)},
+                  .fix = "look at the stack, or at a core dump",
+                  .values = {{"signal", base::signal_name(signal)}},
+                  .act = "was " + describe::ending_text(*process.trace)};
+  for (const Call& call : process.unfinished) {
+    const Value subject =
+        call.type->fields->members.empty() ? Value() : call.args[call.type->fields->members.front().name];
+    if (is_near_null && call.tid == ending.tid && subject && subject.member()->kind == read::Kind::Handle &&
+        subject.handle() == 0 && call.type->call_class != format::CallClass::Cm) {
+      finding.cause =
+          fmt::format("{} was given a NULL {}, which no failed call had returned", call.name(), subject.member()->name);
+    }
+  }
+  if (ending.sender && ending.sender != process.trace->process().pid)
+    finding.cause = fmt::format("pid {} sent the signal", *ending.sender);
+  // Programs abort when they have met an error.
+  if (signal == SIGABRT) finding.blames = &process;
+  place(process, finding);
+  finding.noticed = finding.at.time;
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace
+
+void find_crashes(const Context& context, Findings& findings) {
+  for (const Process& process : context.job.processes()) find_crash(context, process, findings);
+}
+
+}  // namespace rdmatrace::rules

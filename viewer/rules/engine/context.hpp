@@ -1,0 +1,53 @@
+// What every rule is given.
+#pragma once
+
+#include <memory>
+
+#include "viewer/rules/engine/check.hpp"
+#include "viewer/rules/engine/phrases.hpp"
+#include "viewer/rules/engine/thresholds.hpp"
+#include "viewer/symbols/symbolizer.hpp"
+
+namespace rdmatrace::rules {
+
+struct Context {
+  const model::Job& job;
+  symbols::Symbolizer& symbolizer;
+  std::span<const std::unique_ptr<Check>> checks;
+  std::optional<uint64_t> fault_address;  // From a crash line that the user gave.
+
+  /// The check of that class. A CHECK hook in rules.def must make one.
+  template <class Class>
+  [[nodiscard]] const Class& check() const {
+    for (const auto& each : checks) {
+      if (const auto* found = dynamic_cast<const Class*>(each.get())) return *found;
+    }
+    throw std::logic_error("a rule needs a check that rules.def does not make");
+  }
+
+  /// "connect_all (client.c:88)".
+  [[nodiscard]] std::string where(const Process& process, Moment moment) const;
+  /// "0.210 s", as `show` counts time.
+  [[nodiscard]] std::string when(Time time) const;
+  /// "at 0.210 s in connect_all (client.c:88)".
+  [[nodiscard]] std::string when_and_where(const Process& process, Moment moment) const;
+};
+
+/// The first of `rules` that has a verdict.
+template <class Rules, class... Arguments>
+Verdict first_verdict(const Rules& rules, const Arguments&... arguments) {
+  for (const auto& rule : rules) {
+    if (Verdict verdict = rule(arguments...)) return verdict;
+  }
+  return std::nullopt;
+}
+
+/// The sentence that says what the process last did.
+std::string last_action_text(const Context& context, const Process& process);
+
+/// How long the process must have waited for something that cannot come, to be called stuck.
+Time stuck_after(const Process& process);
+
+std::vector<uint64_t> stack_in(const read::KeptValue& evidence);
+
+}  // namespace rdmatrace::rules

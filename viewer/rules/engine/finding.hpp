@@ -1,0 +1,100 @@
+// What a rule reports. Rules fill in the parts, fold.cpp joins findings by those parts, and sentences.cpp words them.
+#pragma once
+
+#include <concepts>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "viewer/model/job.hpp"
+#include "viewer/rules/engine/rule.hpp"
+
+namespace rdmatrace::rules {
+
+using Processes = std::vector<const model::Process*>;
+
+/// A value that the program was given and may have printed.
+struct Sighting {
+  glossary::Topic topic;
+  int number;
+  std::string origin;  // A sentence that says where it came from.
+  bool is_cause;       // As opposed to a consequence, a wrong label or a leftover.
+};
+
+/// A fact behind a finding, for scripts. Findings with different names of values are never counted as repeats.
+struct NamedValue {
+  NamedValue(std::string_view value_name, std::integral auto number)
+      : name(value_name), value(std::conditional_t<std::is_signed_v<decltype(number)>, int64_t, uint64_t>{number}) {}
+  NamedValue(std::string_view value_name, std::string text) : name(value_name), value(std::move(text)) {}
+
+  std::string_view name;  // Must outlive the finding.
+  std::variant<int64_t, uint64_t, std::string> value;
+};
+
+/// A port by host, device and number, so that the processes which share it agree on it.
+using PortId = std::tuple<std::string, std::string, uint32_t>;
+/// The path between two ports, the lesser first.
+using PathId = std::pair<PortId, PortId>;
+
+/// The thing that is at fault. Findings with the same subject are views of one fault. A Rule as the subject stands for
+/// all findings of that rule.
+using Subject = std::variant<std::monostate, const model::Process*, const model::Qp*, const model::Cq*,
+                             const model::Failure*, PortId, PathId, Rule>;
+
+/// Something that went wrong because of a finding, and was folded into it.
+struct Consequence {
+  const model::Process* process;
+  const model::Qp* qp;
+  model::Moment at;
+  std::string symptom;
+};
+
+/// Its text is safe to print.
+struct Finding {
+  Rule rule;
+  std::string symptom = {};  // What the program saw: "ibv_post_send failed with ENOMEM".
+  std::string reason = {};   // Why, as a clause: "the send queue is full".
+  std::string cause = {};    // Why in full, with the values.
+  std::vector<std::string> evidence = {};
+  std::string fix = {};
+  std::vector<NamedValue> values = {};
+  bool likely = false;  // The trace points to this cause without proving it.
+  Severity severity = info(rule).severity;
+
+  const model::Process* process = nullptr;  // Where the symptom showed.
+  model::Moment at = {};                    // Its site is 0 if no one line is to blame.
+  std::vector<uint64_t> stack = {};         // Return addresses, innermost first.
+  const model::Qp* qp = nullptr;            // The connection that broke, if one did.
+  uint64_t count = 1;
+  bool count_is_partial = false;  // Records are missing, so it happened at least `count` times.
+  bool injected = false;
+  std::vector<Sighting> sightings = {};
+
+  Subject subject = {};
+  const model::Process* blames = nullptr;  // If that process has an error of its own, this one follows from it.
+  const model::Qp* blames_qp = nullptr;    // Likewise, for an error on that QP.
+  Subject blames_subject = {};             // Likewise, for a finding about that subject.
+  /// Whose own act or end caused it. If a rule leaves this unset, kOwnFault decides.
+  std::optional<Processes> culprits = {};
+  std::string act = {};     // What the culprit did, to follow its name and lead the headline: "was killed by SIGKILL".
+  model::Time noticed = 0;  // When the symptom showed, on the clock of `process`.
+  bool is_wait = false;     // It explains why a process was left waiting.
+  bool is_cut_short = false;            // That process was killed at an unknown time, perhaps just as it began to wait.
+  bool symptom_misleads = false;        // The reason contradicts the symptom, as with an error under the wrong name.
+  std::optional<Rule> underlying = {};  // The rule that gave the reason, where `rule` is about how the failure showed.
+
+  // Filled in by folding.
+  Processes sufferers = {};  // Others that failed or waited because of it. A rule may name some itself.
+  Processes likewise = {};   // Others with the same fault of their own.
+  std::vector<Consequence> consequences = {};
+
+  std::string message = {};  // The headline, which is built last.
+
+  [[nodiscard]] bool has(Trait trait) const { return (info(rule).traits & trait) != 0; }
+  [[nodiscard]] std::string_view id() const { return info(rule).id; }
+};
+
+using Findings = std::vector<Finding>;
+using Verdict = std::optional<Finding>;
+
+}  // namespace rdmatrace::rules

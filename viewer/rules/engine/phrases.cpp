@@ -1,0 +1,100 @@
+#include "viewer/rules/engine/phrases.hpp"
+
+#include <set>
+#include <system_error>
+
+#include "tracer/api/constants.hpp"
+#include "tracer/format/errors.hpp"
+#include "viewer/base/ranges.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+constexpr size_t kNamesShown = 3;
+
+std::string without(std::string_view prefix, const std::string& name) {
+  return name.starts_with(prefix) ? name.substr(prefix.size()) : name;
+}
+
+}  // namespace
+
+std::string process_text(const Process& process) { return describe::process_name(*process.trace); }
+
+std::string qp_text(const Qp& qp) { return fmt::format("{} ({})", object_name(qp.id), hex_text(qp.qp_num)); }
+
+std::string qp_text(const Qp& qp, const Qp& seen_from) {
+  return qp.process == seen_from.process ? qp_text(qp)
+                                         : fmt::format("{} of {}", qp_text(qp), process_text(*qp.process));
+}
+
+std::string type_text(int qp_type) { return without("IBV_QPT_", describe::constant_name(api::kQpType, qp_type)); }
+
+std::string state_text(int qp_state) { return without("IBV_QPS_", describe::constant_name(api::kQpState, qp_state)); }
+
+std::string work_text(const Work& work) {
+  const std::string what =
+      work.is_receive ? "receive" : without("IBV_WR_", describe::constant_name(api::kWrOpcode, work.request.opcode));
+  return fmt::format("the {} with wr_id {}", what, work.request.wr_id);
+}
+
+std::string error_text(int error) { return error != 0 ? format::errno_name(error) : "no errno"; }
+
+std::string printed_error_text(int error) {
+  return fmt::format("{} (\"{}\")", error != 0 ? error_text(error) : "0", std::generic_category().message(error));
+}
+
+std::string status_text(uint32_t status) {
+  return fmt::format("{} (status {})", describe::constant_name(api::kWcStatus, status), status);
+}
+
+std::string bytes_text(uint64_t bytes) {
+  return count_text(bytes, "byte") + (bytes >= 10'000 ? " (" + base::size_text(bytes) + ")" : "");
+}
+
+std::string call_text(const Call& call) {
+  return fmt::format("{}({})", call.name(), describe::arguments_text(call.args.get()));
+}
+
+std::string path_text(const model::Path& path) {
+  return path.is_global ? "GID " + describe::gid_text(path.dgid) : fmt::format("LID {}", path.dlid);
+}
+
+std::string port_text(const Process& process, ObjectId context, uint32_t port) {
+  const model::Device* device = process.device(context);
+  std::string netdev;
+  if (const model::Port* known = process.port(context, port)) {
+    for (const model::GidEntry& entry : known->states.front().gids) netdev = netdev.empty() ? entry.netdev : netdev;
+  }
+  return fmt::format("port {} of {}{} on {}", port,
+                     device != nullptr ? base::printable(device->name) : "an unknown device",
+                     netdev.empty() ? "" : " (interface " + base::printable(netdev) + ")",
+                     base::printable(process.trace->process().host));
+}
+
+std::string list_text(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text += (text.empty() ? "" : &item == &items.back() ? " and " : ", ") + item;
+  return text;
+}
+
+std::string processes_text(const Processes& processes) {
+  std::set<int> ranks;
+  std::vector<std::string> names;
+  size_t unnamed = 0;
+  for (const Process* process : processes) {
+    if (const std::optional<int> rank = process->rank()) {
+      ranks.insert(*rank);
+    } else if (names.size() < kNamesShown) {
+      names.push_back(process_text(*process));
+    } else {
+      ++unnamed;
+    }
+  }
+  if (!ranks.empty())
+    names.insert(names.begin(),
+                 (ranks.size() == 1 ? "rank " : "ranks ") + base::ranges_text({ranks.begin(), ranks.end()}));
+  if (unnamed != 0) names.push_back(fmt::format("{} more", unnamed));
+  return list_text(names);
+}
+
+}  // namespace rdmatrace::rules

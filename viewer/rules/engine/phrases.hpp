@@ -1,0 +1,58 @@
+// The phrases that rules share. Each is safe to print.
+#pragma once
+
+#include <fmt/core.h>
+
+#include "viewer/describe/values.hpp"
+#include "viewer/rules/engine/finding.hpp"
+
+namespace rdmatrace::rules {
+
+using base::count_text;
+using base::hex_text;
+using describe::object_name;
+using model::Call;
+using model::find_in;
+using model::Moment;
+using model::mtu_bytes;
+using model::Process;
+using model::Qp;
+using model::Time;
+using model::Work;
+using read::CallId;
+using read::ObjectId;
+using read::ObjectKind;
+using read::Value;
+
+/// "rank 3 (node7, pid 4411)".
+std::string process_text(const Process& process);
+/// "qp#1 (0x11)".
+std::string qp_text(const Qp& qp);
+/// The same, with its process if that is not the one that `seen_from` is in.
+std::string qp_text(const Qp& qp, const Qp& seen_from);
+/// "RC".
+std::string type_text(int qp_type);
+/// "RTR".
+std::string state_text(int qp_state);
+/// "the RDMA_WRITE with wr_id 7", or "the receive with wr_id 8".
+std::string work_text(const Work& work);
+/// "ENOMEM", or "no errno".
+std::string error_text(int error);
+/// "ENOMEM ("Cannot allocate memory")".
+std::string printed_error_text(int error);
+/// "IBV_WC_RETRY_EXC_ERR (status 12)".
+std::string status_text(uint32_t status);
+/// "65536 bytes (64 KiB)".
+std::string bytes_text(uint64_t bytes);
+/// "ibv_dealloc_pd(pd#1)".
+std::string call_text(const Call& call);
+/// "GID ::ffff:192.0.2.1", or "LID 3".
+std::string path_text(const model::Path& path);
+/// "port 1 of mlx5_0 (eth2) on node7".
+std::string port_text(const Process& process, ObjectId context, uint32_t port);
+/// "a, b and c".
+std::string list_text(const std::vector<std::string>& items);
+/// "ranks 0-1, 3", and by name those that have no rank.
+std::string processes_text(const Processes& processes);
+
+}  // namespace rdmatrace::rules

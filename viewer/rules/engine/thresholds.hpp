@@ -1,0 +1,36 @@
+// Every length of time and every ratio that a verdict depends on, with the reason for its value.
+#pragma once
+
+#include "viewer/read/clock.hpp"
+
+namespace rdmatrace::rules {
+
+inline constexpr read::Time kMillisecond = 1'000'000;
+inline constexpr read::Time kSecond = 1000 * kMillisecond;
+
+/// How long a program must have waited for something that cannot come. A healthy request completes in microseconds,
+/// and a busy host delays a thread by tens of milliseconds.
+inline constexpr read::Time kStuckAfter = kSecond;
+/// The same for a process that was killed. Someone judged it to be stuck, and a launcher may not have left it a second.
+inline constexpr read::Time kStuckAfterIfKilled = 400 * kMillisecond;
+
+/// A control call waits for the firmware, whose slowest commands take about a second.
+inline constexpr read::Time kSlowestControlCall = 5 * kSecond;
+/// Pinning hundreds of gigabytes takes tens of seconds.
+inline constexpr read::Time kSlowestRegistration = 60 * kSecond;
+
+/// A process may go on posting for a moment after the failure that ends it, until its other threads hear of it.
+inline constexpr read::Time kWindDown = 100 * kMillisecond;
+
+/// Added to a QP's timeout for the delay between a post and its first packet on a busy host.
+inline constexpr read::Time kSendDelay = 50 * kMillisecond;
+/// A QP timeout below this can expire on a healthy network, whose queues alone can delay a packet as long.
+inline constexpr read::Time kShortestSafeTimeout = kMillisecond;
+
+/// A datagram that has not arrived after this will not: no fabric holds a packet for so long.
+inline constexpr read::Time kDatagramFlightTime = 20 * kMillisecond;
+
+/// The recorder reads a port's state at a failure, but no more often than this.
+inline constexpr read::Time kPortSnapshotLag = 5 * kSecond;
+
+}  // namespace rdmatrace::rules

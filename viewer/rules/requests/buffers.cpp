@@ -1,0 +1,179 @@
+// Checks a request's buffers against the registrations and the rights at both ends.
+#include "tracer/api/constants.hpp"
+#include "tracer/api/requests.hpp"
+#include "viewer/rules/requests/failed_request.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using model::Region;
+
+/// One range of memory that a request touches through a key.
+struct Access {
+  const Qp& qp;  // Through which it is reached.
+  bool is_remote;
+  uint32_t key;
+  uint64_t address;
+  uint64_t length;
+  uint32_t right;
+  Time from;  // It was in use between these, on the clock of the process that has the memory.
+  Time until;
+};
+
+uint32_t remote_right_of(uint8_t opcode) {
+  return format::is_atomic(opcode)    ? IBV_ACCESS_REMOTE_ATOMIC
+         : opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ
+                                      : IBV_ACCESS_REMOTE_WRITE;
+}
+
+std::optional<std::string> overrun_of(const Access& access, const Region& region) {
+  if (access.address < region.start)
+    return fmt::format("starts {} before", count_text(region.start - access.address, "byte"));
+  const uint64_t offset = access.address - region.start;
+  if (offset > region.length)
+    return fmt::format("starts {} past the end of", count_text(offset - region.length, "byte"));
+  if (access.length <= region.length - offset) return std::nullopt;
+  return fmt::format("ends {} past", count_text(access.length - (region.length - offset), "byte"));
+}
+
+/// `buffer` is what to call the memory, such as "its buffer".
+Verdict check(const Context& context, const Access& access, const std::string& buffer, const std::string& whose) {
+  const Process& owner = *access.qp.process;
+  const std::string key = fmt::format("{} {}", access.is_remote ? "rkey" : "lkey", hex_text(access.key));
+  const Region* region = owner.region(access.qp.context, access.key, access.is_remote, access.from);
+  Finding finding{.rule = access.is_remote ? Rule::RemoteBuffer : Rule::LocalBuffer};
+  finding.values.emplace_back(access.is_remote ? "rkey" : "lkey", access.key);
+  if (region == nullptr) {
+    if (!owner.knows_all_keys(access.from)) return std::nullopt;
+    finding.reason = fmt::format("{} is not the key of any of {} MRs", key, whose);
+    finding.cause = fmt::format("{} registered no memory with that key", process_text(owner));
+    finding.fix = access.is_remote ? "use the rkey of the peer's MR, and check its byte order on the way"
+                                   : "use the lkey of the MR that holds the buffer";
+    return finding;
+  }
+
+  const std::string name = fmt::format("{} {}", whose, object_name(region->id));
+  const auto stale = [&] {
+    finding.reason = fmt::format("{} is stale", key);
+    finding.cause = fmt::format("{} was {} {}", name, region->ended_by,
+                                context.when_and_where(owner, region->life.ended.value_or(Moment{})));
+    finding.fix = "keep the memory registered until every request that uses it has completed";
+    finding.values.emplace_back("key_was", region->ended_by);
+    finding.culprits = Processes{&owner};
+  };
+  const std::optional<std::string> overrun = region->is_described ? overrun_of(access, *region) : std::nullopt;
+  if (region->life.ended_before(access.from)) {
+    stale();
+  } else if (owner.same_domain(region->pd, access.qp.pd) == false) {
+    finding.reason = fmt::format("{} belongs to another PD", key);
+    finding.cause = fmt::format("{} is in {}, and {} in {}", name, object_name(region->pd), qp_text(access.qp),
+                                object_name(access.qp.pd));
+    finding.fix = fmt::format("register the memory in {}", object_name(access.qp.pd));
+    finding.values.emplace_back("pd", object_name(region->pd));
+    finding.culprits = Processes{&owner};
+  } else if (overrun) {
+    finding.reason = fmt::format("{} {} {} MR", buffer, *overrun, access.is_remote ? whose : "its");
+    finding.cause =
+        fmt::format("it is {} at {}, and {} covers {} to {}", bytes_text(access.length), hex_text(access.address), key,
+                    hex_text(region->start), hex_text(region->start + region->length));
+    finding.fix = "correct the address or the length, or register the whole buffer";
+    finding.values.insert(finding.values.end(), {{"length", access.length}, {"mr_length", region->length}});
+  } else if (region->is_described && (region->access & access.right) != access.right) {
+    const std::string right = describe::flags_text(api::kAccess, access.right);
+    finding.reason = fmt::format("{} MR lacks {}", access.is_remote ? whose : "its", right);
+    finding.cause = fmt::format("{}, with {}, was registered with access {}", name, key,
+                                describe::flags_text(api::kAccess, region->access));
+    finding.fix = fmt::format("register it with {}", right);
+    finding.values.emplace_back("missing_access", right);
+    finding.culprits = Processes{&owner};
+  } else if (region->life.ended_before(access.until)) {
+    // The request may have been done with it by then.
+    stale();
+    finding.likely = true;
+  } else {
+    return std::nullopt;
+  }
+  finding.evidence.push_back(fmt::format("{} has {}, and was registered {}", name, bytes_text(region->length),
+                                         context.when_and_where(owner, region->life.made)));
+  return finding;
+}
+
+}  // namespace
+
+Verdict local_buffer(const Context& context, const FailedRequest& failed) {
+  const Work* work = failed.work;
+  if (work == nullptr || (!work->is_receive && (work->request.send_flags & IBV_SEND_INLINE) != 0)) return std::nullopt;
+  const bool is_written =
+      work->is_receive || work->request.opcode == IBV_WR_RDMA_READ || format::is_atomic(work->request.opcode);
+  // An SRQ's receives are checked against its own PD.
+  const model::Srq* srq = work->is_receive ? find_in(failed.qp.process->srqs, failed.qp.srq) : nullptr;
+  if (srq != nullptr && srq->pd != failed.qp.pd) return std::nullopt;
+  for (const read::Sge& sge : work->sges()) {
+    const Access access = {failed.qp,         false,         sge.lkey,
+                           sge.addr,          sge.length,    is_written ? uint32_t{IBV_ACCESS_LOCAL_WRITE} : 0,
+                           work->posted.time, failed.noticed};
+    const std::string buffer =
+        work->sges().size() > 1 ? fmt::format("its SGE {}", &sge - work->sges().data()) : "its buffer";
+    if (Verdict verdict = sge.length != 0 ? check(context, access, buffer, "the process's") : std::nullopt)
+      return verdict;
+  }
+  return std::nullopt;
+}
+
+Verdict remote_buffer(const Context& context, const FailedRequest& failed) {
+  const Work* work = failed.work;
+  if (work == nullptr || !format::has_remote_buffer(work->request.opcode) || work->is_receive) return std::nullopt;
+  const read::Request& request = work->request;
+  const uint64_t length = format::is_atomic(request.opcode) ? sizeof(uint64_t) : request.length;
+  if (const Qp* peer = failed.qp.peer) {
+    const Access access = {*peer,
+                           true,
+                           request.rkey,
+                           request.remote_addr,
+                           length,
+                           remote_right_of(request.opcode),
+                           model::on_clock_of(*peer, failed.qp, work->posted.time),
+                           failed.noticed_at_peer()};
+    Verdict verdict = length != 0 ? check(context, access, "the remote buffer", "the peer's") : std::nullopt;
+    // With status 10, nothing else about the key is wrong.
+    if (verdict && failed.is_any({IBV_WC_REM_ACCESS_ERR})) verdict->likely = false;
+    if (verdict) verdict->evidence.push_back("the peer is " + qp_text(*peer, failed.qp));
+    return verdict;
+  }
+  if (!failed.is_any({IBV_WC_REM_ACCESS_ERR})) return std::nullopt;
+  return Finding{.rule = Rule::RemoteBuffer,
+                 .reason = "the peer refused access to its memory",
+                 .cause = fmt::format("it asked for {} at {} with rkey {}", bytes_text(length),
+                                      hex_text(request.remote_addr), hex_text(request.rkey)),
+                 .evidence = {untraced_peer_text(context, failed.qp)},
+                 .fix = fmt::format("check at the peer that this rkey is alive, in its QP's PD, covers that range and "
+                                    "has {}, and that its QP allows that too",
+                                    describe::flags_text(api::kAccess, remote_right_of(request.opcode))),
+                 .likely = true,
+                 .culprits = Processes{}};
+}
+
+Verdict qp_access(const Context& context, const FailedRequest& failed) {
+  const Work* work = failed.work;
+  const Qp* peer = failed.qp.peer;
+  if (work == nullptr || work->is_receive || peer == nullptr || !peer->access || peer->is_opaque ||
+      !format::has_remote_buffer(work->request.opcode))
+    return std::nullopt;
+  const uint32_t right = remote_right_of(work->request.opcode);
+  if ((*peer->access & right) != 0) return std::nullopt;
+  const std::string name = describe::flags_text(api::kAccess, right);
+  Finding finding{.rule = Rule::QpAccess,
+                  .reason = "the peer's QP does not allow " + name,
+                  .cause = fmt::format("qp_access_flags of {} is {}", qp_text(*peer, failed.qp),
+                                       describe::flags_text(api::kAccess, *peer->access)),
+                  .evidence = {"that QP was made " + context.when_and_where(*peer->process, peer->life.made)},
+                  .fix = fmt::format("add {} to qp_access_flags at the peer: the MR's rights are not enough", name),
+                  .culprits = Processes{peer->process}};
+  if (peer->cm_id != 0)
+    finding.fix =
+        "give responder_resources of at least 1 in the peer's rdma_conn_param, from which librdmacm sets these "
+        "rights";
+  return finding;
+}
+
+}  // namespace rdmatrace::rules

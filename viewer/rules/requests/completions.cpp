@@ -1,0 +1,211 @@
+// Turns each QP's failed completions into one finding.
+#include <algorithm>
+
+#include "tracer/api/requests.hpp"
+#include "viewer/rules/requests/failed_request.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using model::QpFailure;
+
+bool is_refusal(uint32_t status) {
+  return status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR ||
+         status == IBV_WC_REM_ABORT_ERR || status == IBV_WC_REM_INV_RD_REQ_ERR;
+}
+
+/// For a QP that was broken by what its peer sent.
+Verdict explain_as_responder(const Context& context, const Qp& qp, Time noticed) {
+  const Qp* peer = qp.peer;
+  if (peer == nullptr || peer->peer != &qp) return std::nullopt;
+  const QpFailure* theirs = peer->failure.get();
+  if (theirs != nullptr && is_refusal(theirs->wc.status) && !(theirs->work && theirs->work->is_receive)) {
+    return Finding{.rule = Rule::Unexplained,
+                   .reason = "it refused a request of " + qp_text(*peer, qp),
+                   .cause = "the peer got " + status_text(theirs->wc.status),
+                   .blames_qp = peer};
+  }
+  // The peer has not polled its own failure.
+  for (const Work& work : peer->sends.pending.items()) {
+    Verdict verdict =
+        explain_request(context, kRefused, {*peer, &work, std::nullopt, model::on_clock_of(*peer, qp, noticed)});
+    if (!verdict || verdict->likely) continue;
+    verdict->reason = fmt::format("for {} from {}, {}", work_text(work), qp_text(*peer, qp), verdict->reason);
+    if (!verdict->culprits && verdict->has(kOwnFault)) verdict->culprits = Processes{peer->process};
+    return verdict;
+  }
+  return std::nullopt;
+}
+
+/// Soft-RoCE reports a bad send only by flushing it, and any device does if the failed one was not polled.
+Verdict bad_send_among(const Context& context, const Qp& qp, const QpFailure& failure, const Work*& culprit) {
+  for (const Work& work : failure.sends) {
+    const FailedRequest failed = {qp, &work, std::nullopt, work.posted.time};
+    Verdict verdict = explain_request(context, kOutstanding, failed);
+    if (!verdict) continue;
+    culprit = &work;
+    return verdict;
+  }
+  return std::nullopt;
+}
+
+/// May change `work` to the request that is to blame.
+Verdict explain(const Context& context, const Qp& qp, const QpFailure& failure, const Work*& work) {
+  const uint32_t status = failure.wc.status;
+  const FailedRequest failed = {qp, work, status, failure.polled.time};
+  if (status == IBV_WC_WR_FLUSH_ERR) {
+    if (Verdict verdict = bad_send_among(context, qp, failure, work)) return verdict;
+    if (Verdict verdict = explain_as_responder(context, qp, failure.polled.time)) return verdict;
+    return explain_request(context, kFlushed, failed);
+  }
+  if (work != nullptr && work->is_receive) {
+    if (Verdict verdict = explain_as_responder(context, qp, failure.polled.time)) return verdict;
+    return explain_request(context, kReceiveFailed, failed);
+  }
+  if (status == IBV_WC_RNR_RETRY_EXC_ERR) return explain_request(context, kNoReceive, failed);
+  if (status == IBV_WC_RETRY_EXC_ERR) return explain_request(context, kUnanswered, failed);
+  if (status == IBV_WC_REM_ACCESS_ERR) return explain_request(context, kAccessRefused, failed);
+  return explain_request(context, is_refusal(status) ? kRefused : kLocalError, failed);
+}
+
+Finding unexplained(const Context& context, const Qp* qp, const QpFailure& failure) {
+  const glossary::Term* term = glossary::find(glossary::Topic::Status, static_cast<int>(failure.wc.status));
+  Finding finding{.rule = Rule::Unexplained,
+                  .reason = "the trace does not show why",
+                  .cause = term != nullptr ? std::string(term->meaning) : "that is no status that rdma-core defines",
+                  .fix = term != nullptr ? std::string(term->advice) : "look in the kernel's log (dmesg)"};
+  if (failure.injected) finding.reason = finding.cause = "the status was injected";
+  if (qp == nullptr || failure.injected || !qp->dest_qp_num) return finding;
+  if (failure.wc.status == IBV_WC_RETRY_EXC_ERR) {
+    finding.reason = qp->has_worked() ? "the peer stopped answering" : "the peer never answered";
+    finding.cause =
+        qp->has_worked()
+            ? "the connection had worked, so its settings are right: the peer's QP or the path to it is gone"
+            : "no request on this QP ever succeeded";
+    finding.fix =
+        qp->has_worked()
+            ? "check whether the peer's process was still running, and if it was, the network"
+            : fmt::format("check that the peer's QP was in RTR with dest_qp_num {}, rq_psn {} and this port's address",
+                          hex_text(qp->qp_num), hex_text(qp->sq_psn.value_or(0)));
+    finding.evidence.push_back("this end is on " + port_text(*qp->process, qp->context, qp->port));
+  }
+  if (qp->peer != nullptr) {
+    finding.evidence.push_back("the peer is " + qp_text(*qp->peer, *qp));
+  } else {
+    finding.evidence.push_back(untraced_peer_text(context, *qp));
+    finding.fix += "; trace the other end too, and diagnose both together";
+  }
+  return finding;
+}
+
+void add_symptom(const Context& context, const Process& process, const QpFailure& failure, const std::string& subject,
+                 Finding& finding) {
+  const uint32_t status = failure.wc.status;
+  const std::string polled = context.when_and_where(process, failure.polled);
+  const bool is_flush = status == IBV_WC_WR_FLUSH_ERR;
+  finding.symptom = subject + (is_flush ? " was flushed" : " failed with " + status_text(status));
+  finding.values.insert(finding.values.end(), {{"status", status}, {"wr_id", uint64_t{failure.wc.wr_id}}});
+  const std::string vendor = failure.wc.vendor_err != 0 ? ", with vendor_err " + hex_text(failure.wc.vendor_err) : "";
+  if (!is_flush) finding.evidence.push_back(fmt::format("the completion was polled {}{}", polled, vendor));
+  if (failure.flushes != 0)
+    finding.evidence.push_back(fmt::format("{} with {} followed from it{}", count_text(failure.flushes, "completion"),
+                                           status_text(IBV_WC_WR_FLUSH_ERR),
+                                           is_flush ? ", the first polled " + polled : ""));
+  if (failure.is_guess) finding.evidence.emplace_back("the CQ gives no qp_num, so the QP was told by the wr_id");
+  const auto origin = [&](uint32_t seen) {
+    return fmt::format("{} polled it {}, as {}", process_text(process), polled, status_text(seen));
+  };
+  finding.sightings.push_back({glossary::Topic::Status, static_cast<int>(status), origin(status), !is_flush});
+  if (failure.flushes != 0 && !is_flush)
+    finding.sightings.push_back({glossary::Topic::Status, IBV_WC_WR_FLUSH_ERR, origin(IBV_WC_WR_FLUSH_ERR), false});
+  finding.process = &process;
+  finding.noticed = failure.first_time;
+  finding.likely = finding.likely || failure.is_guess;
+  finding.injected = failure.injected;
+  finding.stack = stack_in(failure.evidence);
+}
+
+/// What comes after the program or its peer has closed the connection.
+std::optional<Moment> closed_at(const Qp& qp, const QpFailure& failure) {
+  if (failure.injected) return std::nullopt;
+  const model::CmId* id = find_in(qp.process->ids, qp.cm_id);
+  const uint32_t status = failure.wc.status;
+  if (status != IBV_WC_WR_FLUSH_ERR && status != IBV_WC_RETRY_EXC_ERR) return std::nullopt;
+  if (qp.drained && qp.drained->time <= failure.first_time &&
+      (status == IBV_WC_WR_FLUSH_ERR || (id != nullptr && id->lost)))
+    return qp.drained;
+  if (id == nullptr || status != IBV_WC_WR_FLUSH_ERR) return std::nullopt;
+  if (id->disconnected && id->disconnected->time <= failure.first_time) return id->disconnected;
+  // On iWARP the kernel flushes first, and tells afterwards.
+  const model::Device* device = qp.process->device(qp.context);
+  return device != nullptr && device->transport == IBV_TRANSPORT_IWARP ? id->lost : std::nullopt;
+}
+
+Finding drained(const Context& context, const Process& process, const QpFailure& failure, Moment closed) {
+  return {.rule = Rule::Drained,
+          .reason = "requests were flushed when their QP was closed on purpose",
+          .cause = "the QP was moved to the error state, or disconnected, " + context.when_and_where(process, closed),
+          .fix = "nothing: this is how a QP hands back its requests",
+          .severity = Severity::Note,
+          .process = &process,
+          .at = closed,
+          .count = failure.flushes + failure.others,
+          .sightings = {{glossary::Topic::Status, static_cast<int>(failure.wc.status),
+                         "it was polled " + context.when_and_where(process, failure.polled), false}},
+          .noticed = failure.first_time};
+}
+
+Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failure) {
+  const Process& process = *qp.process;
+  const std::optional<Moment> closed = closed_at(qp, failure);
+  if (closed) return drained(context, process, failure, *closed);
+  const Work* work = failure.work ? &*failure.work : nullptr;
+  const Verdict verdict = failure.injected ? std::nullopt : explain(context, qp, failure, work);
+  Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);
+  const std::string request =
+      work != nullptr ? work_text(*work) : fmt::format("the request with wr_id {}", uint64_t{failure.wc.wr_id});
+  add_symptom(context, process, failure, fmt::format("{} on {}", request, qp_text(qp)), finding);
+  finding.at = work != nullptr ? work->posted : failure.polled;
+  // The stack is the poll's.
+  if (work != nullptr) finding.stack.clear();
+  finding.qp = &qp;
+  if (qp.successor != nullptr && qp.successor->has_worked()) {
+    finding.severity = Severity::Warning;
+    finding.evidence.emplace_back("the program reset the QP, and it worked again");
+  }
+  return finding;
+}
+
+void find_strays(const Context& context, const Process& process, Findings& findings) {
+  for (const QpFailure& failure : process.stray_failures) {
+    // The flushes of a QP can be polled after it was destroyed, and those of an SRQ name no request of its own.
+    const auto closed = std::find_if(process.qps.begin(), process.qps.end(), [&](const auto& qp) {
+      return (qp->send_cq == failure.cq || qp->recv_cq == failure.cq) && (qp->drained || qp->failure || qp->life.ended);
+    });
+    if (failure.others == 0 && closed != process.qps.end()) {
+      if ((*closed)->drained)
+        findings.push_back(drained(context, process, failure, (*closed)->drained.value_or(Moment{})));
+      continue;
+    }
+    Finding finding = unexplained(context, nullptr, failure);
+    add_symptom(context, process, failure,
+                fmt::format("the request with wr_id {} on {}", uint64_t{failure.wc.wr_id}, object_name(failure.cq)),
+                finding);
+    finding.at = failure.polled;
+    finding.noticed = failure.polled.time;
+    findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace
+
+void find_failed_completions(const Context& context, Findings& findings) {
+  for (const Process& process : context.job.processes()) {
+    for (const auto& qp : process.qps) {
+      if (qp->failure) findings.push_back(explain_qp(context, *qp, *qp->failure));
+    }
+    find_strays(context, process, findings);
+  }
+}
+
+}  // namespace rdmatrace::rules

@@ -1,0 +1,51 @@
+// What the rules that explain a failed request are given. A request that never completes counts as failed.
+//
+// Such a rule gives its reason, cause, evidence and fix. Its caller adds the symptom and the place.
+#pragma once
+
+#include "viewer/rules/engine/context.hpp"
+
+namespace rdmatrace::rules {
+
+/// The ways in which a request can fail. A REQUEST hook in rules.def says which of them its function explains.
+enum FailureKind : uint32_t {
+  kLocalError = 1U << 0,     // The sender's own device refused it.
+  kReceiveFailed = 1U << 1,  // A receive completed with an error other than a flush.
+  kAccessRefused = 1U << 2,  // IBV_WC_REM_ACCESS_ERR.
+  kRefused = 1U << 3,        // The peer refused it for another reason.
+  kNoReceive = 1U << 4,      // IBV_WC_RNR_RETRY_EXC_ERR.
+  kUnanswered = 1U << 5,     // IBV_WC_RETRY_EXC_ERR, or no completion at all.
+  kFlushed = 1U << 6,        // The QP's first polled error is a flush.
+  kOutstanding = 1U << 7,    // It was outstanding at such a flush, and may be what caused it.
+};
+
+struct FailedRequest {
+  const Qp& qp;
+  const Work* work;                // Null if its post is no longer in the trace.
+  std::optional<uint32_t> status;  // None while it is still outstanding.
+  Time noticed;                    // When it failed, or was last waited for.
+
+  /// The same moment for the peer, which must be known.
+  [[nodiscard]] Time noticed_at_peer() const { return model::on_clock_of(*qp.peer, qp, noticed); }
+  [[nodiscard]] bool is_any(std::initializer_list<uint32_t> statuses) const;
+};
+
+#define REQUEST(function, kinds) Verdict function(const Context& context, const FailedRequest& failed);
+#include "viewer/rules/engine/rules.def"
+
+/// The first verdict of the rules for that kind of failure.
+Verdict explain_request(const Context& context, FailureKind kind, const FailedRequest& failed);
+
+/// Checks a request against the limits of its own QP and port.
+Verdict malformed(const Qp& qp, const Work& work);
+
+/// The finding for a process that ended while a peer still needed it.
+Finding peer_died(const Context& context, const Process& dead);
+/// What is known of an end that was not traced.
+std::string untraced_peer_text(const Context& context, const Qp& qp);
+
+Finding port_went_down(const Context& context, const Process& process, ObjectId device, uint32_t port, Time time);
+/// The finding for IBV_EVENT_CQ_ERR.
+Finding cq_overflowed(const Context& context, const Process& process, const model::Cq& cq);
+
+}  // namespace rdmatrace::rules

@@ -1,0 +1,131 @@
+// What awaits a message at the other end. On a connected QP the nth message takes the nth receive, so no clock is
+// needed to pair them.
+#include <algorithm>
+
+#include "tracer/api/requests.hpp"
+#include "viewer/rules/requests/failed_request.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+constexpr uint8_t kForEver = 7;
+using model::kGrhBytes;
+
+uint32_t number_of(const Qp& qp, const Work& message) { return message.message_index - qp.base.messages; }
+
+/// The receive that `message` meets.
+const Work* receive_for(const Qp& sender, const Work& message) {
+  const Qp& peer = *sender.peer;
+  const model::QpFailure* failure = peer.failure.get();
+  if (failure != nullptr && failure->work && failure->work->is_receive && failure->wc.status != IBV_WC_WR_FLUSH_ERR)
+    return &*failure->work;
+  if (peer.srq != 0) return nullptr;
+  const auto is_it = [&](const Work& receive) {
+    return static_cast<uint32_t>(receive.position - peer.base.receives) == number_of(sender, message);
+  };
+  for (const auto receives : {failure != nullptr ? std::span<const Work>(failure->receives) : std::span<const Work>(),
+                              peer.receives.pending.items()}) {
+    const auto found = std::find_if(receives.begin(), receives.end(), is_it);
+    if (found != receives.end()) return &*found;
+  }
+  return nullptr;
+}
+
+/// What the peer's own counters say of its receives. Nothing if they show that one was there.
+std::optional<std::string> shortage_at(const Qp& sender, const Work* message) {
+  const Qp& peer = *sender.peer;
+  if (!peer.counts.exact) return std::nullopt;
+  if (const model::Srq* srq = find_in(peer.process->srqs, peer.srq)) {
+    uint64_t unpolled = 0;
+    if (message != nullptr) unpolled = static_cast<uint32_t>(number_of(sender, *message) - peer.counts.receives_done);
+    if (!srq->counts.exact || srq->counts.receives > srq->counts.receives_done + unpolled) return std::nullopt;
+    return fmt::format("its SRQ, {}, was given {} in all, and all were used", object_name(srq->id),
+                       count_text(srq->counts.receives, "receive"));
+  }
+  if (message == nullptr || peer.srq != 0 ||
+      static_cast<int32_t>(peer.counts.receives - number_of(sender, *message)) > 0)
+    return std::nullopt;
+  return fmt::format("it posted {} in all, and this was message number {}", count_text(peer.counts.receives, "receive"),
+                     uint64_t{number_of(sender, *message)} + 1);
+}
+
+}  // namespace
+
+Verdict no_receive_posted(const Context& context, const FailedRequest& failed) {
+  const Qp& qp = failed.qp;
+  const Work* work = failed.work;
+  const bool is_reported = failed.is_any({IBV_WC_RNR_RETRY_EXC_ERR});
+  const std::optional<std::string> shortage = qp.peer != nullptr ? shortage_at(qp, work) : std::nullopt;
+  const bool waits_for_ever = !failed.status && work != nullptr && format::is_message(work->request.opcode) &&
+                              qp.rnr_retry.value_or(0) >= kForEver && shortage && qp.peer->connected;
+  if (!is_reported && !waits_for_ever) return std::nullopt;
+
+  const std::string peer = qp.peer != nullptr ? qp_text(*qp.peer, qp) : "QP " + hex_text(qp.dest_qp_num.value_or(0));
+  Finding finding{.rule = Rule::NoReceivePosted,
+                  .reason = fmt::format("the peer, {}, had no receive posted", peer),
+                  .cause = shortage.value_or("the peer answered \"receiver not ready\" to every try"),
+                  .fix = "post receives before the peer can send, and replace each one as it completes"};
+  if (qp.rnr_retry)
+    finding.evidence.push_back(
+        fmt::format("rnr_retry is {}, so the sender {}", *qp.rnr_retry,
+                    *qp.rnr_retry >= kForEver ? "tries again for ever" : "gave up after that many more tries"));
+  if (is_reported) finding.fix += "; rnr_retry 7 makes the sender wait instead";
+  if (qp.peer == nullptr) {
+    finding.evidence.push_back(untraced_peer_text(context, qp));
+    return finding;
+  }
+  if (const Work* late = work != nullptr && !shortage ? receive_for(qp, *work) : nullptr) {
+    finding.evidence.push_back(
+        fmt::format("{} came too late, {}", work_text(*late), context.when_and_where(*qp.peer->process, late->posted)));
+  }
+  finding.culprits = Processes{qp.peer->process};
+  if (qp.peer->process != qp.process) {
+    finding.evidence.push_back(last_action_text(context, *qp.peer->process));
+    finding.blames = qp.peer->process;
+  }
+  return finding;
+}
+
+Verdict bad_receive(const Context& context, const FailedRequest& failed) {
+  const Work* message = failed.work;
+  if (message == nullptr || failed.qp.peer == nullptr || !format::is_message(message->request.opcode) ||
+      message->request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+    return std::nullopt;
+  const Qp& peer = *failed.qp.peer;
+  const Work* receive = receive_for(failed.qp, *message);
+  if (receive == nullptr) return std::nullopt;
+  const std::string posted = fmt::format("{} was posted on {} {}", work_text(*receive), qp_text(peer, failed.qp),
+                                         context.when_and_where(*peer.process, receive->posted));
+  if (receive->has_length() && message->request.length > receive->request.length) {
+    return Finding{.rule = Rule::ReceiveTooSmall,
+                   .reason = fmt::format("{} were sent into a receive of {}", bytes_text(message->request.length),
+                                         bytes_text(receive->request.length)),
+                   .cause = fmt::format("the peer's receive is {} too short",
+                                        count_text(message->request.length - receive->request.length, "byte")),
+                   .evidence = {posted},
+                   .fix = "post receives that hold the longest message, or send less",
+                   .values = {{"length", message->request.length}, {"receive_length", receive->request.length}}};
+  }
+  Verdict verdict = local_buffer(context, {peer, receive, std::nullopt, failed.noticed_at_peer()});
+  if (!verdict) return std::nullopt;
+  verdict->reason = fmt::format("at the peer, for {}, {}", work_text(*receive), verdict->reason);
+  verdict->evidence.insert(verdict->evidence.begin(), posted);
+  verdict->culprits = Processes{peer.process};
+  return verdict;
+}
+
+Verdict receive_too_small(const Context& /*context*/, const FailedRequest& failed) {
+  if (!failed.is_any({IBV_WC_LOC_LEN_ERR}) || failed.work == nullptr || !failed.work->is_receive) return std::nullopt;
+  const uint64_t length = failed.work->request.length;
+  Finding finding{.rule = Rule::ReceiveTooSmall,
+                  .reason = "a message was longer than the receive",
+                  .cause = fmt::format("the receive has room for {}", bytes_text(length)),
+                  .fix = "post receives that hold the longest message"};
+  if (failed.qp.is_datagram()) {
+    finding.cause += fmt::format(", of which the GRH takes 40, leaving {}", length - std::min(length, kGrhBytes));
+    finding.fix += ", and 40 bytes more for the GRH";
+  }
+  return finding;
+}
+
+}  // namespace rdmatrace::rules

@@ -1,0 +1,223 @@
+#include "viewer/stats/figures.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "viewer/describe/values.hpp"
+
+namespace rdmatrace::stats {
+namespace {
+
+using model::Counts;
+using model::Process;
+using model::Qp;
+using read::CallId;
+using read::Event;
+
+/// A damaged trace could name a new error or status in every record.
+constexpr size_t kMaxKinds = 64;
+
+void merge(ByOpcode& into, const ByOpcode& from) {
+  for (const auto& [opcode, each] : from) {
+    into[opcode].latency_ns.merge(each.latency_ns);
+    into[opcode].bytes.merge(each.bytes);
+  }
+}
+
+std::vector<OpcodeFigures> reduce(const ByOpcode& opcodes) {
+  std::vector<OpcodeFigures> reduced;
+  reduced.reserve(opcodes.size());
+  for (const auto& [opcode, each] : opcodes)
+    reduced.push_back({opcode, each.latency_ns.percentiles(), each.bytes.percentiles()});
+  return reduced;
+}
+
+void note_failure(Tally& tally, const Process& process, uint64_t count) {
+  tally.failed += count;
+  if (count != 0 && (tally.failed_in.empty() || tally.failed_in.back() != &process))
+    tally.failed_in.push_back(&process);
+}
+
+class Collector : public model::Observer {
+ public:
+  Collector(Figures& figures, Time since, bool has_window)
+      : figures_(figures), since_(since), has_window_(has_window) {}
+
+  void event(const Process& process, const Event& event) override {
+    if (event.call->is_fact()) return;
+    Seen& seen = seen_of(event);
+    seen.count.calls += event.continued ? 0 : 1;
+    if (event.failed) {
+      seen.count.failed += event.continued ? 0 : 1;
+      if (seen.errors.size() < kMaxKinds && !seen.errors.contains(event.error))
+        seen.errors[event.error] = describe::error_name(event);
+    }
+    if (!event.verb) {
+      const Time duration_ns = event.end - event.start;
+      if (event.depth == 0 && event.has_duration() && duration_ns > seen.slowest.duration_ns &&
+          !event.call->has(format::kWaitsForPeer))
+        seen.slowest = {&process, event.call, {event.start, event.site}, duration_ns};
+    } else if (event.is_post()) {
+      take_post(event);
+    } else {
+      for (const read::Completion& wc : event.completions) take_completion(process, event, wc);
+    }
+  }
+
+  void completed(const Qp& qp, const model::Work& work, const Event& poll, const read::Completion& wc) override {
+    if (wc.status != IBV_WC_SUCCESS) return;
+    Distributions& each = open(qp.id).opcodes[work.is_receive ? kReceive : work.request.opcode];
+    each.latency_ns.add(std::max<Time>(poll.start - work.posted.time, 0));
+    if (work.is_receive && wc.qp == 0 && has_length(poll)) each.bytes.add(wc.byte_len);
+  }
+
+  void closed(const Qp& qp) override {
+    const OpenQp& seen = open(qp.id);
+    const Counts counts = has_window_ ? seen.counts : qp.counts;
+    closed_[&qp] = {&qp, counts, reduce(seen.opcodes)};
+    add(counts_, counts);
+    merge(opcodes_, seen.opcodes);
+    open_.erase(qp.id);
+    latest_ = nullptr;
+    if (closed_.size() > 2 * qp.process->qps.size() + 1024) drop_forgotten(*qp.process);
+  }
+
+  void finished(const Process& process) override {
+    ProcessFigures& figures = figures_.processes.emplace_back();
+    figures.process = &process;
+    figures.counts = std::exchange(counts_, kNothing);
+    figures.opcodes = reduce(opcodes_);
+    merge(figures_.opcodes, std::exchange(opcodes_, {}));
+    for (const auto& qp : process.qps) {
+      if (qp->life.ended_before(since_) || !closed_.contains(qp.get())) continue;
+      figures.qps.push_back(std::move(closed_[qp.get()]));
+    }
+    tally_calls(figures);
+    closed_.clear();
+    open_.clear();
+    latest_ = nullptr;
+    seen_.clear();
+  }
+
+ private:
+  struct Seen {
+    format::CallCount count{};
+    std::map<int, std::string> errors;
+    SlowCall slowest;
+  };
+  struct OpenQp {
+    Counts counts;
+    ByOpcode opcodes;
+  };
+  static constexpr Counts kNothing = {.exact = true};
+
+  static bool has_length(const Event& poll) { return (poll.wc_fields & IBV_WC_EX_WITH_BYTE_LEN) != 0; }
+
+  Seen& seen_of(const Event& event) {
+    const auto& calls = event.trace->schema().calls();
+    if (seen_.empty()) seen_.resize(calls.size());
+    return seen_[event.call - calls.data()];
+  }
+
+  OpenQp& open(read::ObjectId id) {
+    if (latest_ == nullptr || latest_id_ != id) latest_ = &open_[id];
+    latest_id_ = id;
+    return *latest_;
+  }
+
+  /// Sizes come from posts, because a request that is not signalled has no completion.
+  void take_post(const Event& event) {
+    if (format::kind_of(event.object) != read::ObjectKind::Qp) return;
+    OpenQp& qp = open(event.object);
+    const auto posted = std::span(event.requests).first(std::min<size_t>(event.accepted, event.requests.size()));
+    (event.is_receive ? qp.counts.receives : qp.counts.sends) += posted.size();
+    if (event.is_receive) return;
+    for (const read::Request& request : posted) {
+      qp.counts.bytes_sent += request.length;
+      qp.opcodes[request.opcode].bytes.add(request.length);
+    }
+  }
+
+  void take_completion(const Process& process, const Event& poll, const read::Completion& wc) {
+    const uint32_t status = wc.status;
+    auto& failed = figures_.failed_completions;
+    if (status != IBV_WC_SUCCESS && (failed.size() < kMaxKinds || failed.contains(status)))
+      note_failure(failed[status], process, 1);
+    if (wc.qp == 0) return;
+    OpenQp& qp = open(wc.qp);
+    if (status != IBV_WC_SUCCESS) {
+      ++qp.counts.errors;
+    } else if ((wc.opcode & IBV_WC_RECV) == 0) {
+      ++qp.counts.sends_done;
+    } else {
+      ++qp.counts.receives_done;
+      qp.counts.bytes_received += wc.byte_len;
+      if (has_length(poll)) qp.opcodes[kReceive].bytes.add(wc.byte_len);
+    }
+  }
+
+  void drop_forgotten(const Process& process) {
+    decltype(closed_) kept;
+    for (const auto& qp : process.qps) kept.insert(closed_.extract(qp.get()));
+    closed_ = std::move(kept);
+  }
+
+  void tally_calls(ProcessFigures& figures) {
+    const read::Trace& trace = *figures.process->trace;
+    seen_.resize(trace.schema().calls().size());
+    for (size_t index = 0; index < seen_.size(); ++index) {
+      const read::CallType& call = trace.schema().calls()[index];
+      const Seen& seen = seen_[index];
+      const format::CallCount count = has_window_ || call.is_syscall() ? seen.count : trace.counts()[index];
+      if (call.is_fact() || (count.calls == 0 && count.failed == 0)) continue;
+      Tally& tally = (call.is_syscall() ? figures_.system_calls : figures_.calls)[call.name];
+      tally.count += count.calls;
+      note_failure(tally, *figures.process, count.failed);
+      for (const auto& [number, name] : seen.errors) tally.errors.insert(name);
+      if (call.is_syscall()) continue;
+      figures.calls += count.calls;
+      figures.failed_calls += count.failed;
+      if (seen.slowest.call != nullptr) note_slow(seen.slowest);
+    }
+  }
+
+  void note_slow(const SlowCall& slow) {
+    auto& all = figures_.slowest;
+    const auto same =
+        std::find_if(all.begin(), all.end(), [&](const SlowCall& each) { return each.call->name == slow.call->name; });
+    if (same == all.end()) {
+      all.push_back(slow);
+    } else if (slow.duration_ns > same->duration_ns) {
+      *same = slow;
+    }
+  }
+
+  Figures& figures_;
+  Time since_;
+  bool has_window_;
+
+  // Of the process that is being read.
+  std::vector<Seen> seen_;  // By index in its schema.
+  std::unordered_map<read::ObjectId, OpenQp> open_;
+  OpenQp* latest_ = nullptr;
+  read::ObjectId latest_id_ = 0;
+  std::unordered_map<const Qp*, QpFigures> closed_;
+  Counts counts_ = kNothing;
+  ByOpcode opcodes_;
+};
+
+}  // namespace
+
+void add(Counts& into, const Counts& from) {
+  for (const auto counter : {&Counts::sends, &Counts::bytes_sent, &Counts::sends_done, &Counts::receives,
+                             &Counts::receives_done, &Counts::bytes_received, &Counts::errors}) {
+    into.*counter += from.*counter;
+  }
+  into.exact = into.exact && from.exact;
+}
+
+std::unique_ptr<model::Observer> collect_figures(Figures& figures, Time since, bool has_window) {
+  return std::make_unique<Collector>(figures, since, has_window);
+}
+
+}  // namespace rdmatrace::stats
