@@ -14,7 +14,8 @@ MESSAGES = 200
 LIST_LIBFABRIC_SETTINGS = """
 import ctypes, sys
 class Param(ctypes.Structure):
-    _fields_ = [("name", ctypes.c_char_p), ("type", ctypes.c_int), ("help", ctypes.c_char_p), ("value", ctypes.c_char_p)]
+    text = ctypes.c_char_p
+    _fields_ = [("name", text), ("type", ctypes.c_int), ("help", text), ("value", text)]
 params, count = ctypes.POINTER(Param)(), ctypes.c_int()
 ctypes.CDLL(sys.argv[1]).fi_getparams(ctypes.byref(params), ctypes.byref(count))
 for param in params[: count.value]:
@@ -72,7 +73,7 @@ def test_a_hidden_data_path_on_efa_gets_advice(standin, rdmatrace):
 
 @pytest.mark.conda
 def test_libfabric_reads_the_setting_that_is_advised_for_efa(standin, rdmatrace):
-    """There is no EFA device to follow the advice on. Debian 12's libfabric has neither the direct path nor the setting."""
+    """There is no EFA device to follow the advice on. Debian 12's libfabric is older than the setting."""
     advice = advice_for_efa(standin, rdmatrace)
     library = from_conda_forge("libfabric") / "lib/libfabric.so.1"
     known = process.run([sys.executable, "-c", LIST_LIBFABRIC_SETTINGS, library], advice).stdout.splitlines()
