@@ -5,13 +5,13 @@ import pytest
 from harness import mpi
 
 STEPS = 30
+HEALTHY = (0, f"{STEPS} steps right\n", "")
 
 
 def run_healthy_job(machine, check_readable, transport, ranks, env=None):
-    """Checks that the job behaves as untraced. Returns the summary of its traces."""
-    for traced in (False, True):
-        result = mpi.allreduce(machine, transport, ranks=ranks, steps=STEPS, traced=traced, env=env)
-        assert (result.status, result.stdout, result.stderr) == (0, f"{STEPS} steps right\n", "")
+    """Runs it traced, and returns the summary of its traces."""
+    result = mpi.allreduce(machine, transport, ranks=ranks, steps=STEPS, env=env)
+    assert (result.status, result.stdout, result.stderr) == HEALTHY
     summary = check_readable(result.traces, processes=ranks)
     endings = {process["rank"]: process["ending"]["status"] for process in summary["processes"]}
     assert endings == dict.fromkeys(range(ranks), 0)
@@ -21,6 +21,19 @@ def run_healthy_job(machine, check_readable, transport, ranks, env=None):
 def check_every_step_is_seen(summary):
     for process in summary["processes"]:
         assert min(process["sends"], process["receives_completed"]) >= STEPS, process
+
+
+@pytest.mark.parametrize("transport", ["rc_v", "rc_x"])
+def test_untraced_on_mlx5(mlx5, ucx, transport):
+    result = mpi.allreduce(mlx5, transport, steps=STEPS, traced=False, env=ucx)
+    assert (result.status, result.stdout, result.stderr) == HEALTHY
+
+
+@pytest.mark.full  # Each start of a job takes the emulated machine about 15 s.
+@pytest.mark.parametrize("transport", ["rc_v", "libfabric"])
+def test_untraced_on_soft_roce(lab, transport):
+    result = mpi.allreduce(lab, transport, ranks=2, steps=STEPS, traced=False)
+    assert (result.status, result.stdout, result.stderr) == HEALTHY
 
 
 def test_over_ucx_on_mlx5_through_verbs(mlx5, check_readable, ucx):
