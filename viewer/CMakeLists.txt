@@ -1,6 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DW REQUIRED IMPORTED_TARGET libdw libelf)
+pkg_check_modules(DW REQUIRED IMPORTED_TARGET libdw libelf zlib)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 find_path(CLI11_INCLUDE_DIR NAMES CLI/App.hpp REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR NAMES rapidjson/writer.h REQUIRED)

@@ -43,7 +43,7 @@ def test_calls_read_like_strace(show):
         "ibv_post_send(qp#1, wr=[{wr_id=1, opcode=IBV_WR_RDMA_WRITE, send_flags=IBV_SEND_SIGNALED, sg_list=[{addr=ADDR, "
         "length=8, lkey=0x100}], remote_addr=ADDR, rkey=0x100}]) = 0 at loop_post (loop.c)",
         "ibv_poll_cq(cq#1, num_entries=1) = 1 {wr_id=1, status=IBV_WC_SUCCESS, opcode=IBV_WC_RDMA_WRITE, "
-        "byte_len=8 (undefined), qp_num=0x11 (qp#1)} at await_completion (loop.c)",
+        "qp_num=0x11 (qp#1)} at await_completion (loop.c)",
         "ibv_dealloc_pd(pd#1) = 0 <T> at loop_close (loop.c)",
     ]
 
@@ -70,7 +70,7 @@ def test_src_qp_is_defined_on_a_datagram(standin, rdmatrace):
         0x11,
         ["IBV_WC_GRH"],
         "qp#2",
-        ["imm_data", "pkey_index"],
+        ["vendor_err", "imm_data", "pkey_index"],
     )
 
 
@@ -78,6 +78,7 @@ def test_after_an_error_only_four_fields_are_defined(rdmatrace, ring):
     (wc,) = completions(rdmatrace.show("--failed", ring))
     assert [name for name in wc if name not in wc["undefined"]][:4] == ["wr_id", "status", "vendor_err", "qp_num"]
     assert len(wc["undefined"]) == 9
+    assert {name: wc[name] for name in wc["undefined"] if wc[name] is not None} == {"src_qp": 0}
 
 
 def test_a_failure_that_errno_does_not_show_says_so(show, standin, rdmatrace):

@@ -62,3 +62,45 @@ def test_a_separate_debug_file_is_found(site, program, rdmatrace, traces, tmp_pa
     subprocess.run(["objcopy", "--only-keep-debug", "--compress-debug-sections", program, debug], check=True)
     subprocess.run(["strip", program], check=True)
     assert re.fullmatch(KNOWN, site("--debug-dir", tmp_path / "debug"))
+
+
+class TestWithoutBuildId:
+    @pytest.fixture
+    def program(self, tmp_path):
+        (tmp_path / "bin").mkdir()
+        return shutil.copy(PROGRAMS / "host_without_build_id", tmp_path / "bin/program")
+
+    def test_the_file_that_ran_is_used(self, site, rdmatrace, traces):
+        assert re.fullmatch(KNOWN, site())
+        assert rdmatrace.show(traces)[0]["site"]["build_id"] is None
+
+    def test_a_copy_is_used_and_a_missing_file_is_said_to_be_missing(self, site, program, tmp_path):
+        shutil.copy(program, tmp_path / "program")
+        program.unlink()
+        assert re.fullmatch(KNOWN, site("--debug-dir", tmp_path))
+        assert site().endswith("(no build id, and the file is not here)")
+
+    def test_a_file_that_differs_in_one_letter_is_not_used(self, site, program, rdmatrace, traces):
+        program.write_bytes(program.read_bytes().replace(b"wait_for_input\0", b"wait_for_inpuT\0"))
+        why = "no build id, and the file here differs from the one that ran"
+        assert site().endswith(f"({why})")
+        assert rdmatrace.show(traces)[0]["site"]["unresolved"] == why
+
+    def test_a_pack_keeps_the_lines(self, program, rdmatrace, traces, tmp_path):
+        before = rdmatrace.text("show", "--stacks", traces)
+        rdmatrace.text("pack", "-o", tmp_path / "job.zst", traces)
+        program.unlink()
+        assert rdmatrace.text("show", "--stacks", tmp_path / "job.zst") == before
+
+    def test_the_unstripped_original_of_a_stripped_program_is_used(self, standin, rdmatrace, program, tmp_path):
+        shutil.copy(program, tmp_path / "program")
+        subprocess.run(["strip", program], check=True)
+        traces = standin.trace(program, "writes", 1).traces
+        assert "(no build id, and the file has no symbol there)" in rdmatrace.text("show", traces)
+        assert re.search(KNOWN, rdmatrace.text("show", "--debug-dir", tmp_path, traces))
+
+    def test_a_debug_file_is_used_if_the_program_links_to_it(self, site, program, tmp_path):
+        debug = tmp_path / "program.debug"
+        subprocess.run(["objcopy", "--only-keep-debug", program, debug], check=True)
+        subprocess.run(["objcopy", "--strip-all", f"--add-gnu-debuglink={debug}", program], check=True)
+        assert re.fullmatch(KNOWN, site("--debug-dir", tmp_path))

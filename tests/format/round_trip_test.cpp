@@ -94,8 +94,9 @@ class Program {
     for (ibv_wc& wc : completions) {
       wc.wr_id = random_();
       wc.byte_len = random_();
-      wc.src_qp = random_();
-      numbers.insert(numbers.end(), {wc.wr_id, wc.byte_len, wc.src_qp});
+      wc.opcode = IBV_WC_RECV;
+      wc.qp_num = random_();
+      numbers.insert(numbers.end(), {wc.wr_id, wc.byte_len, wc.qp_num});
     }
     record::poll_cq(&cq_, static_cast<int>(completions.size()), completions.data(), provider);
     return numbers;
@@ -117,7 +118,7 @@ Numbers numbers_of(const read::Event& event) {
       numbers.insert(numbers.end(), {request.opcode, request.send_flags, request.remote_addr, request.rkey});
   }
   for (const read::Completion& wc : event.completions)
-    numbers.insert(numbers.end(), {wc.wr_id, wc.byte_len, wc.src_qp});
+    numbers.insert(numbers.end(), {wc.wr_id, wc.byte_len, wc.qp_num});
   return numbers;
 }
 

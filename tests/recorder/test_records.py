@@ -25,7 +25,7 @@ def test_a_chain_keeps_every_request_and_buffer(standin, rdmatrace):
     ]
     assert [pick(wc, "wr_id", "status", "opcode", "byte_len", "qp_num") for wc in completions(calls)] == [
         (9, "IBV_WC_SUCCESS", "IBV_WC_RECV", 12, 0x11),
-        (2**64 - 1, "IBV_WC_SUCCESS", "IBV_WC_SEND", 12, 0x11),
+        (2**64 - 1, "IBV_WC_SUCCESS", "IBV_WC_SEND", None, 0x11),
     ]
 
 

@@ -1,4 +1,4 @@
-// The words that calls.def is written in, and the table that its rows make.
+// The helper functions that the rows of calls.def use, and the table that is built from those rows.
 #include "tracer/api/calls.hpp"
 
 #include <rdma/rdma_user_ioctl_cmds.h>
@@ -73,8 +73,8 @@ constexpr Field access() { return flags("access", kAccess); }
 constexpr Field in(const char* name, const Struct& table) { return address(name).of(table); }
 constexpr Field out(Field target) { return target.pointer().output(); }
 constexpr Field range_start(const char* name) { return address(name).used_as(Role::RangeStart); }
-constexpr Field range_length(const char* name) { return u64(name).used_as(Role::RangeLength); }
-constexpr Field device() { return text("device").plus(offsetof(ibv_device, name)); }
+constexpr Field range_length(const char* name) { return u64(name).as_public().used_as(Role::RangeLength); }
+constexpr Field device() { return text("device").as_public().plus(offsetof(ibv_device, name)); }
 constexpr Field addrinfo_list(const char* name) {
   return in(name, kAddrInfo).chained(offsetof(rdma_addrinfo, ai_next));
 }
@@ -103,10 +103,10 @@ constexpr Field private_data() {
   return address("private_data").private_bytes([](const Scope& scope) { return scope.words[2] & 0xff; });
 }
 
-RDMATRACE_STRUCT(kIoctlHeader, ib_uverbs_ioctl_hdr, MEMBER(object_id), MEMBER(method_id));
+RDMATRACE_STRUCT(kIoctlHeader, ib_uverbs_ioctl_hdr, PUBLIC(object_id), PUBLIC(method_id));
 uint64_t is_verbs_ioctl(const Scope& scope) { return static_cast<uint32_t>(scope.words[1]) == RDMA_VERBS_IOCTL; }
 
-// What else can be read through them.
+// Details: what is recorded about the objects that its parameters and its result point to.
 
 constexpr const Struct* description(ObjectKind kind) {
   // clang-format off
@@ -144,7 +144,7 @@ constexpr Field mlx5_object(ObjectKind kind, unsigned bit) {
 
 template <size_t Index>
 constexpr Field unacked(const char* name) {
-  return u64(name).when(argument<Index>).detail_of(Index);
+  return u64(name).as_public().when(argument<Index>).detail_of(Index);
 }
 
 /// A row's fields: its parameters in the order of their registers, then the details that all rows like it have.
@@ -202,6 +202,18 @@ constexpr Call row(const char* name, Hook hook, format::CallClass call_class, Re
           .fields = hook.how == Catch::Never ? hook.fact->fields : fields};
 }
 
+// The limits of the format.
+
+constexpr bool is_within_limits(std::span<const Field> fields, unsigned depth = 1) {
+  const auto fits = [&](const Field& field) {
+    return std::string_view(field.name).size() <= format::kMaxNameLength &&
+           ((field.kind != Kind::Enum && field.kind != Kind::Flags) ||
+            field.constants->values.size() <= format::kMaxConstants) &&
+           (field.kind != Kind::Struct || is_within_limits(field.members->fields, depth + 1));
+  };
+  return depth <= format::kMaxStructDepth && fields.size() <= format::kMaxMembers && std::ranges::all_of(fields, fits);
+}
+
 }  // namespace
 
 constexpr std::array<Call, kCallCount> kCalls = {
@@ -213,6 +225,11 @@ constexpr std::array<Call, kCallCount> kCalls = {
 static_assert(std::ranges::count(kCalls, Catch::Verb, [](const Call& call) { return call.hook.how; }) ==
                   static_cast<int>(format::Verb::Count),
               "every format::Verb has a VERB row");
+
+static_assert(kCallCount <= format::kMaxCalls && is_within_limits(kEvidence.fields));
+static_assert(std::ranges::all_of(kCalls, [](const Call& call) {
+  return std::string_view(call.name).size() <= format::kMaxNameLength && is_within_limits(call.fields);
+}));
 
 const Struct& evidence_struct() { return kEvidence; }
 

@@ -5,10 +5,10 @@
 
 namespace rdmatrace::api {
 
-#define PRIVATE_DATA MEMBER(private_data_len), MEMBER(private_data).private_bytes(QUERY(s.private_data_len))
-RDMATRACE_STRUCT(kConnParam, rdma_conn_param, PRIVATE_DATA, MEMBER(responder_resources), MEMBER(initiator_depth),
-                 MEMBER(flow_control), MEMBER(retry_count), MEMBER(rnr_retry_count), MEMBER(srq), MEMBER(qp_num).hex());
-RDMATRACE_STRUCT(kUdParam, rdma_ud_param, PRIVATE_DATA, MEMBER(ah_attr).of(kAhAttr), MEMBER(qp_num).hex(),
+#define PRIVATE_DATA PUBLIC(private_data_len), MEMBER(private_data).private_bytes(QUERY(s.private_data_len))
+RDMATRACE_STRUCT(kConnParam, rdma_conn_param, PRIVATE_DATA, PUBLIC(responder_resources), PUBLIC(initiator_depth),
+                 PUBLIC(flow_control), PUBLIC(retry_count), PUBLIC(rnr_retry_count), PUBLIC(srq), PUBLIC(qp_num).hex());
+RDMATRACE_STRUCT(kUdParam, rdma_ud_param, PRIVATE_DATA, MEMBER(ah_attr).of(kAhAttr), PUBLIC(qp_num).hex(),
                  MEMBER(qkey).key());
 #undef PRIVATE_DATA
 
@@ -23,7 +23,7 @@ inline bool has_conn_param(const rdma_cm_event& event) {
 }
 
 #define EVENT_MEMBERS                                             \
-  MEMBER(event).one_of(kCmEventType), MEMBER(status), MEMBER(id), \
+  MEMBER(event).one_of(kCmEventType), PUBLIC(status), MEMBER(id), \
       MEMBER(listen_id).when(QUERY(s.event == RDMA_CM_EVENT_CONNECT_REQUEST))
 RDMATRACE_STRUCT(kCmEventHead, rdma_cm_event, EVENT_MEMBERS);
 RDMATRACE_STRUCT(kCmEvent, rdma_cm_event, EVENT_MEMBERS,
@@ -34,8 +34,8 @@ RDMATRACE_STRUCT(kCmEvent, rdma_cm_event, EVENT_MEMBERS,
 RDMATRACE_STRUCT(kAddrInfo, rdma_addrinfo, MEMBER(ai_flags).any_of(kAddrInfoFlags), MEMBER(ai_family).one_of(kFamily),
                  MEMBER(ai_qp_type).one_of(kQpType), MEMBER(ai_port_space).one_of(kPortSpace),
                  MEMBER(ai_src_addr).when(QUERY(s.ai_src_len)), MEMBER(ai_dst_addr).when(QUERY(s.ai_dst_len)),
-                 MEMBER(ai_route_len), MEMBER(ai_connect_len));
-RDMATRACE_STRUCT(kJoinAttr, rdma_cm_join_mc_attr_ex, MEMBER(comp_mask).hex(), MEMBER(join_flags).one_of(kJoinFlags),
+                 PUBLIC(ai_route_len), PUBLIC(ai_connect_len));
+RDMATRACE_STRUCT(kJoinAttr, rdma_cm_join_mc_attr_ex, PUBLIC(comp_mask).hex(), MEMBER(join_flags).one_of(kJoinFlags),
                  MEMBER(addr));
 
 #define IF_SET(member) MEMBER(member).when(QUERY(s.member != nullptr))
@@ -43,8 +43,8 @@ RDMATRACE_STRUCT(kJoinAttr, rdma_cm_join_mc_attr_ex, MEMBER(comp_mask).hex(), ME
 RDMATRACE_STRUCT(kCmIdObject, rdma_cm_id, MEMBER(ps).one_of(kPortSpace), MEMBER(channel),
                  INNER("src_addr", route.addr.src_addr).when(QUERY(s.route.addr.src_addr.sa_family)),
                  INNER("dst_addr", route.addr.dst_addr).when(QUERY(s.route.addr.dst_addr.sa_family)), IF_SET(verbs),
-                 MEMBER(port_num).when(QUERY(s.port_num)), IF_SET(qp), IF_SET(srq), IF_SET(event).of(kCmEventHead));
+                 PUBLIC(port_num).when(QUERY(s.port_num)), IF_SET(qp), IF_SET(srq), IF_SET(event).of(kCmEventHead));
 #undef IF_SET
-RDMATRACE_STRUCT(kCmChannelObject, rdma_event_channel, MEMBER(fd));
+RDMATRACE_STRUCT(kCmChannelObject, rdma_event_channel, PUBLIC(fd));
 
 }  // namespace rdmatrace::api

@@ -82,7 +82,7 @@ uint64_t until_null(const Scope& scope) {
 }  // namespace rdmatrace::api
 
 /// Defines the Struct `table` for a C struct. Inside it, MEMBER(x) is the Field of member x, QUERY(e) a Query over
-/// the struct `s`, and Self the struct's type.
+/// the struct `s`, and Self the struct's type. PUBLIC(x) is a MEMBER that `pack --redact` keeps.
 #define RDMATRACE_STRUCT(table, type, ...)            \
   namespace table##Scope {                            \
     using Self = type;                                \
@@ -90,6 +90,7 @@ uint64_t until_null(const Scope& scope) {
   }                                                   \
   inline constexpr Struct table { #type, sizeof(type), table##Scope::kFields }
 #define MEMBER(member) field<decltype(Self::member)>(#member, offsetof(Self, member))
+#define PUBLIC(member) MEMBER(member).as_public()
 #define INNER(name, path) field<std::remove_cvref_t<decltype(std::declval<Self>().path)>>(name, offsetof(Self, path))
 #define QUERY(expression) \
   [](const Scope& scope) -> uint64_t { return [](const Self& s) { return expression; }(self<Self>(scope)); }

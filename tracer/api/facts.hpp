@@ -37,6 +37,7 @@ struct ModuleFact {
   uint64_t start;
   uint64_t end;
   List<uint8_t> build_id;
+  uint64_t fingerprint;  // Its format::fingerprint() if it has no build id, else 0.
 };
 
 struct DeviceFact {
@@ -63,7 +64,7 @@ struct PortFact {
   ibv_port_attr attr;
   uint8_t all_gids;  // Whether `gids` has every entry that is in use.
   List<Gid> gids;
-  List<Counter> counters;  // Those that are not zero.
+  List<Counter> counters;  // Only the counters that are not zero.
 };
 
 /// Stands in for the creation of an object that was inherited, or made by a call that we do not trace.
@@ -77,7 +78,7 @@ struct AdoptedFact {
   ibv_wq* wq;
 };
 
-/// Carries the evidence of a data-path failure, whose own record is traffic.
+/// Carries the evidence of a data-path failure. The failed call's own record has fixed parts, with no room for it.
 struct IncidentFact {
   const char* call;
   int32_t error;

@@ -14,8 +14,10 @@ namespace rdmatrace::api {
 
 using format::Kind;
 using format::ObjectKind;
+using format::Privacy;
 
-/// A call as registers hold it: its arguments, then its result and what the recorder knows of its object.
+/// The 64-bit words that describe one call: its arguments as the registers held them, its result, and how many events
+/// of its object the program had not acknowledged.
 enum Word : uint8_t { kMaxArguments = 7, kResultWord = 7, kUnackedEventsWord, kUnackedCqEventsWord, kWordCount };
 using Words = std::array<uint64_t, kWordCount>;
 
@@ -41,7 +43,7 @@ struct Constants {
     }
   }
 
-  /// Empty if it has none.
+  /// Empty if no constant has that value.
   [[nodiscard]] std::string_view name_of(int64_t wanted) const {
     std::string_view found;
     each([&](std::string_view name, int64_t value) { found = value == wanted ? name : found; });
@@ -72,6 +74,7 @@ struct Field {
   uint8_t hops = 0;   // Pointers to follow from `offset` to the value, or to the array of values.
   ObjectKind object = ObjectKind::None;
   Role role = Role::None;
+  Privacy privacy = Privacy::Secret;
   bool big_endian = false;
   bool even_on_failure = false;
   bool array_of_pointers = false;
@@ -80,6 +83,9 @@ struct Field {
   uint16_t offset = 0;
   uint16_t skip = 0;  // Added after the last hop.
   uint16_t size = 0;  // Of one value; a string's longest.
+  // The most that is recorded of a call's string or counted bytes. A call's inputs must fit beside those of its
+  // callers in ThreadSlot::open_calls.
+  uint16_t longest = 255;
   int16_t next = -1;  // The offset of the pointer that chains these structs.
   uint32_t bits = 0;  // If not 0, the field is present only when the mask has one of them.
   const Constants* constants = nullptr;
@@ -100,6 +106,10 @@ struct Field {
   [[nodiscard]] constexpr Field key() const { return as(Kind::Key); }
   [[nodiscard]] constexpr Field address() const { return as(Kind::Address); }
   [[nodiscard]] constexpr Field used_as(Role r) const { return with([&](Field& f) { f.role = r; }); }
+  [[nodiscard]] constexpr Field redacted_as(Privacy p) const { return with([&](Field& f) { f.privacy = p; }); }
+  /// It tells nothing of the user's data, keys or machines, so `pack --redact` keeps it.
+  [[nodiscard]] constexpr Field as_public() const { return redacted_as(Privacy::Public); }
+  [[nodiscard]] constexpr Field up_to(uint16_t bytes) const { return with([&](Field& f) { f.longest = bytes; }); }
   [[nodiscard]] constexpr Field named(const char* n) const { return with([&](Field& f) { f.name = n; }); }
   [[nodiscard]] constexpr Field one_of(const Constants& c) const { return with([&](Field& f) { f.kind = Kind::Enum, f.constants = &c; }); }
   [[nodiscard]] constexpr Field any_of(const Constants& c) const { return with([&](Field& f) { f.kind = Kind::Flags, f.constants = &c; }); }
@@ -116,7 +126,7 @@ struct Field {
   [[nodiscard]] constexpr Field private_bytes(Query q) const { return with([&](Field& f) { f.kind = Kind::Bytes, f.hops = 1, f.count = q, f.is_private = true; }); }
   [[nodiscard]] constexpr Field output() const { return with([](Field& f) { f.flags |= format::kOutput; }); }
   [[nodiscard]] constexpr Field always() const { return with([](Field& f) { f.even_on_failure = true; }); }
-  /// Not a parameter, but more that can be read through one of the call's words.
+  /// Not a parameter: it describes what one of the call's Words points to, such as the QP that was made.
   [[nodiscard]] constexpr Field detail_of(size_t word) const { return with([&](Field& f) { f.flags |= format::kDetail, f.offset = word * 8; }); }
   // clang-format on
   [[nodiscard]] constexpr Field of(const Struct& table) const;

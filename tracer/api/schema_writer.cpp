@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tracer/api/calls.hpp"
+#include "tracer/format/layout.hpp"
 #include "tracer/format/wire.hpp"
 
 namespace rdmatrace::api {
@@ -19,10 +20,24 @@ class SchemaWriter {
       out_.text(format::kCallName, row.name);
       out_.number(format::kCallClass, static_cast<uint64_t>(row.call_class));
       out_.number(format::kCallConvention, static_cast<uint64_t>(row.result.convention));
-      out_.number(format::kCallEffects, row.effects);
+      unless_zero(format::kCallEffects, row.effects);
       out_.number(format::kCallResultKind, static_cast<uint64_t>(row.result.kind));
       out_.number(format::kCallStruct, fields);
+      unless_zero(format::kCallShape, row.shape);
+      unless_zero(format::kCallMakes, row.makes);
+      unless_zero(format::kCallMakesInside, row.makes_inside);
     });
+  }
+
+  void write_layout() {
+    out_.nested(format::kSchemaLayout, [&] {
+      out_.number(format::kLayoutCountSize, sizeof(format::CallCount));
+      out_.number(format::kLayoutThreadSlotSize, sizeof(format::ThreadSlot));
+      out_.number(format::kLayoutVerbSlots, format::kVerbSlots);
+      out_.number(format::kLayoutQueueSlotSize, sizeof(format::QueueSlot));
+    });
+    for (const std::string_view name : format::kObjectNames) out_.text(format::kSchemaObject, name);
+    for (const std::string_view name : format::kClassNames) out_.text(format::kSchemaClass, name);
   }
 
   size_t write_struct(std::string_view name, std::span<const Field> fields) {
@@ -39,6 +54,12 @@ class SchemaWriter {
   }
 
  private:
+  /// A reader takes a number that is absent for 0.
+  template <class Number>
+  void unless_zero(unsigned field, Number value) {
+    if (value != Number{}) out_.number(field, static_cast<uint64_t>(value));
+  }
+
   size_t write_table_of(const Field& field) {
     if (field.members != nullptr) return write_struct("", field.members->fields);
     return field.constants != nullptr ? write_enum(*field.constants) : 0;
@@ -60,9 +81,10 @@ class SchemaWriter {
   void write_member(const Field& field, size_t table) {
     out_.nested(format::kStructMember, [&] {
       out_.text(format::kMemberName, field.name);
-      if (field.kind != Kind::Uint) out_.number(format::kMemberKind, static_cast<uint64_t>(field.kind));
-      if (field.flags != 0) out_.number(format::kMemberFlags, field.flags);
-      if (table != 0) out_.number(format::kMemberTable, table);
+      unless_zero(format::kMemberKind, field.kind);
+      unless_zero(format::kMemberFlags, field.flags);
+      unless_zero(format::kMemberTable, table);
+      unless_zero(format::kMemberPrivacy, field.privacy);
     });
   }
 
@@ -76,6 +98,7 @@ class SchemaWriter {
 size_t write_schema(std::span<std::byte> buffer) {
   format::WireWriter out(buffer);
   SchemaWriter writer(out);
+  writer.write_layout();
   writer.write_struct("evidence", evidence_struct().fields);
   for (const Call& row : kCalls) writer.write_call(row);
   return out.truncated() ? 0 : out.size();

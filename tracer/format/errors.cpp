@@ -19,7 +19,7 @@ constexpr std::string_view kNames =
     "EISNAM EREMOTEIO EDQUOT ENOMEDIUM EMEDIUMTYPE ECANCELED ENOKEY EKEYEXPIRED EKEYREVOKED EKEYREJECTED EOWNERDEAD "
     "ENOTRECOVERABLE ERFKILL EHWPOISON ";
 
-/// The kernel's own ENOTSUPP, which drivers let out.
+/// The kernel's internal ENOTSUPP, which some drivers return to programs by mistake.
 constexpr int kNotSupported = 524;
 
 template <class Match>

@@ -1,5 +1,8 @@
 // The fixed parts of a trace file: its header, its chunks and the tables inside them.
 // rdmatrace-format(5) describes the same bytes in prose. Integers are little-endian.
+//
+// The header, CallCount and QueueSlot may grow at their ends without a new version, and so may both arrays of
+// ThreadSlot: a trace states their sizes. Zero must mean "not recorded" in a member that is added.
 #pragma once
 
 #include <array>
@@ -8,12 +11,14 @@
 #include <cstdint>
 #include <string_view>
 
+#include "tracer/format/records.hpp"
+
 namespace rdmatrace::format {
 
 static_assert(std::endian::native == std::endian::little && sizeof(void*) == 8);
 
 inline constexpr std::array<char, 8> kMagic = {'R', 'D', 'M', 'A', 'T', 'R', 'C', '\n'};
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 inline constexpr std::string_view kSuffix = ".rdmatrace";
 
 inline constexpr uint32_t kSmallestChunk = 4096;
@@ -49,7 +54,7 @@ struct WaitResult {
   int64_t realtime_ns;
 };
 
-/// What the file no longer holds.
+/// What was overwritten or dropped, so that the viewer can say what it cannot see.
 struct Loss {
   uint64_t traffic_chunks;    // Overwritten.
   uint64_t traffic_until;     // Ticks. All traffic after this is still there.
@@ -61,24 +66,26 @@ struct Loss {
 };
 
 enum HeaderFlag : uint32_t {
-  kControlOnly = 1U << 0,   // The data path was left alone on request.
-  kStopped = 1U << 1,       // Tracing stopped before the process did.
-  kHadFailure = 1U << 2,    // A call, a completion or an event reported a failure that is not a known probe.
-  kCouldNotGrow = 1U << 3,  // The file wrapped below its cap.
-  kPacked = 1U << 4,        // A copy: it says nothing about any running process.
-  kWasRunning = 1U << 5,    // With kPacked: the process was running when it was copied.
+  kControlOnly = 1U << 0,        // The data path was left alone on request.
+  kStopped = 1U << 1,            // Tracing stopped before the process did.
+  kHadFailure = 1U << 2,         // A call, a completion or an event reported a failure that is not a known probe.
+  kCouldNotGrow = 1U << 3,       // The file wrapped below its cap.
+  kPacked = 1U << 4,             // A copy: it says nothing about any running process.
+  kWasRunning = 1U << 5,         // With kPacked: the process was running when it was copied.
+  kDefinedFieldsOnly = 1U << 6,  // Completions hold only what api::copy_defined_fields() keeps.
 };
 
 struct CallCount {
   uint64_t calls;
   uint64_t failed;
+  uint64_t ticks;  // Spent inside the calls that have returned. Data-path calls are not timed.
 };
 
 struct FileHeader {
   std::array<char, 8> magic;
   uint32_t version;
   uint32_t flags;
-  uint32_t counts_offset;  // One CallCount per call of the schema.
+  uint32_t counts_offset;  // One CallCount per call of the schema. It is also the size of this header.
   uint32_t call_count;
   uint32_t schema_offset;
   uint32_t schema_size;
@@ -109,6 +116,8 @@ enum class ChunkKind : uint32_t {
   Queues,   // QueueSlots.
   Facts,    // Call records that are never overwritten: @process and @module.
 };
+/// A reader skips a chunk of a kind that it does not know, and takes a kind from here on for damage.
+inline constexpr uint32_t kMaxChunkKinds = 64;
 
 inline constexpr uint32_t kChunkMagic = 0x4b4e4843;
 
@@ -124,7 +133,8 @@ struct ChunkHeader {
 };
 static_assert(sizeof(ChunkHeader) == 64);
 
-inline constexpr size_t kVerbSlots = 32;
+/// Rounded up to whole cache lines.
+inline constexpr size_t kVerbSlots = (static_cast<size_t>(Verb::Count) + 7) / 8 * 8;
 
 /// Per stream: exact counts of data-path calls, and the calls that have begun and not returned.
 struct ThreadSlot {
@@ -134,9 +144,10 @@ struct ThreadSlot {
   std::array<uint64_t, kVerbSlots> calls;  // By Verb. Add these to the header's counts.
   std::array<std::byte, 1024> open_calls;  // Call records, outermost first.
 };
-static_assert(sizeof(ThreadSlot) == 1344);
+static_assert(offsetof(ThreadSlot, calls) == 64 && sizeof(ThreadSlot) <= kSmallestChunk - sizeof(ChunkHeader));
 
-/// Four counters. The thread that came first adds to `own`, every other atomically to `shared`.
+/// Four counters of one queue. The first thread to use the lane adds to `own`, which needs no atomic operation. Every
+/// other thread adds atomically to `shared`. A counter's value is the sum of the two.
 struct Lane {
   std::array<uint64_t, 4> own;
   std::array<uint64_t, 4> shared;
@@ -166,6 +177,6 @@ struct QueueSlot {
   std::array<uint64_t, 4> reserved3;
   std::array<Lane, 4> lanes;
 };
-static_assert(sizeof(QueueSlot) == 320);
+static_assert(offsetof(QueueSlot, lanes) == 64 && sizeof(QueueSlot) <= kSmallestChunk - sizeof(ChunkHeader));
 
 }  // namespace rdmatrace::format

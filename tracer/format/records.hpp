@@ -42,12 +42,15 @@ enum class Verb : uint8_t {
   Count,
 };
 
+/// A reader skips the types between kResultRecord and kFirstVerbRecord, which are free for later use.
 enum RecordType : uint8_t {
   kBaseRecord = 1,
   kCallRecord = 2,
   kResultRecord = 3,
-  kFirstVerbRecord = 32,  // Plus the Verb.
+  kFirstVerbRecord = 32,  // Plus the index of the call in the schema, which is its Verb.
 };
+inline constexpr unsigned kMaxVerbs = 256 - kFirstVerbRecord;
+static_assert(static_cast<unsigned>(Verb::Count) <= kMaxVerbs);
 
 enum RecordFlag : uint8_t {
   kReturned = 1U << 0,
@@ -72,7 +75,7 @@ struct CallRecord {
   uint16_t depth;
   uint32_t tid;
   uint32_t object;  // What the call made, or else what it acted on.
-  uint64_t serial;  // Rises through the control stream, so a copy can be told from its original. 0 in traffic.
+  uint64_t serial;  // Numbers the control records, so that one archived twice is read once. 0 in traffic.
   uint64_t start_ticks;
   uint64_t end_ticks;
   uint64_t site;  // The return address.
@@ -134,7 +137,7 @@ struct Send {
 };
 static_assert(sizeof(Send) == 28);
 
-/// What few requests need.
+/// The operands that only atomics, binds, TSO, flushes and XRC have.
 struct SendExtra {
   uint64_t first;   // compare_add; a bind's or flush's length; hdr_sz.
   uint64_t second;  // swap; a bind's MW id, with the MR's in the high half; mss; a flush's type, level above it.
@@ -160,7 +163,12 @@ struct Poll {
   int32_t argument;  // num_entries; on an extended CQ, the IBV_WC_EX_WITH_* fields that could be read.
 };
 
-/// Its first 46 bytes are laid out as struct ibv_wc.
+enum CompletionFlag : uint8_t {
+  kHasSender = 1U << 0,      // It is a received datagram, so src_qp, slid, sl and dlid_path_bits are recorded.
+  kSrcQpWithheld = 1U << 1,  // src_qp was undefined, and neither 0 nor the number of the QP's peer.
+};
+
+/// Its first 46 bytes are laid out as struct ibv_wc. A field that is undefined for it is 0: see api/completions.hpp.
 struct Completion {
   uint64_t wr_id;
   uint32_t status;
@@ -176,7 +184,7 @@ struct Completion {
   uint8_t sl;
   uint8_t dlid_path_bits;
   uint8_t injected;
-  uint8_t reserved;
+  uint8_t flags;      // CompletionFlag
   uint32_t qp;        // The QP's id, or 0 if it is unknown.
   uint32_t position;  // Successful completions of the same queue before this one; after an error, of its sends.
 };

@@ -37,13 +37,17 @@ class WireWriter {
 
   void text(unsigned field, std::string_view value) { bytes(field, value.data(), value.size()); }
 
-  /// Writes the fields that `body` writes as one field, of less than 16 KiB.
+  /// Writes the fields that `body` writes as one field. Of 16 KiB or more it does not fit, and is left empty.
   template <class Body>
   void nested(unsigned field, const Body& body) {
     if (!has_room(kLongestTag + 2)) return;
     put(field << 1 | 1);
     const size_t start = size_ += 2;
     body();
+    if (size_ - start > kLongestNested) {
+      size_ = start;
+      truncated_ = true;
+    }
     const size_t length = size_ - start;
     buffer_[start - 2] = static_cast<std::byte>(length | 0x80);
     buffer_[start - 1] = static_cast<std::byte>(length >> 7);
@@ -55,6 +59,7 @@ class WireWriter {
  private:
   static constexpr size_t kLongestTag = 2;
   static constexpr size_t kLongestVarint = 10;
+  static constexpr size_t kLongestNested = (1 << 14) - 1;  // What a varint of two bytes holds.
 
   bool has_room(size_t size) {
     truncated_ = truncated_ || size > buffer_.size() - size_;

@@ -11,7 +11,7 @@
 namespace rdmatrace::base {
 namespace {
 
-/// Escaping all but ASCII keeps a terminal safe too.
+/// Everything beyond ASCII is escaped, so the output is also safe to print on a terminal.
 using Ascii = rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::ASCII<>>;
 
 std::string well_formed(std::string_view text) {

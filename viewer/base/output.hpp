@@ -10,7 +10,7 @@ namespace rdmatrace::base {
 /// The reader of a pipe or a pager has left. That is no error: the command ends quietly.
 class OutputClosed : public std::exception {};
 
-/// What is not flushed is lost. Writing throws OutputClosed, or InputError for any other failure.
+/// The destructor does not flush. Writing throws OutputClosed, or InputError for any other failure.
 class Output {
  public:
   /// `name` is for error messages. The descriptor stays the caller's.

@@ -17,7 +17,7 @@ class Progress {
   void update(uint64_t done) {
     if (enabled_ && done != done_) draw(done);
   }
-  /// Removes the line for good.
+  /// Erases the line. Later updates print nothing.
   void finish();
 
  private:

@@ -58,7 +58,7 @@ void Terminal::start_pager() {
     close(ends[1]);
     return;
   }
-  // Ctrl-C is the pager's to handle: dying before it does would leave it fighting the shell for the terminal.
+  // Leave Ctrl-C to the pager. If we exited first, the pager and the shell would both read the terminal.
   std::signal(SIGINT, SIG_IGN);
   fd_ = ends[1];
 }

@@ -42,9 +42,10 @@ std::string class_list() {
   return list;
 }
 
-/// The header turns some calls into others, and a pattern means the one that the user wrote.
+/// verbs.h turns ibv_reg_mr into ibv_reg_mr_iova2, and some calls into names that begin with an underscore. A pattern
+/// also matches the name that the program's source has.
 bool name_matches(const std::string& pattern, const std::string& name) {
-  const auto is = [&](const char* spelling) { return fnmatch(pattern.c_str(), spelling, 0) == 0; };
+  const auto is = [&](const char* candidate) { return fnmatch(pattern.c_str(), candidate, 0) == 0; };
   if (name == "ibv_reg_mr_iova2" && (is("ibv_reg_mr") || is("ibv_reg_mr_iova"))) return true;
   return is(name.c_str()) || (name.starts_with('_') && is(name.c_str() + 1));
 }

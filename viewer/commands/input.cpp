@@ -14,7 +14,7 @@ std::string existing_folder(const std::string& path) {
   return path;
 }
 
-/// A time that none of the trace's calls is much later than.
+/// About when the trace ends, found without reading its records.
 read::Time end_of(const read::Trace& trace) {
   if (trace.ending().time) return *trace.ending().time;
   uint64_t ticks = trace.header().latest[trace.header().latest_index % 2].ticks;

@@ -58,7 +58,7 @@ class Listing {
   std::optional<read::Time> start_;
   describe::QpOutlines qps_;
   std::map<const read::Trace*, Process> processes_;
-  std::vector<const read::Trace*> endings_;  // The next last.
+  std::vector<const read::Trace*> endings_;  // The earliest is at the back.
 };
 
 /// Waits between two looks at live traces. A post is recorded before it returns, so this also belongs between

@@ -32,10 +32,8 @@ std::string quoted(std::string_view text) {
 
 /// `qp=qp#3` says nothing that `qp#3` does not. An output keeps its name, to show that it is one.
 bool needs_no_name(const Value& value) {
-  const auto kind = static_cast<size_t>(format::kind_of(value.handle()));
   const Member& member = *value.member();
-  return value.handle() != 0 && member.flags == 0 && kind < format::kObjectNames.size() &&
-         format::kObjectNames[kind].ends_with(member.name);
+  return value.handle() != 0 && member.flags == 0 && name_of(format::kind_of(value.handle())).ends_with(member.name);
 }
 
 /// Whether `known`, or a struct in it, has a parameter like `value`.
@@ -49,7 +47,7 @@ bool repeats(const Value& value, const Value& known) {
   return found;
 }
 
-/// What the call's arguments do not already say of its object.
+/// The members of the call's object, leaving out those that repeat an argument.
 std::string object_text(const Value& object, const Value& args) {
   const Value id = args["id"];
   const bool is_old_id = id && !id.member()->has(format::kOutput);
@@ -136,8 +134,7 @@ std::string addrinfo_error_name(int64_t code) {
 
 std::string object_name(ObjectId id) {
   if (id == 0) return "NULL";
-  const auto kind = static_cast<size_t>(format::kind_of(id));
-  std::string name(format::kObjectNames[kind < format::kObjectNames.size() ? kind : 0]);
+  std::string name(name_of(format::kind_of(id)));
   return name.append("#").append(std::to_string(format::number_of(id)));
 }
 
@@ -166,12 +163,9 @@ std::string socket_address_text(std::string_view bytes) {
 const EnumType& enum_type(const api::Constants& constants) {
   static std::map<const int64_t*, EnumType> types;
   const auto [entry, is_new] = types.try_emplace(constants.values.data());
-  std::string_view rest = constants.names;
-  for (size_t i = 0; is_new && i < constants.values.size(); ++i) {
-    const std::string_view name = rest.substr(0, rest.find(','));
-    rest.remove_prefix(std::min(name.size() + 1, rest.size()));
-    entry->second.constants.push_back({std::string(name.substr(name.find_last_of(" :") + 1)), constants.values[i]});
-  }
+  std::vector<EnumType::Constant>& named = entry->second.constants;
+  if (is_new)
+    constants.each([&](std::string_view name, int64_t value) { named.push_back({std::string(name), value}); });
   return entry->second;
 }
 

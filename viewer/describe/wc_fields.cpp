@@ -4,16 +4,25 @@
 
 #include <algorithm>
 
+#include "tracer/api/completions.hpp"
 #include "tracer/api/constants.hpp"
 #include "tracer/api/events.hpp"
 #include "viewer/describe/values.hpp"
+#include "viewer/read/trace.hpp"
 
 namespace rdmatrace::describe {
 namespace {
 
-template <class T>
-bool is_one_of(int64_t value, std::initializer_list<T> set) {
-  return std::any_of(set.begin(), set.end(), [&](T member) { return member == value; });
+/// Whether the recorder, or the redactor, left this field out. See api::copy_defined_fields().
+bool is_withheld(const WcField& field, const Completion& wc) {
+  const bool has_sender = (wc.flags & format::kHasSender) != 0;
+  if (field.name == "src_qp") return (wc.flags & format::kSrcQpWithheld) != 0;
+  if (field.name == "slid" || field.name == "sl" || field.name == "dlid_path_bits" || field.name == "cvlan")
+    return !has_sender;
+  if (field.name == "pkey_index") return !has_sender || wc.qp_num != api::kGsiQpNum;
+  // On a success it is given as 0, which scripts take for "no error".
+  if (field.name == "vendor_err") return false;
+  return field.state == WcField::State::Undefined;
 }
 
 }  // namespace
@@ -39,9 +48,10 @@ const QpOutline& QpOutlines::of(const Trace& trace, ObjectId qp) const {
 std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const QpOutline& qp) {
   using enum WcField::State;
   const bool ok = wc.status == IBV_WC_SUCCESS;
-  const bool received = ok && (wc.opcode & IBV_WC_RECV) != 0;
-  const bool datagram = received && (!qp.qp_type || is_one_of(*qp.qp_type, {IBV_QPT_UD, IBV_QPT_DRIVER}));
-  const bool sized = received || (ok && is_one_of(wc.opcode, {IBV_WC_RDMA_READ, IBV_WC_COMP_SWAP, IBV_WC_FETCH_ADD}));
+  const bool received = ok && api::is_receive(wc.opcode);
+  const bool datagram = received && (!qp.qp_type || qp.qp_type == IBV_QPT_UD || qp.qp_type == IBV_QPT_DRIVER);
+  const bool sized = ok && api::has_byte_len(wc.opcode);
+  const bool tagged = ok && wc.opcode == IBV_WC_TM_RECV;
   const bool invalidated = received && (wc.wc_flags & IBV_WC_WITH_INV) != 0;
   const bool immediate = received && (wc.wc_flags & IBV_WC_WITH_IMM) != 0;
   const auto has = [&](uint32_t flag) { return (poll.wc_fields & flag) == flag; };
@@ -53,7 +63,7 @@ std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const Qp
       {"wr_id", wc.wr_id, Defined},
       {"status", wc.status, Defined, Kind::Enum, &enum_type(api::kWcStatus)},
       {"opcode", wc.opcode, state(ok), Kind::Enum, &enum_type(api::kWcOpcode)},
-      {"vendor_err", wc.vendor_err, Defined, Kind::Hex},
+      {"vendor_err", wc.vendor_err, state(!ok), Kind::Hex},
       {"byte_len", wc.byte_len, state(sized, IBV_WC_EX_WITH_BYTE_LEN)},
       {invalidated ? "invalidated_rkey" : "imm_data", invalidated ? wc.imm_data : ntohl(wc.imm_data),
        state(invalidated || immediate, IBV_WC_EX_WITH_IMM), Kind::Hex},
@@ -61,7 +71,7 @@ std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const Qp
       {"src_qp", wc.src_qp, state(datagram, IBV_WC_EX_WITH_SRC_QP), Kind::Hex},
       {"wc_flags", wc.wc_flags, state(ok), Kind::Flags, &enum_type(api::kWcFlags)},
       {"pkey_index", wc.pkey_index,
-       poll.shape() == format::Shape::Poll ? state(datagram && wc.qp_num == 1) : Unavailable},
+       poll.shape() == format::Shape::Poll ? state(datagram && wc.qp_num == api::kGsiQpNum) : Unavailable},
       {"slid", wc.slid, state(datagram, IBV_WC_EX_WITH_SLID)},
       {"sl", wc.sl, state(datagram, IBV_WC_EX_WITH_SL)},
       {"dlid_path_bits", wc.dlid_path_bits, state(datagram, IBV_WC_EX_WITH_DLID_PATH_BITS)},
@@ -74,8 +84,11 @@ std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const Qp
         Kind::Uint);
   extra(IBV_WC_EX_WITH_CVLAN, "cvlan", wc.extra.cvlan, received, Kind::Hex);
   extra(IBV_WC_EX_WITH_FLOW_TAG, "flow_tag", wc.extra.flow_tag, received, Kind::Hex);
-  extra(IBV_WC_EX_WITH_TM_INFO, "tm_tag", wc.extra.tm_tag, received, Kind::Hex);
-  extra(IBV_WC_EX_WITH_TM_INFO, "tm_priv", wc.extra.tm_priv, received, Kind::Hex);
+  extra(IBV_WC_EX_WITH_TM_INFO, "tm_tag", wc.extra.tm_tag, tagged, Kind::Hex);
+  extra(IBV_WC_EX_WITH_TM_INFO, "tm_priv", wc.extra.tm_priv, tagged, Kind::Hex);
+  if (poll.trace->has(format::kDefinedFieldsOnly)) {
+    for (WcField& field : fields) field.is_withheld = is_withheld(field, wc);
+  }
   return fields;
 }
 

@@ -37,10 +37,13 @@ struct WcField {
   State state;
   Kind kind = Kind::Uint;
   const EnumType* constants = nullptr;
+  bool is_withheld = false;  // It was left out of the trace, since it could have held the user's data.
+
+  [[nodiscard]] bool has_value() const { return state != State::Unavailable && !is_withheld; }
 };
 
 /// Every field of struct ibv_wc, then the further ones that an extended CQ gave. Where the QP's type is unknown, a
-/// field that depends on it counts as defined.
+/// field that depends on it counts as defined, though the recorder may have withheld it.
 std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const QpOutline& qp);
 
 /// Whether the call failed, or delivered a failed completion or an event that reports a failure.

@@ -18,6 +18,14 @@ bool take(std::string_view& bytes, T& into) {
   return true;
 }
 
+/// A T from bytes that another version wrote: members that they lack are 0, and what follows T is ignored.
+template <class T>
+T padded(std::string_view bytes) {
+  T value{};
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
+}
+
 /// Removes the first record and returns it. Returns nothing, and leaves `bytes`, if its size is impossible.
 inline std::string_view take_record(std::string_view& bytes) {
   uint16_t size = 0;
@@ -30,6 +38,11 @@ inline std::string_view take_record(std::string_view& bytes) {
 
 /// Of a record that take_record gave.
 inline uint8_t type_of(std::string_view record) { return record[2]; }
+
+/// Whether it has one of the types that are free for a later recorder to use. Readers skip it.
+inline bool has_newer_type(std::string_view record) {
+  return type_of(record) > format::kResultRecord && type_of(record) < format::kFirstVerbRecord;
+}
 
 struct CallParts {
   format::CallRecord head;

@@ -29,6 +29,11 @@ class Clock {
     return std::clamp<Time>(time_ + static_cast<Time>(std::clamp(elapsed, -kLimit, kLimit)), 0, kEndOfTime);
   }
 
+  /// The nanoseconds that so many ticks last.
+  [[nodiscard]] Time duration(uint64_t ticks) const {
+    return static_cast<Time>(std::min(static_cast<double>(ticks) * ns_per_tick_, static_cast<double>(kEndOfTime) / 2));
+  }
+
   /// The longer this is, the more exact the rate.
   [[nodiscard]] uint64_t span_ticks() const { return span_ticks_; }
 

@@ -8,15 +8,94 @@
 
 #include "tracer/api/requests.hpp"
 #include "viewer/read/trace.hpp"
+#include "viewer/read/verb_record.hpp"
 
 namespace rdmatrace::read {
 namespace {
 
-using format::Verb;
-
 constexpr unsigned kMaxDepth = 32;
 constexpr size_t kMaxOpenBatches = 64;
 constexpr size_t kMaxBatchEntries = 1 << 16;
+
+/// Puts the parts of a data-path record into an event.
+struct EventFiller {
+  Event& event;
+  bool is_datagram;  // The record has format::kDatagram.
+
+  void operator()(const format::Head& /*head*/) const {
+    // An ibv_wr_set_* call has no Send of its own. Its event has a request with only what the call sets.
+    const Shape shape = event.shape();
+    if (shape == Shape::UdAddress || shape == Shape::XrcSrqn || shape == Shape::Sges) event.requests.emplace_back();
+    if (shape == Shape::InlineData) event.requests.push_back({.send_flags = IBV_SEND_INLINE});
+  }
+
+  void operator()(const format::Post& post) const {
+    event.position = post.position;
+    event.signalled = post.signalled;
+    event.messages = post.messages;
+    event.count = event.accepted = post.count;
+  }
+
+  void operator()(const format::Send& send) const {
+    Request& request = event.requests.emplace_back();
+    request.wr_id = send.wr_id;
+    request.opcode = send.opcode;
+    request.send_flags = send.send_flags & ~format::kHasExtra;
+    request.imm_data = send.imm_data;
+    request.num_sge = send.sge_count;
+    request.first_sge = event.sges.size();
+    request.has_destination = is_datagram && !format::has_remote_buffer(send.opcode);
+    if (request.has_destination) {
+      request.ah = static_cast<ObjectId>(send.remote);
+      request.remote_qpn = send.remote >> 32;
+      request.remote_qkey = send.key;
+    } else {
+      request.remote_addr = send.remote;
+      request.rkey = send.key;
+    }
+  }
+
+  void operator()(const format::SendExtra& extra) const {
+    event.requests.back().extra = extra;
+    event.requests.back().num_sge = extra.num_sge;
+  }
+
+  void operator()(const format::Receive& receive) const {
+    event.requests.push_back(
+        {.wr_id = receive.wr_id, .num_sge = receive.num_sge, .first_sge = static_cast<uint32_t>(event.sges.size())});
+  }
+
+  void operator()(const format::Sge& sge) const {
+    event.sges.push_back(sge);
+    event.requests.back().length += sge.length;
+    ++event.requests.back().sge_count;
+  }
+
+  void operator()(const format::Destination& destination) const {
+    Request& request = event.requests.back();
+    if (event.shape() == Shape::XrcSrqn) {
+      request.extra.remote_srqn = destination.number;
+      return;
+    }
+    request.has_destination = true;
+    request.ah = destination.ah;
+    request.remote_qpn = destination.number;
+    request.remote_qkey = destination.remote_qkey;
+  }
+
+  void operator()(const format::Poll& poll) const {
+    const bool is_extended = event.shape() == Shape::ExtendedPoll;
+    event.num_entries = is_extended ? 1 : poll.argument;
+    event.wc_fields = is_extended ? poll.argument : IBV_WC_STANDARD_FLAGS;
+  }
+
+  void operator()(const format::Completion& completion) const {
+    event.completions.push_back({completion});
+    event.injected = event.injected || completion.injected != 0;
+  }
+
+  void operator()(const format::CompletionExtra& extra) const { event.completions.back().extra = extra; }
+};
 
 }  // namespace
 
@@ -50,6 +129,7 @@ bool Decoder::next(std::string_view& records) {
       if (!take(record, base_)) return false;
       continue;
     }
+    if (has_newer_type(record)) continue;
     reset();
     const auto flags = static_cast<uint8_t>(record[3]);
     // A failure that was only held up is still the provider's own.
@@ -67,7 +147,7 @@ bool Decoder::next(std::string_view& records) {
 bool Decoder::decode_call(std::string_view record) {
   const std::optional<CallParts> parts = split_call(record);
   const Schema& schema = event_.trace->schema();
-  if (!parts || parts->head.call >= schema.calls().size() || parts->head.call < static_cast<size_t>(Verb::Count) ||
+  if (!parts || parts->head.call >= schema.calls().size() || schema.calls()[parts->head.call].shape != Shape::None ||
       parts->head.depth > kMaxDepth) {
     return false;
   }
@@ -96,112 +176,24 @@ bool Decoder::decode_call(std::string_view record) {
 bool Decoder::decode_verb(std::string_view record, std::string_view& following) {
   format::Head head{};
   std::string_view rest = record;
-  const unsigned index = type_of(record) - format::kFirstVerbRecord;
-  if (!take(rest, head) || index >= static_cast<unsigned>(Verb::Count)) return false;
+  event_.call = verb_of(record, event_.trace->schema());
+  if (event_.call == nullptr || !take(rest, head)) return false;
+  const Shape shape = event_.shape();
   event_.verb = true;
-  event_.call = &event_.trace->schema().calls()[index];
   event_.tid = base_.tid;
   event_.object = head.object;
   event_.start = event_.end = event_.trace->clock().time(base_.ticks + head.ticks);
   event_.site = base_.site + head.site;
   event_.unfinished = (head.flags & format::kReturned) == 0;
+  event_.is_receive = shape == Shape::ReceiveChain;
+  event_.truncated = event_.truncated || shape == Shape::Count;
 
-  bool whole = true;
-  if (event_.is_post()) {
-    whole = decode_post(record, head.flags);
-  } else if (event_.is_poll()) {
-    whole = decode_poll(record);
-  } else if (event_.shape() == Shape::BatchStart || event_.shape() == Shape::BatchAbort) {
-    batch().requests.clear();
-    batch().sges.clear();
-    if (event_.shape() == Shape::BatchAbort) batch().qp = 0;
-  } else if (event_.shape() != Shape::HeadOnly) {
-    whole = decode_builder(rest);
-  }
+  EventFiller filler{event_, shape == Shape::SendChain && (head.flags & format::kDatagram) != 0};
+  if (!VerbWalker(record, filler).walk(shape)) return false;
+  if (shape == Shape::Poll) event_.result = static_cast<int64_t>(event_.completions.size());
+  if (shape == Shape::ExtendedPoll && event_.completions.empty()) event_.result = ENOENT;
+  if (!event_.is_chain() && !event_.is_poll()) follow_batch();
   if ((head.flags & format::kFailed) != 0) decode_result(following);
-  return whole;
-}
-
-bool Decoder::decode_sges(std::string_view& rest, size_t count) {
-  Request& request = event_.requests.back();
-  request.first_sge = event_.sges.size();
-  for (Sge sge{}; request.sge_count < count; ++request.sge_count) {
-    if (!take(rest, sge)) return false;
-    event_.sges.push_back(sge);
-    request.length += sge.length;
-  }
-  return true;
-}
-
-bool Decoder::decode_send(std::string_view& rest, bool datagram) {
-  format::Send send{};
-  if (!take(rest, send)) return false;
-  Request& request = event_.requests.emplace_back();
-  request.wr_id = send.wr_id;
-  request.opcode = send.opcode;
-  request.send_flags = send.send_flags & ~format::kHasExtra;
-  request.imm_data = send.imm_data;
-  request.num_sge = send.sge_count;
-  request.has_destination = datagram && !format::has_remote_buffer(send.opcode);
-  if (request.has_destination) {
-    request.ah = static_cast<ObjectId>(send.remote);
-    request.remote_qpn = send.remote >> 32;
-    request.remote_qkey = send.key;
-  } else {
-    request.remote_addr = send.remote;
-    request.rkey = send.key;
-  }
-  if ((send.send_flags & format::kHasExtra) != 0) {
-    if (!take(rest, request.extra)) return false;
-    request.num_sge = request.extra.num_sge;
-  }
-  return decode_sges(rest, send.sge_count);
-}
-
-bool Decoder::decode_post(std::string_view record, uint8_t flags) {
-  format::Post post{};
-  if (!take(record, post)) return false;
-  event_.position = post.position;
-  event_.signalled = post.signalled;
-  event_.messages = post.messages;
-  event_.count = event_.accepted = post.count;
-  if (event_.shape() == Shape::BatchPost) {
-    Batch& built = batch();
-    if (built.requests.size() == post.count) {
-      event_.requests.swap(built.requests);
-      event_.sges.swap(built.sges);
-    }
-    built.qp = 0;
-    return true;
-  }
-  event_.is_receive = event_.shape() == Shape::ReceiveChain;
-  for (uint32_t i = 0; i < post.count; ++i) {
-    if (!event_.is_receive) {
-      if (!decode_send(record, (flags & format::kDatagram) != 0)) return false;
-      continue;
-    }
-    format::Receive receive{};
-    if (!take(record, receive)) return false;
-    event_.requests.push_back({.wr_id = receive.wr_id, .num_sge = receive.num_sge});
-    if (!decode_sges(record, receive.sge_count)) return false;
-  }
-  return true;
-}
-
-bool Decoder::decode_poll(std::string_view record) {
-  format::Poll poll{};
-  if (!take(record, poll)) return false;
-  const bool extended = event_.shape() == Shape::ExtendedPoll;
-  event_.num_entries = extended ? 1 : poll.argument;
-  event_.wc_fields = extended ? poll.argument : IBV_WC_STANDARD_FLAGS;
-  for (format::Completion completion{}; take(record, completion);) {
-    event_.completions.push_back({completion});
-    event_.injected = event_.injected || completion.injected != 0;
-    if (extended) take(record, event_.completions.back().extra);
-  }
-  const auto count = static_cast<int64_t>(event_.completions.size());
-  event_.result = !extended ? count : count == 0 ? ENOENT : 0;
-  if (extended && event_.completions.empty()) event_.result = ENOENT;
   return true;
 }
 
@@ -218,44 +210,46 @@ Decoder::Batch& Decoder::batch() {
   return *idle;
 }
 
-bool Decoder::decode_builder(std::string_view rest) {
+/// Collects what the ibv_wr_* calls build, and gives the whole batch to the event of ibv_wr_complete.
+void Decoder::follow_batch() {
+  const Shape shape = event_.shape();
+  if (shape == Shape::HeadOnly || shape == Shape::Count) return;
   Batch& built = batch();
-  const bool has_room = built.requests.size() < kMaxBatchEntries && built.sges.size() < kMaxBatchEntries;
-  if (event_.shape() == Shape::Request) {
-    if (!decode_send(rest, false)) return false;
-    if (has_room && event_.sges.empty()) built.requests.push_back(event_.requests.back());
-    if (has_room && event_.sges.empty()) built.requests.back().send_flags &= ~IBV_SEND_INLINE;
-    return true;
-  }
-
-  Request& set = event_.requests.emplace_back();
-  Request unknown;
-  Request& target = built.requests.empty() || !has_room ? unknown : built.requests.back();
-  if (event_.shape() == Shape::UdAddress || event_.shape() == Shape::XrcSrqn) {
-    format::Destination destination{};
-    if (!take(rest, destination)) return false;
-    for (Request* request : {&set, &target}) {
-      if (event_.shape() == Shape::XrcSrqn) {
-        request->extra.remote_srqn = destination.number;
-        continue;
-      }
-      request->has_destination = true;
-      request->ah = destination.ah;
-      request->remote_qpn = destination.number;
-      request->remote_qkey = destination.remote_qkey;
+  if (!event_.is_builder()) {
+    if (shape == Shape::BatchPost && built.requests.size() == event_.count) {
+      event_.requests.swap(built.requests);
+      event_.sges.swap(built.sges);
     }
-    return true;
+    built.requests.clear();
+    built.sges.clear();
+    if (shape != Shape::BatchStart) built.qp = 0;
+    return;
   }
 
-  decode_sges(rest, rest.size() / sizeof(Sge));
-  if (event_.shape() == Shape::InlineData) set.send_flags = IBV_SEND_INLINE;
-  target.send_flags |= set.send_flags;
-  target.num_sge = set.num_sge = set.sge_count;
-  target.sge_count = set.sge_count;
-  target.length = set.length;
-  target.first_sge = built.sges.size();
-  if (has_room) built.sges.insert(built.sges.end(), event_.sges.begin(), event_.sges.end());
-  return true;
+  Request& given = event_.requests.back();
+  if (shape == Shape::InlineData || shape == Shape::Sges) given.num_sge = given.sge_count;
+  if (built.requests.size() >= kMaxBatchEntries || built.sges.size() >= kMaxBatchEntries) return;
+  if (shape == Shape::Request) {
+    // Only ibv_wr_set_inline_data makes a request of a batch inline, whatever wr_flags holds.
+    if (event_.sges.empty()) built.requests.emplace_back(given).send_flags &= ~IBV_SEND_INLINE;
+    return;
+  }
+  if (built.requests.empty()) return;
+  Request& latest = built.requests.back();
+  if (shape == Shape::XrcSrqn) {
+    latest.extra.remote_srqn = given.extra.remote_srqn;
+  } else if (shape == Shape::UdAddress) {
+    latest.has_destination = true;
+    latest.ah = given.ah;
+    latest.remote_qpn = given.remote_qpn;
+    latest.remote_qkey = given.remote_qkey;
+  } else {
+    latest.send_flags |= given.send_flags;
+    latest.num_sge = latest.sge_count = given.sge_count;
+    latest.length = given.length;
+    latest.first_sge = built.sges.size();
+    built.sges.insert(built.sges.end(), event_.sges.begin(), event_.sges.end());
+  }
 }
 
 void Decoder::decode_result(std::string_view& following) {

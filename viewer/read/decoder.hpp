@@ -10,8 +10,8 @@ class Decoder {
  public:
   explicit Decoder(const Trace& trace);
 
-  /// Decodes the first event of `records` and removes what it used. Returns false at their end, or at damage, which
-  /// leaves some of them.
+  /// Decodes the first event of `records` and removes what it used. Returns false at their end, when
+  /// `records` is empty, or at damage, when it is not.
   bool next(std::string_view& records);
 
   /// The records before the next ones are lost.
@@ -25,11 +25,7 @@ class Decoder {
   void reset();
   bool decode_call(std::string_view record);
   bool decode_verb(std::string_view record, std::string_view& following);
-  bool decode_post(std::string_view record, uint8_t flags);
-  bool decode_send(std::string_view& rest, bool datagram);
-  bool decode_sges(std::string_view& rest, size_t count);
-  bool decode_poll(std::string_view record);
-  bool decode_builder(std::string_view rest);
+  void follow_batch();
   void decode_result(std::string_view& following);
 
   /// The requests built on one QP since ibv_wr_start.

@@ -13,6 +13,7 @@
 #include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/base/text.hpp"
+#include "viewer/read/archive.hpp"
 #include "viewer/read/pack.hpp"
 
 namespace rdmatrace::read {
@@ -120,6 +121,9 @@ void TraceSet::open_folder(const std::string& path, unsigned depth, std::vector<
     }
     try {
       open_file(inner);
+    } catch (const ArchiveError& error) {
+      // First, since only the first problem is shown for a folder with no trace, and this one has a remedy.
+      problems.emplace(problems.begin(), error.what());
     } catch (const InputError& error) {
       problems.emplace_back(error.what());
     }
@@ -134,6 +138,7 @@ void TraceSet::open_file(const std::string& path) {
     if (inodes_.contains({file.st_dev, file.st_ino})) return;
     std::unique_ptr<Source> source = file_source(path);
     if (!is_pack(*source)) {
+      refuse_archive(*source, path);
       add(std::make_unique<Trace>(path, std::move(source)));
     } else {
       for (PackedTrace& packed : open_pack(std::move(source))) {
@@ -147,6 +152,8 @@ void TraceSet::open_file(const std::string& path) {
     }
     inodes_.insert({file.st_dev, file.st_ino});
     files_.push_back(path);
+  } catch (const ArchiveError& error) {
+    throw ArchiveError(problem(path, error.what()));
   } catch (const InputError& error) {
     throw InputError(problem(path, error.what()));
   }

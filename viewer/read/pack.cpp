@@ -39,7 +39,7 @@ class Pack {
     return bytes;
   }
 
-  /// A damaged block reads as zeros, which costs the chunks in it and no others.
+  /// A damaged block reads as zeros, so only the chunks within it are lost.
   const std::string& block(uint64_t start, uint64_t end) {
     const auto found =
         std::find_if(cache_.begin(), cache_.end(), [&](const auto& kept) { return kept.first == start; });
@@ -109,7 +109,7 @@ size_t parse_symbol(std::string_view bytes, PackedSymbols& into) {
   std::vector<SourceLine> frames;
   WireField item;
   for (WireReader reader(bytes); reader.next(item) && frames.size() < kMaxInlining;) {
-    if (item.field == kSymbolBuildId) key.first = item.bytes;
+    if (item.field == kSymbolModule) key.first = item.bytes;
     if (item.field == kSymbolOffset) key.second = item.number;
     if (item.field != kSymbolFrame) continue;
     SourceLine& frame = frames.emplace_back();

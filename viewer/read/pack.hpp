@@ -37,7 +37,7 @@ struct PackTrailer {
 
 enum PackIndexField : uint8_t { kIndexTrace, kIndexSymbol };
 enum PackTraceField : uint8_t { kTraceName, kTraceSize, kTraceBlockSize };
-enum PackSymbolField : uint8_t { kSymbolBuildId, kSymbolOffset, kSymbolFrame };
+enum PackSymbolField : uint8_t { kSymbolModule, kSymbolOffset, kSymbolFrame };
 enum PackFrameField : uint8_t { kFrameFunction, kFrameFile, kFrameLine };
 
 /// The most that the traces in a pack of `pack_size` bytes may add up to.
@@ -52,7 +52,7 @@ struct SourceLine {
 
 class PackedSymbols {
  public:
-  /// By build id, as raw bytes, and the address in that file. Innermost first.
+  /// By Module::identity() and the address in that file. Innermost first.
   std::map<std::pair<std::string, uint64_t>, std::vector<SourceLine>> frames;
 };
 

@@ -61,7 +61,7 @@ class EventStream::Run {
     Decoder decoder;
     std::string body;
     std::string_view traffic;             // What is left of `body`, if it is traffic.
-    std::vector<std::string_view> calls;  // What is left of it otherwise, the next last.
+    std::vector<std::string_view> calls;  // Its remaining records otherwise, with the earliest at the back.
   };
 
   bool decode() {
@@ -75,6 +75,7 @@ class EventStream::Run {
     while (!state.calls.empty()) {
       std::string_view record = state.calls.back();
       state.calls.pop_back();
+      if (has_newer_type(record)) continue;
       if (state.decoder.next(record)) return true;
       note_damage();
     }
@@ -90,7 +91,7 @@ class EventStream::Run {
     const uint64_t expected = next_part_ > 1 ? parts_[next_part_ - 2].chunk->header.stream_index + 1 : 0;
     if (!read || header.stream_index != expected) state.decoder.note_gap();
     state.traffic = state.body;
-    // What was seen is decoded all the same, for the times and batches that later records build on.
+    // Records that an earlier stream gave are decoded and dropped, since later ones need their base and their batch.
     while (state.body.size() - state.traffic.size() < seen && state.decoder.next(state.traffic)) {
     }
   }

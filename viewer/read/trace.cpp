@@ -8,6 +8,7 @@
 
 #include "viewer/base/error.hpp"
 #include "viewer/read/bytes.hpp"
+#include "viewer/read/version_1.hpp"
 
 namespace rdmatrace::read {
 namespace {
@@ -36,7 +37,7 @@ Trace::Trace(std::string name, std::unique_ptr<Source> source) : name_(std::move
 void Trace::refresh() {
   read_at_ = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
   read_header();
-  // Asked first: a process that ends in between has still left its ending for the second read.
+  // Read the header again, since the process may have recorded its end just after the first read.
   live_ = source_->is_live(header_);
   if (!live_) read_header();
   if (!schema_) {
@@ -44,7 +45,7 @@ void Trace::refresh() {
     if (source_->read(header_.schema_offset, bytes.data(), bytes.size()) != bytes.size()) {
       throw InputError("cut short before its first call");
     }
-    schema_ = Schema::load(bytes);
+    schema_ = Schema::load(bytes, header_.version);
   }
   if (!clock_is_shared_) clock_ = Clock(header_.first, header_.latest[header_.latest_index % 2]);
   modules_.reset();
@@ -74,13 +75,15 @@ void Trace::read_header() {
     throw InputError("format version " + std::to_string(header.version) +
                      " is newer than this rdmatrace, which reads up to " + std::to_string(format::kVersion));
   }
-  if (size < sizeof header) throw InputError("cut short inside its header");
+  const size_t own_size = std::clamp<size_t>(header.counts_offset, version_1::kHeaderSize, sizeof header);
+  if (size < own_size) throw InputError("cut short inside its header");
+  header = padded<format::FileHeader>({reinterpret_cast<const char*>(&header), own_size});
   const auto require = [](bool holds, const char* what) {
     if (!holds) throw InputError(std::string("its header is damaged: ") + what);
   };
   require(header.version != 0, "there is no format version 0");
   require(header.schema_size <= Schema::kMaxBytes, "the table of calls is above the limit of 1 MiB");
-  require(header.call_count <= Schema::kMaxCalls, "there are more than 4096 calls");
+  require(header.call_count <= format::kMaxCalls, "there are more than 4096 calls");
   require(std::has_single_bit(header.chunk_size) && header.chunk_size >= format::kSmallestChunk &&
               header.chunk_size <= format::kLargestChunk,
           "the chunk size is not a power of two from 4 to 32 KiB");
@@ -101,12 +104,13 @@ void Trace::index_chunks() {
     cut_short_ =
         source_->read(offset_of(index), &chunk.header, sizeof chunk.header) != sizeof chunk.header || size < body;
     if (cut_short_) break;
-    // A chunk is like this for a moment while it is taken, which is where a process may have been killed.
+    // The recorder was just setting this chunk up, or was killed while doing so. That is not damage.
     const bool being_taken =
         chunk.header.sequence == 0 &&
         (chunk.header.magic == format::kChunkMagic || (chunk.header.magic == 0 && index + 1 == header_.chunk_count));
     if (being_taken) continue;
-    if (chunk.header.magic != format::kChunkMagic || chunk.header.kind > ChunkKind::Facts ||
+    if (chunk.header.magic != format::kChunkMagic ||
+        static_cast<uint32_t>(chunk.header.kind) >= format::kMaxChunkKinds ||
         chunk.header.used > header_.chunk_size - sizeof chunk.header) {
       note_damage(index);
       continue;
@@ -131,13 +135,14 @@ bool Trace::read_chunk(const Chunk& chunk, std::string& into) const {
   return false;
 }
 
-template <class Slot, class Visit>
-void Trace::each_slot(ChunkKind kind, const Visit& visit) const {
+/// Calls visit(std::string_view) for each.
+template <class Visit>
+void Trace::each_slot(ChunkKind kind, size_t slot_size, const Visit& visit) const {
   std::string body;
   for (const Chunk& chunk : chunks_) {
     if (chunk.header.kind != kind || !read_chunk(chunk, body)) continue;
-    Slot slot{};
-    for (std::string_view rest = body; take(rest, slot);) visit(slot);
+    for (std::string_view rest = body; rest.size() >= slot_size; rest.remove_prefix(slot_size))
+      visit(rest.substr(0, slot_size));
   }
 }
 
@@ -148,8 +153,10 @@ void Trace::each_fact(CallId id, const Visit& visit) const {
   for (const Chunk& chunk : chunks_) {
     if (chunk.header.kind != ChunkKind::Facts || !read_chunk(chunk, body)) continue;
     std::string_view rest = body;
-    while (const std::optional<CallParts> parts = split_call(take_record(rest))) {
-      if (parts->head.call >= schema_->calls().size()) break;
+    for (std::string_view record; !(record = take_record(rest)).empty();) {
+      if (has_newer_type(record)) continue;
+      const std::optional<CallParts> parts = split_call(record);
+      if (!parts || parts->head.call >= schema_->calls().size()) break;
       const CallType& call = schema_->calls()[parts->head.call];
       if (call.id == id && !visit(parts->head, Value(*call.fields, parts->args))) return;
     }
@@ -157,15 +164,23 @@ void Trace::each_fact(CallId id, const Visit& visit) const {
 }
 
 void Trace::read_counts() {
+  const Layout& layout = schema_->layout();
   counts_.assign(schema_->calls().size(), {});
-  source_->read(header_.counts_offset, counts_.data(),
-                std::min<size_t>(counts_.size(), header_.call_count) * sizeof(format::CallCount));
+  std::string table(std::min<size_t>(counts_.size(), header_.call_count) * layout.count_size, '\0');
+  source_->read(header_.counts_offset, table.data(), table.size());
+  for (size_t index = 0; index < table.size() / layout.count_size; ++index) {
+    const auto count =
+        padded<format::CallCount>(std::string_view(table).substr(index * layout.count_size, layout.count_size));
+    counts_[index] = {count.calls, count.failed, std::nullopt};
+    if (count.ticks != 0) counts_[index].total_ns = clock_.duration(count.ticks);
+  }
   open_calls_.clear();
-  each_slot<format::ThreadSlot>(ChunkKind::Threads, [&](const format::ThreadSlot& slot) {
-    for (size_t verb = 0; verb < static_cast<size_t>(format::Verb::Count); ++verb)
-      counts_[verb].calls += slot.calls[verb];
-    std::string_view rest(reinterpret_cast<const char*>(slot.open_calls.data()),
-                          std::min<size_t>(slot.open_size, slot.open_calls.size()));
+  each_slot(ChunkKind::Threads, layout.thread_slot_size, [&](std::string_view slot) {
+    std::string_view verb_counts = slot.substr(offsetof(format::ThreadSlot, calls));
+    for (size_t verb = 0; verb < std::min(layout.verb_slots, counts_.size()); ++verb) {
+      if (uint64_t calls = 0; take(verb_counts, calls)) counts_[verb].calls += calls;
+    }
+    std::string_view rest = open_calls_in(slot, layout);
     for (std::string_view record; !(record = take_record(rest)).empty() && open_calls_.size() < kMaxOpenCallBytes;) {
       open_calls_ += record;
     }
@@ -242,7 +257,8 @@ void Trace::read_ending() {
 std::map<ObjectId, Totals> Trace::totals() const {
   if (live_totals_) return *live_totals_;
   std::map<ObjectId, Totals> all;
-  each_slot<format::QueueSlot>(ChunkKind::Queues, [&](const format::QueueSlot& slot) {
+  each_slot(ChunkKind::Queues, schema_->layout().queue_slot_size, [&](std::string_view bytes) {
+    const auto slot = padded<format::QueueSlot>(bytes);
     if (slot.object == 0) return;
     Totals& totals = all[slot.object];
     for (size_t lane = 0; lane < slot.lanes.size(); ++lane) {
@@ -253,6 +269,11 @@ std::map<ObjectId, Totals> Trace::totals() const {
     totals.last_empty_site = slot.last_empty_site;
   });
   return all;
+}
+
+std::string_view open_calls_in(std::string_view thread_slot, const Layout& layout) {
+  static_assert(offsetof(format::ThreadSlot, open_size) == 0);
+  return thread_slot.substr(layout.open_calls_offset(), padded<uint32_t>(thread_slot));
 }
 
 std::optional<Totals> final_totals(const Trace& trace, const Value& evidence) {
@@ -273,7 +294,8 @@ const std::vector<Module>& Trace::modules() const {
   modules_.emplace();
   each_fact(CallId::fact_module, [&](const format::CallRecord& head, const Value& fact) {
     modules_->push_back({std::string(fact["path"].bytes()), std::string(fact["build_id"].bytes()),
-                         fact["bias"].number(), fact["start"].number(), fact["end"].number(), head.start_ticks});
+                         fact["fingerprint"].number(), fact["bias"].number(), fact["start"].number(),
+                         fact["end"].number(), head.start_ticks});
     return modules_->size() < kMaxModules;
   });
   return *modules_;

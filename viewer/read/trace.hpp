@@ -40,11 +40,17 @@ struct ProcessInfo {
 
 struct Module {
   std::string path;
-  std::string build_id;  // Raw bytes.
+  std::string build_id;      // Raw bytes.
+  uint64_t fingerprint = 0;  // Its format::fingerprint(), if it has no build id and the trace has one.
   uint64_t bias = 0;
   uint64_t start = 0;
   uint64_t end = 0;
   uint64_t seen_ticks = 0;
+
+  /// The same for every copy of one build, and empty if the trace does not identify the build.
+  [[nodiscard]] std::string identity() const {
+    return fingerprint != 0 ? "fingerprint " + std::to_string(fingerprint) : build_id;
+  }
 };
 
 struct Ending {
@@ -56,6 +62,13 @@ struct Ending {
   std::optional<uint32_t> sender;  // The pid that sent the signal.
   uint32_t tid = 0;                // 0 unless the process recorded its own end.
   std::vector<uint64_t> stack;     // The interrupted instruction, then return addresses.
+};
+
+struct CallCount {
+  uint64_t calls = 0;
+  uint64_t failed = 0;
+  /// Spent inside those that returned, their nested calls included. Data-path calls have none, nor has version 1.
+  std::optional<Time> total_ns;
 };
 
 /// A QueueSlot with each thread's share added up.
@@ -76,6 +89,7 @@ class Trace {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Source& source() const { return *source_; }
+  /// Members that the recorder did not yet have are 0.
   [[nodiscard]] const format::FileHeader& header() const { return header_; }
   [[nodiscard]] bool has(format::HeaderFlag flag) const { return (header_.flags & flag) != 0; }
   [[nodiscard]] const Schema& schema() const { return *schema_; }
@@ -93,7 +107,7 @@ class Trace {
   [[nodiscard]] Time read_at() const { return read_at_; }
 
   /// Exact, whatever was overwritten. By index in schema().calls().
-  [[nodiscard]] const std::vector<format::CallCount>& counts() const { return counts_; }
+  [[nodiscard]] const std::vector<CallCount>& counts() const { return counts_; }
   /// A call with any of these format::Effects that the process made with success, or null. Its name must begin
   /// with `prefix`.
   [[nodiscard]] const CallType* succeeded_with(uint32_t effects, std::string_view prefix = "") const;
@@ -126,8 +140,8 @@ class Trace {
   void read_process();
   void read_ending();
   [[nodiscard]] uint64_t offset_of(uint32_t chunk_index) const;
-  template <class Slot, class Visit>
-  void each_slot(format::ChunkKind kind, const Visit& visit) const;
+  template <class Visit>
+  void each_slot(format::ChunkKind kind, size_t slot_size, const Visit& visit) const;
   template <class Visit>
   void each_fact(CallId id, const Visit& visit) const;
 
@@ -140,7 +154,7 @@ class Trace {
   uint64_t start_ticks_ = 0;
   Time read_at_ = 0;
   std::vector<Chunk> chunks_;
-  std::vector<format::CallCount> counts_;
+  std::vector<CallCount> counts_;
   std::string open_calls_;
   ProcessInfo process_;
   Ending ending_;
@@ -151,6 +165,9 @@ class Trace {
   mutable std::set<uint32_t> damaged_;
   mutable std::optional<std::vector<Module>> modules_;
 };
+
+/// The records of the calls that a thread has begun and not returned from.
+std::string_view open_calls_in(std::string_view thread_slot, const Layout& layout);
 
 /// The totals that a destroy call's evidence holds.
 std::optional<Totals> final_totals(const Trace& trace, const Value& evidence);

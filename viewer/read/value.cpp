@@ -9,7 +9,7 @@ template <class Match>
 Value find(const StructType* type, std::string_view bytes, const Match& match) {
   if (type == nullptr) return {};
   const auto member = std::find_if(type->members.begin(), type->members.end(), match);
-  if (member == type->members.end()) return {};
+  if (member == type->members.end() || member->kind == Kind::Count) return {};
   format::WireField wire;
   for (format::WireReader reader(bytes); reader.next(wire);) {
     if (wire.field == static_cast<uint64_t>(member - type->members.begin())) return {*member, wire};

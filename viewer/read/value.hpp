@@ -35,13 +35,13 @@ class Value {
 
   /// Whether this stands for a pointer that was NULL or unreadable, and is only its address(), not what it led to.
   [[nodiscard]] bool is_bare_pointer() const {
-    return member_ != nullptr && has_bytes_ != (member_->kind >= Kind::String);
+    return member_ != nullptr && has_bytes_ == format::is_numeric(member_->kind);
   }
   [[nodiscard]] uint64_t address() const { return number_; }
 
   /// Of any numeric kind; a negative one wraps.
   [[nodiscard]] uint64_t number() const {
-    if (member_ == nullptr || member_->kind >= Kind::String) return 0;
+    if (member_ == nullptr || !format::is_numeric(member_->kind)) return 0;
     const bool is_signed = member_->kind == Kind::Int || member_->kind == Kind::Enum;
     return is_signed ? static_cast<uint64_t>(format::unzigzag(number_)) : number_;
   }
@@ -65,7 +65,8 @@ class Value {
     if (type_ == nullptr) return;
     format::WireField wire;
     for (format::WireReader reader(bytes_); reader.next(wire);) {
-      if (wire.field < type_->members.size()) visit(Value(type_->members[wire.field], wire));
+      const bool is_known = wire.field < type_->members.size() && type_->members[wire.field].kind != Kind::Count;
+      if (is_known) visit(Value(type_->members[wire.field], wire));
     }
   }
   template <class Visit>

@@ -5,7 +5,7 @@
 namespace rdmatrace::read {
 namespace {
 
-/// A call that claims more is given in parts.
+/// A call with more requests, SGEs and completions than this is given as several events, to bound memory.
 constexpr size_t kMaxEntries = 1 << 18;
 
 bool continues(const Event& call, const Event& more) {
@@ -16,10 +16,10 @@ bool continues(const Event& call, const Event& more) {
 }  // namespace
 
 const Event* WholeCalls::next() {
-  if (std::exchange(lent_, false)) ahead_ = events_.next();
+  if (std::exchange(gave_ahead_, false)) ahead_ = events_.next();
   if (ahead_ == nullptr) return nullptr;
-  lent_ = !ahead_->is_chain() && ahead_->shape() != Shape::Poll;
-  if (lent_) return ahead_;
+  gave_ahead_ = !ahead_->is_chain() && ahead_->shape() != Shape::Poll;
+  if (gave_ahead_) return ahead_;
   joined_ = *ahead_;
   while ((ahead_ = events_.next()) != nullptr && continues(joined_, *ahead_)) absorb(*ahead_);
   return &joined_;

@@ -17,7 +17,7 @@ class WholeCalls {
 
   EventStream& events_;
   const Event* ahead_;
-  bool lent_ = false;  // Whether `ahead_` itself was given out.
+  bool gave_ahead_ = false;  // Whether next() returned `ahead_` itself, which must then stay valid.
   Event joined_;
 };
 

@@ -101,7 +101,7 @@ class Collector : public model::Observer {
 
  private:
   struct Seen {
-    format::CallCount count{};
+    read::CallCount count{};
     std::map<int, std::string> errors;
     SlowCall slowest;
   };
@@ -168,7 +168,7 @@ class Collector : public model::Observer {
     for (size_t index = 0; index < seen_.size(); ++index) {
       const read::CallType& call = trace.schema().calls()[index];
       const Seen& seen = seen_[index];
-      const format::CallCount count = has_window_ || call.is_syscall() ? seen.count : trace.counts()[index];
+      const read::CallCount count = has_window_ || call.is_syscall() ? seen.count : trace.counts()[index];
       if (call.is_fact() || (count.calls == 0 && count.failed == 0)) continue;
       Tally& tally = (call.is_syscall() ? figures_.system_calls : figures_.calls)[call.name];
       tally.count += count.calls;

@@ -8,8 +8,11 @@
 #include <gelf.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
+
+#include "tracer/format/fingerprint.hpp"
 
 namespace rdmatrace::symbols {
 namespace {
@@ -35,6 +38,29 @@ std::string_view build_id_of(Elf* elf) {
   const void* bytes = nullptr;
   const ssize_t size = dwelf_elf_gnu_build_id(elf, &bytes);
   return size > 0 ? std::string_view(static_cast<const char*>(bytes), size) : "";
+}
+
+std::string_view contents_of(Elf* elf) {
+  size_t size = 0;
+  const char* bytes = elf_rawfile(elf, &size);
+  return bytes != nullptr ? std::string_view(bytes, size) : "";
+}
+
+uint64_t fingerprint_of(Elf* elf) {
+  size_t count = 0;
+  const Elf64_Phdr* segments = elf64_getphdr(elf);
+  if (segments == nullptr || elf_getphdrnum(elf, &count) != 0) return 0;
+  const std::string_view file = contents_of(elf);
+  return format::fingerprint({segments, count}, [&](const Elf64_Phdr& segment, uint64_t offset, uint64_t /*size*/) {
+    const bool is_inside = segment.p_offset <= file.size() && segment.p_filesz <= file.size() - segment.p_offset;
+    return is_inside ? file.data() + segment.p_offset + offset : nullptr;
+  });
+}
+
+/// The checksum by which a .gnu_debuglink section names a separate debug file.
+uint32_t crc_of(Elf* elf) {
+  const std::string_view file = contents_of(elf);
+  return crc32_z(0, reinterpret_cast<const Bytef*>(file.data()), file.size());
 }
 
 /// Without its parameter list, or a suffix such as ".isra.0".
@@ -121,7 +147,8 @@ struct Binary::Debug {
   std::vector<Range> ranges;
 };
 
-Binary::Binary(std::string build_id) : build_id_(std::move(build_id)) {}
+Binary::Binary(std::string build_id, uint64_t fingerprint)
+    : build_id_(std::move(build_id)), fingerprint_(fingerprint) {}
 Binary::~Binary() = default;
 
 bool Binary::wants(const std::string& recorded_path) { return !debug_ && recorded_paths_.insert(recorded_path).second; }
@@ -129,7 +156,13 @@ bool Binary::wants(const std::string& recorded_path) { return !debug_ && recorde
 void Binary::offer(const std::string& path) {
   if (debug_) return;
   ElfFile elf = open_elf(path);
-  if (!elf || build_id_of(elf.get()) != build_id_) return;
+  if (!elf) return;
+  const bool is_this_build = !build_id_.empty() ? build_id_of(elf.get()) == build_id_
+                                                : fingerprint_of(elf.get()) == fingerprint_ ||
+                                                      (debug_file_crc_ && crc_of(elf.get()) == *debug_file_crc_);
+  (is_this_build ? was_found_ : saw_other_build_) = true;
+  if (!is_this_build) return;
+  if (GElf_Word crc = 0; dwelf_elf_gnu_debuglink(elf.get(), &crc) != nullptr) debug_file_crc_ = crc;
   for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
     GElf_Shdr header;
     if (gelf_getshdr(section, &header) == nullptr) continue;

@@ -29,13 +29,21 @@ std::vector<std::string> candidates(const SearchPaths& paths, const read::Module
     debug_dirs.push_back(root + "/usr/lib/debug");
   }
   for (const std::string& dir : debug_dirs) {
-    files.push_back(fmt::format("{}/.build-id/{}/{}.debug", dir, id.substr(0, 2), id.substr(2)));
+    if (!id.empty()) files.push_back(fmt::format("{}/.build-id/{}/{}.debug", dir, id.substr(0, 2), id.substr(2)));
     for (const std::string& stem : {module.path, name}) {
       files.push_back(fmt::format("{}/{}", dir, stem));
       files.push_back(fmt::format("{}/{}.debug", dir, stem));
     }
   }
   return files;
+}
+
+/// For a module with no build id. `binary` is null if the trace has no fingerprint of it either.
+std::string_view explain_miss(const Binary* binary) {
+  if (binary == nullptr) return "no build id, and the trace has nothing else to identify the file by";
+  if (binary->was_found()) return "no build id, and the file has no symbol there";
+  if (binary->saw_other_build()) return "no build id, and the file here differs from the one that ran";
+  return "no build id, and the file is not here";
 }
 
 bool is_in_rdma_header(const Location& location) {
@@ -50,8 +58,8 @@ Symbolizer::Symbolizer(SearchPaths paths) : paths_(std::move(paths)) {}
 Symbolizer::~Symbolizer() = default;
 
 Binary& Symbolizer::binary(const read::Module& module) {
-  std::unique_ptr<Binary>& found = binaries_[module.build_id];
-  if (!found) found = std::make_unique<Binary>(module.build_id);
+  std::unique_ptr<Binary>& found = binaries_[module.identity()];
+  if (!found) found = std::make_unique<Binary>(module.build_id, module.fingerprint);
   // Another process may have had the same binary at a path that exists here.
   if (found->wants(module.path)) {
     for (const std::string& path : candidates(paths_, module)) found->offer(path);
@@ -60,24 +68,28 @@ Binary& Symbolizer::binary(const read::Module& module) {
 }
 
 const std::vector<Location>& Symbolizer::frames(const read::Trace& trace, const read::Module& module, uint64_t offset) {
-  if (const auto cached = cache_.find(std::tie(offset, module.build_id, module.path)); cached != cache_.end()) {
+  const std::string identity = module.identity();
+  if (const auto cached = cache_.find(std::tie(offset, identity, module.path)); cached != cache_.end()) {
     return cached->second;
   }
   std::vector<read::SourceLine> lines;
   if (const read::PackedSymbols* packed = trace.source().symbols()) {
-    const auto found = packed->frames.find({module.build_id, offset});
+    const auto found = packed->frames.find({identity, offset});
     if (found != packed->frames.end()) lines = found->second;
   }
-  if ((lines.empty() || lines.front().file.empty()) && !module.build_id.empty()) {
+  if ((lines.empty() || lines.front().file.empty()) && !identity.empty()) {
     std::vector<read::SourceLine> local = binary(module).lines_at(offset);
     if (!local.empty()) lines = std::move(local);
   }
+  std::string_view why_unresolved;
+  if (lines.empty() && module.build_id.empty())
+    why_unresolved = explain_miss(identity.empty() ? nullptr : &binary(module));
   if (lines.empty()) lines.emplace_back();
   if (cache_.size() >= kMaxCached) cache_.clear();
-  std::vector<Location>& locations = cache_[{offset, module.build_id, module.path}];
+  std::vector<Location>& locations = cache_[{offset, identity, module.path}];
   for (read::SourceLine& line : lines) {
     locations.push_back({std::move(line.function), std::move(line.file), line.line, module.path, offset,
-                         base::bytes_text(module.build_id)});
+                         base::bytes_text(module.build_id), why_unresolved});
   }
   return locations;
 }
@@ -103,6 +115,7 @@ std::string location_text(const Location& location) {
                                 ? fmt::format("{}+{:#x}", base::base_name(location.module), location.offset)
                                 : fmt::format("{}:{}", base::base_name(location.file), location.line);
   if (!location.function.empty()) return base::printable(fmt::format("{} ({})", location.function, place));
+  if (!location.why_unresolved.empty()) return base::printable(fmt::format("{} ({})", place, location.why_unresolved));
   if (!location.file.empty() || location.build_id.empty()) return base::printable(place);
   return base::printable(fmt::format("{} (build id {})", place, location.build_id.substr(0, 8)));
 }

@@ -20,6 +20,8 @@ struct Location {
   std::string module;    // The path in the traced process.
   uint64_t offset = 0;   // In the module, as addr2line takes it. With no module, the address itself.
   std::string build_id;  // In hex.
+  /// For a module with no build id: why neither the function nor the file is known.
+  std::string_view why_unresolved{};
 };
 
 /// Where to look for binaries that are not at their recorded paths.
@@ -45,7 +47,7 @@ class Symbolizer {
   Binary& binary(const read::Module& module);
 
   SearchPaths paths_;
-  std::map<std::string, std::unique_ptr<Binary>> binaries_;  // By build id.
+  std::map<std::string, std::unique_ptr<Binary>> binaries_;  // By Module::identity().
   std::map<std::tuple<uint64_t, std::string, std::string>, std::vector<Location>, std::less<>> cache_;
 };
 

@@ -60,7 +60,7 @@ void write_completion(base::Json& json, const read::Event& poll, const read::Com
   const std::vector<describe::WcField> fields = describe::wc_fields(poll, wc, qp);
   for (const describe::WcField& field : fields) {
     json.key(field.name);
-    field.state == State::Unavailable ? json.null() : write_number(json, field.kind, field.constants, field.value);
+    !field.has_value() ? json.null() : write_number(json, field.kind, field.constants, field.value);
   }
   json.key("undefined").array([&] {
     for (const describe::WcField& field : fields) {
@@ -121,6 +121,7 @@ void write_location(base::Json& json, const symbols::Location& location) {
     text_or_null(json.key("module"), location.module);
     json.field("offset", location.offset);
     text_or_null(json.key("build_id"), location.build_id);
+    if (!location.why_unresolved.empty()) json.field("unresolved", location.why_unresolved);
   });
 }
 
@@ -139,7 +140,7 @@ void write_call(base::Json& json, const read::Event& event, read::Time start, co
   json.field("tid", event.tid);
   json.field("depth", event.depth);
   json.field("call", event.call->name);
-  json.field("class", format::kClassNames[static_cast<size_t>(event.call->call_class)]);
+  json.field("class", event.call->class_name);
   write_value(json.key("args"), args);
   write_outcome(json, event);
   write_members(json, args, true);

@@ -71,7 +71,8 @@ std::string completion_text(const Event& poll, const read::Completion& wc, const
     if (field.state == WcField::State::Unavailable) {
       if (field.name == "qp_num") text += ", qp_num unavailable";
     } else if (field.value != 0 || is_of_interest(field, wc)) {
-      text.append(text.size() == 1 ? "" : ", ").append(field.name).append("=").append(field_text(field));
+      text.append(text.size() == 1 ? "" : ", ").append(field.name);
+      text += field.is_withheld ? "=<not recorded>" : "=" + field_text(field);
     } else {
       continue;
     }
@@ -122,11 +123,13 @@ std::string CallText::site_text(const Event& event) {
   std::string& text = sites_[{event.trace, event.site, module != nullptr ? module->seen_ticks : 0}];
   if (!text.empty()) return text;
   symbols::Location location = symbolizer_.call_site(*event.trace, event.site, event.start);
-  // A build id need be said only once.
-  const std::string with_build_id = symbols::location_text(location);
-  const bool is_new_build = builds_.insert(std::exchange(location.build_id, "")).second;
+  // A module's build id, or the reason why it has no symbols, is given only at its first site.
+  const std::string in_full = symbols::location_text(location);
+  const bool is_new_build = builds_.insert(location.build_id.empty() ? location.module : location.build_id).second;
+  location.build_id.clear();
+  location.why_unresolved = {};
   text = symbols::location_text(location);
-  return is_new_build ? with_build_id : text;
+  return is_new_build ? in_full : text;
 }
 
 void CallText::frame(const Trace& trace, uint64_t return_address, read::Time time, unsigned indent) {
@@ -156,11 +159,11 @@ void CallText::call(const Event& event, const Place& place, const describe::QpOu
     line.append(" ").append(out_.paint(wc.status == IBV_WC_SUCCESS ? base::Style::Plain : base::Style::Error, text));
   }
 
-  std::string aside;
-  if (event.has_duration()) aside = " <" + base::duration_text(event.end - event.start) + ">";
-  if (!place.hidden_caller.empty()) aside.append(" beneath ").append(place.hidden_caller);
-  if (event.depth == 0 && event.site != 0) aside.append(" at ").append(site_text(event));
-  out_.line(line.append(out_.paint(base::Style::Faint, aside)));
+  std::string remarks;
+  if (event.has_duration()) remarks = " <" + base::duration_text(event.end - event.start) + ">";
+  if (!place.hidden_caller.empty()) remarks.append(" beneath ").append(place.hidden_caller);
+  if (event.depth == 0 && event.site != 0) remarks.append(" at ").append(site_text(event));
+  out_.line(line.append(out_.paint(base::Style::Faint, remarks)));
   if (!options_.stacks) return;
   event.evidence.each("stack",
                       [&](const read::Value& at) { frame(*event.trace, at.number(), event.start, place.indent); });

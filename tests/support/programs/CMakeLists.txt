@@ -22,6 +22,13 @@ target_link_libraries(host_error_paths PRIVATE rdmacm)
 target_link_libraries(host_own_spdlog PRIVATE spdlog::spdlog)
 target_link_libraries(host_quirks PRIVATE rdmacm efa ${CMAKE_DL_LIBS})
 
+add_executable(host_completions completions.c)
+target_link_libraries(host_completions PRIVATE host_loop)
+
+add_executable(host_without_build_id traffic.c)
+target_link_libraries(host_without_build_id PRIVATE host_loop)
+target_link_options(host_without_build_id PRIVATE LINKER:--build-id=none)
+
 add_executable(host_mlx5_quirks mlx5_quirks.c)
 target_link_libraries(host_mlx5_quirks PRIVATE host_loop mlx5)
 

@@ -169,6 +169,7 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
   record.errno_after = errno_after;
   add_fields(thread, thread.scratch, frame, failed ? Encoder::Pass::OutputsOfFailure : Encoder::Pass::Outputs);
   if (failed) add_shared(count_of(call).failed, 1);
+  if (now > start) add_shared(count_of(call).ticks, now - start);
 
   // Asking an empty non-blocking channel is a poll, not a failure to look into.
   const bool found_nothing = failed && errno_after == EAGAIN && call.has(format::kTakesEvent);

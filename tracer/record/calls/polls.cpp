@@ -98,7 +98,6 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
 /// Gives a completion its QP and its position, and counts it. Returns whether it is a failure worth reporting.
 [[gnu::always_inline]] inline bool place(const Thread& thread, Object& cq, Object* qp, Completion& completion,
                                          uint32_t status, uint32_t opcode, uint32_t byte_len) {
-  completion.injected = completion.reserved = 0;
   if (qp == nullptr) [[unlikely]] {
     completion.qp = completion.position = 0;
     LaneUse(thread, cq, format::kPolls).add(format::kUnattributed, 1);
@@ -121,6 +120,29 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   return qps_by_number.find(number_key(cq.context, context, qp_num));
 }
 
+/// Records a completion of ibv_poll_cq. Returns whether it is a failure worth reporting.
+[[gnu::always_inline]] inline bool put_completion(const Thread& thread, Object& cq, Object* qp, const ibv_wc& wc,
+                                                  Completion& out) {
+  const uint32_t status = wc.status;
+  const uint32_t opcode = wc.opcode;
+  // The same steps thrice, so that the compiler drops from the two usual cases all that does not apply to them.
+  const auto put = [&](const api::Receiver& receiver) __attribute__((always_inline)) {
+    api::copy_defined_fields(out, wc, receiver, status, opcode);
+    return place(thread, cq, qp, out, status, opcode, wc.byte_len);
+  };
+  if (qp == nullptr || status != IBV_WC_SUCCESS) [[unlikely]] {
+    return put(qp != nullptr ? qp->receiver : api::Receiver{});
+  }
+  if (api::is_receive(opcode)) return put(qp->receiver);  // NOLINT(bugprone-branch-clone)
+  return put(qp->receiver);
+}
+
+/// The provider took the completion for a success, and so need not have written vendor_err.
+void mark_injected(Completion& completion) {
+  completion.injected = 1;
+  completion.vendor_err = 0;
+}
+
 [[gnu::noinline]] void record_completions(ibv_cq* handle, int num_entries, std::span<ibv_wc> all, uint64_t site) {
   Thread* thread = enter_recorder();
   if (thread == nullptr) [[unlikely]] {
@@ -139,15 +161,21 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
     auto* out = reinterpret_cast<Completion*>(poll != nullptr ? reinterpret_cast<std::byte*>(poll + 1)
                                                               : thread->scratch.data());
     Completion* failed = nullptr;
-    for (ibv_wc& wc : part) {
-      std::memcpy(out, &wc, sizeof wc);
-      const bool is_news =
-          place(*thread, *cq, qp_numbered(*cq, handle->context, wc.qp_num), *out, wc.status, wc.opcode, wc.byte_len);
-      if (thread->injecting) out->injected = injection_mark(wc);
-      // The first, unless it is a flush and a cause follows.
-      if (is_news && (failed == nullptr || (failed->status == IBV_WC_WR_FLUSH_ERR && wc.status != failed->status)))
+    Completion* const first = out;
+    const ibv_context* const context = handle->context;
+    // Completions of one QP tend to come together, so its lookup is kept for the next.
+    uint32_t qp_num = part.front().qp_num;
+    Object* qp = qp_numbered(*cq, context, qp_num);
+    for (const ibv_wc& wc : part) {
+      if (wc.qp_num != qp_num) qp = qp_numbered(*cq, context, qp_num = wc.qp_num);
+      // The first failure is reported, unless it is a flush and a cause follows.
+      if (put_completion(*thread, *cq, qp, wc, *out) &&
+          (failed == nullptr || (failed->status == IBV_WC_WR_FLUSH_ERR && wc.status != failed->status)))
         failed = out;
       ++out;
+    }
+    for (size_t i = 0; thread->injecting && i < part.size(); ++i) {
+      if (injection_mark(part[i]) != 0) mark_injected(first[i]);
     }
     if (poll != nullptr) thread->commit(out);
     if (failed != nullptr) [[unlikely]] {
@@ -160,6 +188,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
 
 /// One successful completion, the usual answer to a latency-bound program, in a way that has no loop and calls
 /// nothing. Returns false, having done nothing, if there is more to it.
+template <bool IsReceive>
 [[gnu::always_inline]] inline bool record_plain_completion(const ibv_cq* handle, int num_entries, const ibv_wc& wc,
                                                            uint64_t site) {
   Thread* thread = idle_self;
@@ -168,70 +197,101 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
     return false;
   }
   Object* qp = qp_numbered(*cq, handle->context, wc.qp_num);
-  const bool is_receive = (wc.opcode & IBV_WC_RECV) != 0;
-  const format::LaneIndex index = is_receive ? format::kReceivesDone : format::kSendsDone;
-  if (qp == nullptr || !owns(*thread, *qp, index)) [[unlikely]] {
+  constexpr format::LaneIndex kLane = IsReceive ? format::kReceivesDone : format::kSendsDone;
+  if (qp == nullptr || !owns(*thread, *qp, kLane)) [[unlikely]] {
     return false;
   }
   claim_thread();
   const uint64_t now = ticks();
   const bool is_ready = thread->is_ready(now, site);
   if (is_ready) [[likely]] {
-    thread->count(Verb::PollCq);
     auto* poll =
         reinterpret_cast<format::Poll*>(thread->begin_ready(Verb::PollCq, format::kReturned, cq->id, now, site));
     poll->argument = num_entries;
+    thread->count(Verb::PollCq);
     auto* out = reinterpret_cast<Completion*>(poll + 1);
-    std::memcpy(out, &wc, sizeof wc);
-    out->injected = out->reserved = 0;
+    // Telling the compiler what the caller tested lets it drop the branches for the other queue.
+    const uint32_t opcode = wc.opcode;
+    if (api::is_receive(opcode) != IsReceive) __builtin_unreachable();
+    api::copy_defined_fields(*out, wc, qp->receiver, IBV_WC_SUCCESS, opcode);
     out->qp = load_relaxed(qp->id);
-    place_success(*thread, *qp, LaneUse(*qp, index), *out, is_receive, wc.byte_len);
+    place_success(*thread, *qp, LaneUse(*qp, kLane), *out, IsReceive, wc.byte_len);
     thread->commit(poll, out + 1);
   }
   leave_recorder(thread);
   return is_ready;
 }
 
-/// Reads each field that the CQ was made with. After an error, only vendor_err and qp_num are defined.
-[[gnu::always_inline]] inline uint32_t read_fields(ibv_cq_ex* cq, uint32_t wanted, Completion& out,
-                                                   format::CompletionExtra& extra) {
-  uint32_t present = 0;
-  const auto read = [&](uint32_t field, auto* reader, const auto& store) {
-    if ((wanted & field) == 0 || reader == nullptr) return;
-    store(reader(cq));
-    present |= field;
-  };
-  out = {};
-  out.wr_id = cq->wr_id;
-  out.status = cq->status;
-  read(IBV_WC_EX_WITH_QP_NUM, cq->read_qp_num, [&](uint32_t value) { out.qp_num = value; });
-  if (cq->read_vendor_err != nullptr) out.vendor_err = cq->read_vendor_err(cq);
-  if (out.status != IBV_WC_SUCCESS) return present;
-  if (cq->read_opcode != nullptr) out.opcode = cq->read_opcode(cq);
-  if (cq->read_wc_flags != nullptr) out.wc_flags = cq->read_wc_flags(cq);
-  read(IBV_WC_EX_WITH_BYTE_LEN, cq->read_byte_len, [&](uint32_t value) { out.byte_len = value; });
-  read(IBV_WC_EX_WITH_IMM, cq->read_imm_data, [&](uint32_t value) { out.imm_data = value; });
-  read(IBV_WC_EX_WITH_SRC_QP, cq->read_src_qp, [&](uint32_t value) { out.src_qp = value; });
-  read(IBV_WC_EX_WITH_SLID, cq->read_slid, [&](uint32_t value) { out.slid = value; });
-  read(IBV_WC_EX_WITH_SL, cq->read_sl, [&](uint8_t value) { out.sl = value; });
-  read(IBV_WC_EX_WITH_DLID_PATH_BITS, cq->read_dlid_path_bits, [&](uint8_t value) { out.dlid_path_bits = value; });
-  if ((wanted & ~IBV_WC_STANDARD_FLAGS) == 0) return present;
+/// Reads the fields of an extended CQ's current completion.
+class FieldReader {
+ public:
+  FieldReader(ibv_cq_ex* cq, uint32_t wanted) : cq_(cq), present_(wanted) {}
 
-  extra = {};
-  read(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, cq->read_completion_ts,
-       [&](uint64_t value) { extra.completion_ts = value; });
-  read(IBV_WC_EX_WITH_CVLAN, cq->read_cvlan, [&](uint16_t value) { extra.cvlan = value; });
-  read(IBV_WC_EX_WITH_FLOW_TAG, cq->read_flow_tag, [&](uint32_t value) { extra.flow_tag = value; });
-  read(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK, cq->read_completion_wallclock_ns,
-       [&](uint64_t value) { extra.completion_wallclock_ns = value; });
-  if ((wanted & IBV_WC_EX_WITH_TM_INFO) != 0 && cq->read_tm_info != nullptr) {
-    ibv_wc_tm_info info{};
-    cq->read_tm_info(cq, &info);
-    extra.tm_tag = info.tag;
-    extra.tm_priv = info.priv;
-    present |= IBV_WC_EX_WITH_TM_INFO;
+  /// The IBV_WC_EX_WITH_* fields that the CQ was made with, less those that its provider turned out to lack.
+  [[nodiscard]] uint32_t present() const { return present_; }
+
+  /// 0 unless the CQ has the field.
+  template <class Value>
+  [[gnu::always_inline]] Value read(uint32_t field, Value (*const& reader)(ibv_cq_ex*)) {
+    if ((present_ & field) == 0) return 0;
+    if (reader != nullptr) return reader(cq_);
+    present_ &= ~field;
+    return 0;
   }
-  return present;
+
+  /// Reads only what is defined, as api::copy_defined_fields() copies it. `out` is zero but for its qp_num.
+  [[gnu::always_inline]] void read_defined(Completion& out, const api::Receiver& receiver) {
+    out.wr_id = cq_->wr_id;
+    out.status = cq_->status;
+    if (out.status != IBV_WC_SUCCESS) [[unlikely]] {
+      if (cq_->read_vendor_err != nullptr) out.vendor_err = cq_->read_vendor_err(cq_);
+      present_ &= IBV_WC_EX_WITH_QP_NUM;
+      return;
+    }
+    const uint32_t opcode = out.opcode = cq_->read_opcode != nullptr ? cq_->read_opcode(cq_) : 0;
+    const uint32_t wc_flags = cq_->read_wc_flags != nullptr ? cq_->read_wc_flags(cq_) : 0;
+    if (api::has_byte_len(opcode)) out.byte_len = read(IBV_WC_EX_WITH_BYTE_LEN, cq_->read_byte_len);
+    if (api::has_imm_data(opcode, wc_flags)) out.imm_data = read(IBV_WC_EX_WITH_IMM, cq_->read_imm_data);
+    const uint32_t src_qp = read(IBV_WC_EX_WITH_SRC_QP, cq_->read_src_qp);
+    if (!api::is_receive(opcode) || !receiver.takes_datagrams) {
+      out.wc_flags = wc_flags & ~IBV_WC_GRH;
+      return api::copy_undefined_src_qp(out, src_qp, receiver);
+    }
+    out.flags = format::kHasSender;
+    out.wc_flags = wc_flags;
+    out.src_qp = src_qp;
+    out.slid = read(IBV_WC_EX_WITH_SLID, cq_->read_slid);
+    out.sl = read(IBV_WC_EX_WITH_SL, cq_->read_sl);
+    out.dlid_path_bits = read(IBV_WC_EX_WITH_DLID_PATH_BITS, cq_->read_dlid_path_bits);
+  }
+
+  [[gnu::always_inline]] format::CompletionExtra read_extra(const Completion& wc) {
+    format::CompletionExtra extra{};
+    extra.completion_ts = read(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, cq_->read_completion_ts);
+    extra.cvlan = read(IBV_WC_EX_WITH_CVLAN, cq_->read_cvlan);
+    extra.flow_tag = read(IBV_WC_EX_WITH_FLOW_TAG, cq_->read_flow_tag);
+    extra.completion_wallclock_ns =
+        read(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK, cq_->read_completion_wallclock_ns);
+    if ((present_ & IBV_WC_EX_WITH_TM_INFO) != 0 && cq_->read_tm_info == nullptr) present_ &= ~IBV_WC_EX_WITH_TM_INFO;
+    if ((present_ & IBV_WC_EX_WITH_TM_INFO) != 0) {
+      ibv_wc_tm_info info{};
+      cq_->read_tm_info(cq_, &info);
+      extra.tm_tag = info.tag;
+      extra.tm_priv = info.priv;
+    }
+    return api::defined_fields_of(extra, wc);
+  }
+
+ private:
+  ibv_cq_ex* cq_;
+  uint32_t present_;
+};
+
+/// For a completion whose QP is unknown, as on a CQ that has several QPs and no qp_num.
+const api::Receiver& receiver_on(const Object& cq) {
+  static constexpr api::Receiver kUnknown;
+  static constexpr api::Receiver kDatagrams = {.takes_datagrams = true};
+  return load_relaxed(cq.attached_count) != 0 && !load_relaxed(cq.has_connected_qp) ? kDatagrams : kUnknown;
 }
 
 [[gnu::noinline]] void record_current(Verb verb, ibv_cq_ex* handle, uint64_t site) {
@@ -246,14 +306,22 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
     auto* out = reinterpret_cast<Completion*>(poll != nullptr ? reinterpret_cast<std::byte*>(poll + 1)
                                                               : thread->scratch.data());
     auto* extra = reinterpret_cast<format::CompletionExtra*>(out + 1);
-    const uint32_t present = read_fields(handle, cq->wc_fields, *out, *extra);
-    Object* qp =
-        (present & IBV_WC_EX_WITH_QP_NUM) != 0 ? qp_numbered(*cq, handle->context, out->qp_num) : only_qp_of(*cq);
+    FieldReader fields(handle, cq->wc_fields);
+    *out = {};
+    out->qp_num = fields.read(IBV_WC_EX_WITH_QP_NUM, handle->read_qp_num);
+    const bool has_qp_num = (fields.present() & IBV_WC_EX_WITH_QP_NUM) != 0;
+    Object* qp = has_qp_num ? qp_numbered(*cq, handle->context, out->qp_num) : only_qp_of(*cq);
+    fields.read_defined(*out, qp != nullptr ? qp->receiver : receiver_on(*cq));
+    const bool has_extra = (fields.present() & ~IBV_WC_STANDARD_FLAGS) != 0;
+    if (has_extra) *extra = fields.read_extra(*out);
     const bool is_news = place(*thread, *cq, qp, *out, out->status, out->opcode, out->byte_len);
-    out->injected = std::exchange(thread->injecting, false) ? 1 : 0;
+    if (thread->injecting) [[unlikely]] {
+      thread->injecting = false;
+      mark_injected(*out);
+    }
     if (poll != nullptr) {
-      poll->argument = static_cast<int32_t>(present);
-      thread->commit((present & ~IBV_WC_STANDARD_FLAGS) != 0 ? extra + 1 : extra);
+      poll->argument = static_cast<int32_t>(fields.present());
+      thread->commit(has_extra ? extra + 1 : extra);
     }
     if (is_news) report_failed_completion(*thread, verb, handle->context, *out, site);
   }
@@ -267,8 +335,10 @@ int poll_cq(ibv_cq* cq, int num_entries, ibv_wc* wc, Via via) {
   if (result == 0) {
     count_empty_poll(Verb::PollCq, cq, via.site, num_entries);
   } else if (result > 0 && result <= num_entries) {
-    if (result != 1 || !record_plain_completion(cq, num_entries, *wc, via.site))
-      record_completions(cq, num_entries, {wc, static_cast<size_t>(result)}, via.site);
+    const bool is_recorded =
+        result == 1 && (api::is_receive(wc->opcode) ? record_plain_completion<true>(cq, num_entries, *wc, via.site)
+                                                    : record_plain_completion<false>(cq, num_entries, *wc, via.site));
+    if (!is_recorded) record_completions(cq, num_entries, {wc, static_cast<size_t>(result)}, via.site);
   } else {
     // More than there was room for is the EOPNOTSUPP of a provider that cannot poll.
     poll_failed(Verb::PollCq, cq, via.site, num_entries, result);

@@ -84,6 +84,11 @@ void describe_queue(const CallFrame& frame, Object& queue, const void* address) 
   if (const auto* attr = with_role<ibv_wq_init_attr>(frame, Role::WqAttr))
     set_limits(queue, attr->max_wr, attr->max_sge);
   if (const auto* attr = with_role<ibv_cq_init_attr_ex>(frame, Role::ExtendedCqAttr)) queue.wc_fields = attr->wc_flags;
+  if (format::kind_of(queue.id) == ObjectKind::Qp) {
+    const ibv_qp_type type = static_cast<const ibv_qp*>(address)->qp_type;
+    set_takes_datagrams(
+        queue, api::takes_datagrams(type) || (type == IBV_QPT_DRIVER && frame.call->has(format::kMakesDatagramQp)));
+  }
   const ibv_context* context = *static_cast<ibv_context* const*>(address);
   queue.is_iwarp =
       context != nullptr && context->device != nullptr && context->device->transport_type == IBV_TRANSPORT_IWARP;
@@ -106,6 +111,8 @@ Outcome made(Thread& thread, const CallFrame& frame, uint64_t start) {
 }
 
 Outcome modified_qp(const CallFrame& frame, Outcome outcome) {
+  if (frame.subject != nullptr && (frame.words[2] & IBV_QP_DEST_QPN) != 0)
+    frame.subject->receiver.peer_qp_num = word_as<ibv_qp_attr>(frame, 1)->dest_qp_num;
   if (frame.subject == nullptr || (frame.words[2] & IBV_QP_STATE) == 0) return outcome;
   const ibv_qp_state state = word_as<ibv_qp_attr>(frame, 1)->qp_state;
   if (state == IBV_QPS_INIT) outcome.milestone = Milestone::Init;

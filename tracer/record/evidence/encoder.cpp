@@ -15,8 +15,6 @@ using api::Field;
 using format::Kind;
 
 constexpr uint64_t kLongestArray = 256;
-/// A call's inputs must fit beside those of its callers in ThreadSlot::open_calls.
-constexpr size_t kLongestInput = 255;
 constexpr size_t kInfinibandAddressBytes = 48;
 
 template <class T>
@@ -80,7 +78,7 @@ bool Encoder::can_read(const std::byte* at, size_t size) {
 
 bool Encoder::can_read(unsigned index, const Field& field, const std::byte* at, size_t size) {
   if (can_read(at, size)) return true;
-  if (field.kind < Kind::String) {
+  if (format::is_numeric(field.kind)) {
     out_.bytes(index, nullptr, 0);
   } else {
     const auto address = reinterpret_cast<uintptr_t>(at);
@@ -120,7 +118,8 @@ void Encoder::value(unsigned index, const Field& field, const std::byte* at, con
     case Kind::SockAddr: return socket_address(index, at);
     case Kind::Gid:
     case Kind::Bytes: {
-      const size_t size = field.count != nullptr ? std::min<uint64_t>(field.count(scope), kLongestInput) : field.size;
+      const size_t size = field.count != nullptr ? std::min<uint64_t>(field.count(scope), field.longest) : field.size;
+      cut_ = cut_ || (field.count != nullptr && size < field.count(scope));
       if (size == 0 || can_read(index, field, at, size)) out_.bytes(index, at, size);
       return;
     }
@@ -132,7 +131,7 @@ void Encoder::value(unsigned index, const Field& field, const std::byte* at, con
 }
 
 void Encoder::text(unsigned index, const Field& field, const std::byte* at) {
-  const size_t longest = pass_ == Pass::Fact ? field.size : std::min<size_t>(field.size, kLongestInput);
+  const size_t longest = pass_ == Pass::Fact ? field.size : std::min<size_t>(field.size, field.longest);
   size_t size = 0;
   while (size < longest && can_read(at + size, 1) && at[size] != std::byte{0}) ++size;
   out_.bytes(index, at, size);

@@ -6,9 +6,11 @@
 #include <set>
 
 #include "tracer/api/facts.hpp"
+#include "tracer/format/fingerprint.hpp"
 #include "tracer/record/evidence/facts.hpp"
 #include "tracer/record/loader/elf.hpp"
 #include "tracer/record/runtime/private_stack.hpp"
+#include "tracer/record/runtime/probe.hpp"
 #include "tracer/record/state/session.hpp"
 
 namespace rdmatrace::record {
@@ -66,6 +68,25 @@ bool is_new(const Thread& thread, const Found& module) {
   return recorded->size() < kMaxModules && recorded->emplace(module.start, module.path).second;
 }
 
+/// 0 if the module has been unloaded since it was listed, or if a page that is needed cannot be read.
+uint64_t fingerprint_of(const Found& wanted) {
+  uint64_t fingerprint = 0;
+  each_module([&](const LoadedModule& module) {
+    const dl_phdr_info& info = module.info();
+    if (module.start() != wanted.start || info.dlpi_name != wanted.path) return true;
+    const auto bytes_of = [&](const Elf64_Phdr& segment, uint64_t offset, uint64_t size) -> const char* {
+      const uintptr_t first = info.dlpi_addr + segment.p_vaddr + offset;
+      for (uintptr_t page = first / kPageBytes * kPageBytes; page < first + size; page += kPageBytes) {
+        if (!is_readable(page)) return nullptr;
+      }
+      return reinterpret_cast<const char*>(first);
+    };
+    fingerprint = format::fingerprint({info.dlpi_phdr, info.dlpi_phnum}, bytes_of);
+    return false;
+  });
+  return fingerprint;
+}
+
 void record_module(Thread& thread, const Found& module) {
   // The real name of an RDMA library has its version in it.
   std::array<char, PATH_MAX> real{};
@@ -74,7 +95,8 @@ void record_module(Thread& thread, const Found& module) {
                                 module.bias,
                                 module.start,
                                 module.end,
-                                {module.build_id.data(), module.build_id.size()}};
+                                {module.build_id.data(), module.build_id.size()},
+                                module.build_id.empty() ? fingerprint_of(module) : 0};
   record_lasting_fact(thread, api::CallId::fact_module, &fact);
 }
 

@@ -52,10 +52,9 @@ Relations relations_of(Thread& thread, ObjectKind kind, const void* address) {
 }
 
 ObjectId next_id(ObjectKind kind) {
-  constexpr uint32_t kNumbers = UINT32_MAX >> format::kKindBits;
   uint32_t& number = registry->last_numbers[static_cast<size_t>(kind)];
   do {
-    number = number % kNumbers + 1;
+    number = number % format::largest_number(kind) + 1;
   } while (!registry->live_ids.insert(format::object_id(kind, number)).second);
   return format::object_id(kind, number);
 }
@@ -179,6 +178,7 @@ Object* adopt_object(Thread& thread, ObjectKind kind, const void* address) {
     bool added = false;
     object = add(thread, kind, address, false, added);
     if (!added) return;
+    if (kind == Qp) set_takes_datagrams(*object, api::takes_datagrams(static_cast<const ibv_qp*>(address)->qp_type));
     const api::AdoptedFact fact = {as<ibv_context>(address, kind == Context),
                                    as<ibv_pd>(address, kind == Pd),
                                    as<ibv_mr>(address, kind == Mr),
@@ -189,6 +189,13 @@ Object* adopt_object(Thread& thread, ObjectKind kind, const void* address) {
     record_fact(thread, api::CallId::fact_adopted, &fact, object->id);
   });
   return object;
+}
+
+void set_takes_datagrams(Object& qp, bool takes_datagrams) {
+  qp.receiver.takes_datagrams = takes_datagrams;
+  for (Object* cq : qp.cqs) {
+    if (cq != nullptr && !takes_datagrams) store_relaxed(cq->has_connected_qp, true);
+  }
 }
 
 void remove_object(const Thread& thread, Object& object, ObjectId id) {

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "tracer/api/completions.hpp"
 #include "tracer/format/schema.hpp"
 #include "tracer/record/runtime/atomics.hpp"
 #include "tracer/record/state/session.hpp"
@@ -40,6 +41,7 @@ struct Object {
   int32_t polls_until_stamp = 0;
   int32_t stamp_stride = 0;
   bool record_next_empty = false;
+  bool has_connected_qp = false;  // Now or earlier, one of its QPs did not take datagrams.
   uint32_t wc_fields = 0;
   uint32_t attached_count = 0;
   uintptr_t attached = 0;  // The XOR of its QPs' Objects, and so the Object itself if there is one.
@@ -47,6 +49,7 @@ struct Object {
   // QPs.
   Link by_number;
   Object* srq = nullptr;
+  api::Receiver receiver;
   std::array<Object*, 2> cqs{};
   std::array<uint64_t, 4> batch{};  // What the ibv_wr_* calls since ibv_wr_start add to the send lane.
   uint64_t send_ops = 0;
@@ -117,13 +120,15 @@ inline uint32_t hash_of(const void* address) {
   return bits >> 5 ^ bits >> 20;
 }
 
+static_assert(format::kMaxObjectKinds <= 128);
 inline ObjectKey address_key(ObjectKind kind, const void* address) {
-  return {reinterpret_cast<uintptr_t>(address) * 32 + static_cast<uint64_t>(kind), hash_of(address)};
+  return {reinterpret_cast<uintptr_t>(address) * 128 + static_cast<uint64_t>(kind), hash_of(address)};
 }
 
 /// A device numbers its QPs in a row, which keeps their buckets together.
 inline ObjectKey number_key(ObjectId context, const void* context_address, uint32_t qp_num) {
-  return {uint64_t{context} << 32 | qp_num, hash_of(context_address) + qp_num};
+  return {uint64_t{context} << 32 | qp_num,
+          static_cast<uint32_t>(reinterpret_cast<uintptr_t>(context_address) >> 6) + qp_num};
 }
 
 inline Object* find_object(ObjectKind kind, const void* address) {
@@ -151,6 +156,9 @@ inline Object* find_or_adopt(Thread& thread, ObjectKind kind, const void* addres
   Object* object = find_object(kind, address);
   return object != nullptr ? object : adopt_object(thread, kind, address);
 }
+
+/// Says whether a new QP takes datagrams, which decides what is recorded of its completions.
+void set_takes_datagrams(Object& qp, bool takes_datagrams);
 
 /// Does nothing if `object` has meanwhile become another than `id`.
 void remove_object(const Thread& thread, Object& object, ObjectId id);

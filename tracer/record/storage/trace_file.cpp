@@ -60,12 +60,15 @@ int reserve_disk(int fd, uint64_t from, uint64_t to) {
 std::vector<std::byte> preamble(format::FileHeader& header, uint32_t chunk_size) {
   header.magic = format::kMagic;
   header.version = format::kVersion;
-  header.flags = environment().settings.control_only ? uint32_t{format::kControlOnly} : 0;
+  header.flags = format::kDefinedFieldsOnly | (environment().settings.control_only ? format::kControlOnly : 0U);
   header.counts_offset = sizeof header;
   header.call_count = api::kCallCount;
   header.schema_offset = header.counts_offset + api::kCallCount * sizeof(format::CallCount);
-  std::vector<std::byte> bytes(kGrain);
-  header.schema_size = api::write_schema(std::span(bytes).subspan(header.schema_offset));
+  std::vector<std::byte> bytes;
+  for (size_t room = kGrain; header.schema_size == 0 && room <= format::kMaxSchemaBytes; room *= 2) {
+    bytes.resize(header.schema_offset + room);
+    header.schema_size = api::write_schema(std::span(bytes).subspan(header.schema_offset));
+  }
   bytes.resize(header.schema_offset + header.schema_size);
   header.chunk_size = chunk_size;
   header.chunks_offset = (bytes.size() + chunk_size - 1) / chunk_size * chunk_size;
@@ -92,6 +95,10 @@ std::unique_ptr<TraceFile> TraceFile::create(const config::Launcher& launcher) {
   file->chunk_size_ = std::clamp<uint64_t>(std::bit_floor(cap / 256), format::kSmallestChunk, format::kLargestChunk);
   format::FileHeader header{};
   const std::vector<std::byte> first_bytes = preamble(header, file->chunk_size_);
+  if (header.schema_size == 0 || header.chunks_offset + kGrain / 2 > std::min(cap, kFirstSize)) {
+    warn("not tracing: the table of calls does not fit in the trace");
+    return nullptr;
+  }
   file->chunks_offset_ = header.chunks_offset;
   file->capacity_ = (cap - header.chunks_offset) / file->chunk_size_;
 

@@ -170,7 +170,7 @@ struct RepeatKey {
 RepeatKey repeat_key(const Finding& finding) {
   RepeatKey key = {finding.rule, finding.underlying, finding.severity};
   const read::Module* module = finding.process->trace->module_at(finding.at.site, finding.at.time);
-  if (module != nullptr) key.build_id = module->build_id;
+  if (module != nullptr) key.build_id = module->identity();
   key.offset = finding.at.site - (module != nullptr ? module->bias : 0);
   if (finding.has(kOnePerSubject)) key.subject = finding.subject;
   for (const NamedValue& value : finding.values) key.value_names.push_back(value.name);

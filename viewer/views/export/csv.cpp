@@ -97,7 +97,7 @@ class Tables {
     for (size_t i = 0; i < event.accepted && i < event.requests.size(); ++i) bytes += event.requests[i].length;
     calls_
         .add(process_, ++call_id_, event.tid, seconds(event.start), when(event.has_duration(), event.end - event.start))
-        .add(event.depth, event.call->name, format::kClassNames[static_cast<size_t>(event.call->call_class)])
+        .add(event.depth, event.call->name, std::string_view(event.call->class_name))
         .add(name_or_nothing(event.object), when(has_number, event.result),
              event.failed ? describe::error_name(event) : "")
         .add(event.unfinished, event.injected, event.continued, when(posts, event.accepted))
@@ -110,14 +110,15 @@ class Tables {
     const std::vector<describe::WcField> fields = describe::wc_fields(poll, wc, qps_.of(*poll.trace, join.qp));
     const auto defined = [&](std::string_view name) {
       const auto field = std::find_if(fields.begin(), fields.end(), [&](const auto& one) { return one.name == name; });
-      return field != fields.end() && field->state == describe::WcField::State::Defined ? std::optional(field->value)
-                                                                                        : std::nullopt;
+      return field != fields.end() && field->state == describe::WcField::State::Defined && field->has_value()
+                 ? std::optional(field->value)
+                 : std::nullopt;
     };
     completions_.add(process_, call_id_, seconds(poll.start), name_or_nothing(poll.object), name_or_nothing(join.qp))
         .add(wc.wr_id, describe::constant_name(api::kWcStatus, wc.status))
         .add(defined("opcode") ? describe::constant_name(api::kWcOpcode, wc.opcode) : "")
-        .add(wc.vendor_err, defined("byte_len"), defined("imm_data"), defined("qp_num"), defined("src_qp"),
-             wc.injected != 0);
+        .add(defined("vendor_err").value_or(0), defined("byte_len"), defined("imm_data"), defined("qp_num"),
+             defined("src_qp"), wc.injected != 0);
     const Posted posted = join.request.value_or(Posted{});
     const bool known = join.request.has_value();
     completions_.add(known ? request_name(posted.is_receive, posted.opcode) : "", when(known, posted.length))
@@ -125,7 +126,7 @@ class Tables {
         .end_row();
   }
 
-  /// Nested calls return first, so the outermost call has the last word on where an object was made.
+  /// Nested calls return first, so an object ends up with the site of the outermost call that made it.
   void note_objects(const Event& event) {
     if (event.verb) return;
     const bool done = !event.failed && !event.unfinished && !event.abandoned && event.object != 0;

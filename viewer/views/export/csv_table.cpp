@@ -19,7 +19,7 @@ void CsvTable::cell(std::string_view text) {
   if (first != std::string::npos && std::string_view("=+-@").find(safe[first]) != std::string_view::npos) {
     safe.insert(0, 1, '\'');
   }
-  // In many locales it splits at semicolons too.
+  // In many locales a spreadsheet also splits cells at semicolons.
   const bool quoted = safe.find_first_of(",;\"") != std::string::npos;
   if (quoted) row_ += '"';
   for (const char c : safe) row_.append(c == '"' ? 2 : 1, c);

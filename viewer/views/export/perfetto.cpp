@@ -17,7 +17,7 @@ using read::Event;
 using read::ObjectId;
 using read::Time;
 
-/// A queue's track poses as a thread, since arrows end only on threads. No real tid is this high.
+/// A queue's track is given a thread id, since Perfetto draws arrows only between threads. No real tid is this high.
 constexpr uint64_t kFirstQueueTrack = 1 << 23;
 constexpr size_t kMostOutstanding = 1 << 20;
 
@@ -92,10 +92,10 @@ class Timeline {
   void call(const Event& event) {
     if (threads_.insert(event.tid).second)
       name("thread_name", event.tid, event.tid == trace_.process().pid ? "main" : "thread");
-    // Unfinished calls come last, and last until the end.
+    // An unfinished call is drawn up to the end of the process. Those come after all others, so that end is known.
     const Time end = event.unfinished && !event.verb ? std::max(latest_, trace_.ending().time.value_or(0)) : event.end;
     const read::Value args = describe::arguments_of(event, storage_);
-    const std::string_view category = format::kClassNames[static_cast<size_t>(event.call->call_class)];
+    const std::string_view category = event.call->class_name;
     slice(category, event.call->name, event.tid, event.start, end - event.start, [&] {
       json_.field("arguments", describe::arguments_text(args));
       json_.field("result", describe::result_text(event) + describe::details_text(args));
@@ -116,7 +116,7 @@ class Timeline {
     return entry->second;
   }
 
-  /// An arrow finds its slice by time alone, so each mark of a chain or a batch gets a nanosecond of its own.
+  /// Perfetto attaches an arrow by its time, so the marks of a chain or a batch are drawn a nanosecond apart.
   template <class Args>
   Time mark(Track& on, std::string_view title, Time time, uint64_t wr_id, const Args& args) {
     time = std::max(time, on.free_from);

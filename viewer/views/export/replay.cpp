@@ -9,7 +9,7 @@ namespace {
 
 using read::Event;
 
-/// The model reports a poll's joins one by one, and then the poll.
+/// The model first reports each completion with its request, and then the poll. This gives the visitor both at once.
 class Joiner : public model::Observer {
  public:
   explicit Joiner(const Replay::Visit& visit) : visit_(visit) {}

@@ -1,4 +1,4 @@
-// What stands in for the names, addresses and keys of a redacted pack. Equal values stay equal, across all its traces.
+// Replacements for the names, addresses and keys of a redacted pack. Equal values stay equal, across all its traces.
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ class Pseudonyms {
   /// Moves an address by a secret number of pages, so that every distance and page offset holds. Those below 64 GiB
   /// stay: they are near NULL, offsets in a zero-based MR, or fixed by the linker. So do those that no process has.
   [[nodiscard]] uint64_t address(uint64_t value) const;
-  /// Programs often put a pointer there.
+  /// Moved like an address if it looks like one, since programs often use a pointer as the wr_id.
   [[nodiscard]] uint64_t wr_id(uint64_t value) const;
   /// Keeps the number of bits, and which keys share all but their last byte. Values below 256 stay.
   uint64_t key(uint64_t value);

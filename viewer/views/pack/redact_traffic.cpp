@@ -1,125 +1,133 @@
-// Redacts the fixed-size records of the data path.
-#include <algorithm>
-#include <cstring>
+#include "viewer/views/pack/redact_traffic.hpp"
 
 #include "tracer/api/requests.hpp"
-#include "viewer/read/bytes.hpp"
-#include "viewer/views/pack/redactor.hpp"
+#include "viewer/read/stream.hpp"
+#include "viewer/read/verb_record.hpp"
 
 namespace rdmatrace::pack {
-namespace {
 
-using format::Verb;
-
-/// Goes through a record part by part.
-class Rewriter {
+/// Appends a redacted copy of each part that it is given.
+class TrafficRedactor::Rewriter {
  public:
-  Rewriter(std::string& record, Pseudonyms& names) : record_(record), names_(names) {}
+  Rewriter(const TrafficRedactor& owner, bool is_datagram)
+      : owner_(owner), names_(owner.names_), is_datagram_(is_datagram) {}
 
-  template <class Part, class Change>
-  bool next(const Change& change) {
-    if (record_.size() - at_ < sizeof(Part)) return false;
-    Part part{};
-    std::memcpy(&part, &record_[at_], sizeof part);
-    change(part);
-    std::memcpy(&record_[at_], &part, sizeof part);
-    at_ += sizeof part;
-    return true;
-  }
-  template <class Part>
-  bool keep() {
-    return next<Part>([](Part&) {});
-  }
-  void clear_rest() { std::fill(record_.begin() + static_cast<ptrdiff_t>(at_), record_.end(), '\0'); }
+  std::string take() { return std::move(out_); }
 
-  void sges(size_t count) {
-    const auto change = [&](format::Sge& sge) { sge = {names_.address(sge.addr), sge.length, key(sge.lkey)}; };
-    while (count-- != 0 && next<format::Sge>(change)) {
+  void operator()(const format::Head& head) { put(head); }
+  void operator()(const format::Post& post) { put(post); }
+  void operator()(const format::ResultRecord& result) { put(result); }
+
+  void operator()(format::BaseRecord base) {
+    base.site = names_.address(base.site);
+    put(base);
+  }
+
+  void operator()(const format::Poll& poll) {
+    cq_ = poll.head.object;
+    put(poll);
+  }
+
+  void operator()(const format::Sge& sge) { put(format::Sge{names_.address(sge.addr), sge.length, key(sge.lkey)}); }
+
+  void operator()(format::Send send) {
+    const bool has_address = format::has_remote_buffer(send.opcode) || send.opcode == IBV_WR_BIND_MW;
+    send.wr_id = names_.wr_id(send.wr_id);
+    // A member that the opcode does not use holds whatever was in the program's memory.
+    send.remote = has_address ? names_.address(send.remote) : is_datagram_ ? send.remote : 0;
+    send.key = has_address || is_datagram_ ? key(send.key) : 0;
+    if (!format::has_immediate(send.opcode))
+      send.imm_data = format::has_invalidate_rkey(send.opcode) ? key(send.imm_data) : 0;
+    is_atomic_ = format::is_atomic(send.opcode);
+    put(send);
+  }
+
+  void operator()(format::SendExtra extra) {
+    if (is_atomic_) extra.first = extra.second = 0;
+    put(extra);
+  }
+
+  void operator()(format::Receive receive) {
+    receive.wr_id = names_.wr_id(receive.wr_id);
+    put(receive);
+  }
+
+  void operator()(format::Destination destination) {
+    destination.remote_qkey = key(destination.remote_qkey);
+    put(destination);
+  }
+
+  void operator()(const format::Completion& original) {
+    wc_ = original;
+    if (!owner_.trace_.has(format::kDefinedFieldsOnly)) {
+      const auto known = owner_.receivers_.find(original.qp != 0 ? original.qp : cq_);
+      const api::Receiver receiver = known != owner_.receivers_.end() ? known->second : api::Receiver{};
+      api::copy_defined_fields(wc_, original, receiver, original.status, original.opcode);
+      wc_.injected = original.injected;
     }
+    wc_.wr_id = names_.wr_id(wc_.wr_id);
+    if ((wc_.wc_flags & IBV_WC_WITH_IMM) == 0) wc_.imm_data = key(wc_.imm_data);
+    put(wc_);
   }
 
-  bool send(bool datagram) {
-    format::Send copy{};
-    const bool whole = next<format::Send>([&](format::Send& send) {
-      const bool has_address = format::has_remote_buffer(send.opcode) || send.opcode == IBV_WR_BIND_MW;
-      send.wr_id = names_.wr_id(send.wr_id);
-      // What an opcode does not use is whatever the program's memory held.
-      send.remote = has_address ? names_.address(send.remote) : datagram ? send.remote : 0;
-      send.key = has_address || datagram ? key(send.key) : 0;
-      if (!format::has_immediate(send.opcode))
-        send.imm_data = format::has_invalidate_rkey(send.opcode) ? key(send.imm_data) : 0;
-      copy = send;
-    });
-    const auto operands = [&](format::SendExtra& extra) {
-      if (format::is_atomic(copy.opcode)) extra.first = extra.second = 0;
-    };
-    if ((copy.send_flags & format::kHasExtra) != 0) next<format::SendExtra>(operands);
-    sges(copy.sge_count);
-    return whole;
-  }
-
-  bool receive() {
-    size_t count = 0;
-    const bool whole = next<format::Receive>([&](format::Receive& receive) {
-      receive.wr_id = names_.wr_id(receive.wr_id);
-      count = receive.sge_count;
-    });
-    sges(count);
-    return whole;
-  }
-
-  bool completion(bool extended) {
-    const bool whole = next<format::Completion>([&](format::Completion& wc) {
-      wc.wr_id = names_.wr_id(wc.wr_id);
-      const uint32_t flags = wc.status == IBV_WC_SUCCESS && (wc.opcode & IBV_WC_RECV) != 0 ? wc.wc_flags : 0;
-      if ((flags & IBV_WC_WITH_IMM) == 0) wc.imm_data = (flags & IBV_WC_WITH_INV) != 0 ? key(wc.imm_data) : 0;
-    });
-    if (whole && extended) keep<format::CompletionExtra>();
-    return whole;
-  }
-
-  void verb(Verb verb, uint8_t flags) {
-    if (verb <= Verb::PostWqRecv || verb == Verb::WrComplete) {
-      for (bool more = keep<format::Post>(); more;)
-        more = verb == Verb::PostSend ? send((flags & format::kDatagram) != 0) : receive();
-    } else if (verb <= Verb::NextPoll) {
-      for (bool more = keep<format::Poll>(); more;) more = completion(verb != Verb::PollCq);
-    } else if (!keep<format::Head>() || verb < Verb::WrComplete) {
-      return;
-    } else if (verb <= Verb::WrSendTso) {
-      send(false);
-    } else if (verb <= Verb::WrSetXrcSrqn) {
-      next<format::Destination>([&](format::Destination& to) { to.remote_qkey = key(to.remote_qkey); });
-    } else {
-      sges(SIZE_MAX);
-    }
-  }
+  void operator()(const format::CompletionExtra& extra) { put(api::defined_fields_of(extra, wc_)); }
 
  private:
+  template <class Part>
+  void put(const Part& part) {
+    out_.append(reinterpret_cast<const char*>(&part), sizeof part);
+  }
   uint32_t key(uint32_t value) { return names_.key(value); }
 
-  std::string& record_;
+  const TrafficRedactor& owner_;
   Pseudonyms& names_;
-  size_t at_ = 0;
+  bool is_datagram_;
+  std::string out_;
+  // What later parts need to know of earlier ones.
+  read::ObjectId cq_ = 0;
+  bool is_atomic_ = false;
+  format::Completion wc_{};
 };
 
-}  // namespace
+TrafficRedactor::TrafficRedactor(const read::Trace& trace, Pseudonyms& names) : trace_(trace), names_(names) {
+  if (!trace.has(format::kDefinedFieldsOnly)) learn_receivers();
+}
 
-bool redact_traffic(std::string& record, Pseudonyms& names) {
-  const uint8_t type = read::type_of(record);
-  const unsigned verb = type - format::kFirstVerbRecord;
-  Rewriter rewriter(record, names);
-  if (type == format::kBaseRecord) {
-    rewriter.next<format::BaseRecord>([&](format::BaseRecord& base) { base.site = names.address(base.site); });
-  } else if (type == format::kResultRecord) {
-    rewriter.keep<format::ResultRecord>();
-  } else if (verb < static_cast<unsigned>(Verb::Count)) {
-    rewriter.verb(static_cast<Verb>(verb), record[3]);
-  } else {
-    return false;
+/// Finds out what the recorder knows of each QP today, for a trace from one that copied completions whole.
+void TrafficRedactor::learn_receivers() {
+  const auto skip_traffic = [](const read::Trace& /*trace*/, const read::Chunk& chunk) {
+    return chunk.header.kind == format::ChunkKind::Traffic ? chunk.header.used : 0;
+  };
+  read::EventStream events(std::array{&trace_}, read::Order::Return, skip_traffic);
+  while (const read::Event* event = events.next()) {
+    if (event->failed || format::kind_of(event->object) != format::ObjectKind::Qp) continue;
+    if (const read::Value peer = event->args["attr"]["dest_qp_num"]; peer && event->call->has(format::kSetsQpState))
+      receivers_[event->object].peer_qp_num = peer.number();
+    const read::Value qp = event->is(read::CallId::fact_adopted) ? event->args["qp"] : event->args["object"];
+    if (!qp["qp_type"]) continue;
+    const bool takes_datagrams =
+        api::takes_datagrams(qp["qp_type"].integer()) ||
+        (qp["qp_type"].integer() == IBV_QPT_DRIVER && event->call->has(format::kMakesDatagramQp));
+    receivers_[event->object].takes_datagrams = takes_datagrams;
+    // A CQ counts as taking datagrams only if all its QPs do, and the trace may have lost some of them.
+    const auto cq = receivers_.try_emplace(qp["recv_cq"].handle(), api::Receiver{.takes_datagrams = true}).first;
+    if (!takes_datagrams || trace_.header().loss.object_records != 0) cq->second.takes_datagrams = false;
   }
-  rewriter.clear_rest();
-  return true;
+}
+
+std::string TrafficRedactor::record(std::string_view original) const {
+  Rewriter rewriter(*this, (original[3] & format::kDatagram) != 0);
+  if (read::type_of(original) == format::kBaseRecord) {
+    rewriter(read::padded<format::BaseRecord>(original));
+  } else if (read::type_of(original) == format::kResultRecord) {
+    rewriter(read::padded<format::ResultRecord>(original));
+  } else if (const read::CallType* call = read::verb_of(original, trace_.schema())) {
+    read::VerbWalker(original, rewriter).walk(call->shape);
+  }
+  std::string copy = rewriter.take();
+  // Whatever was not understood becomes zeros.
+  if (!copy.empty()) copy.resize(original.size());
+  return copy;
 }
 
 }  // namespace rdmatrace::pack

@@ -10,12 +10,8 @@ namespace {
 
 using format::ChunkKind;
 using format::Kind;
-using read::CallId;
+using format::Privacy;
 using read::Value;
-
-bool is_any(const read::Member& member, std::initializer_list<std::string_view> names) {
-  return std::count(names.begin(), names.end(), member.name) != 0;
-}
 
 template <size_t Size>
 void rename(std::array<char, Size>& text, const std::string& kind, Pseudonyms& names) {
@@ -24,22 +20,22 @@ void rename(std::array<char, Size>& text, const std::string& kind, Pseudonyms& n
   name.copy(text.data(), Size - 1);
 }
 
-template <class Slot, class Change>
-void change_slots(std::string& body, const Change& change) {
-  body.resize(body.size() / sizeof(Slot) * sizeof(Slot));
-  for (size_t at = 0; at < body.size(); at += sizeof(Slot)) {
-    Slot slot{};
-    std::memcpy(&slot, &body[at], sizeof slot);
-    change(slot);
-    std::memcpy(&body[at], &slot, sizeof slot);
+/// Joins what `redact` makes of each slot, padded to the slot's size.
+template <class Redact>
+std::string redact_slots(std::string_view body, size_t slot_size, const Redact& redact) {
+  std::string out;
+  for (; body.size() >= slot_size; body.remove_prefix(slot_size)) {
+    std::string slot = redact(body.substr(0, slot_size));
+    slot.resize(slot_size);
+    out += slot;
   }
+  return out;
 }
-
-uint64_t number_of(const Value& field, const read::StructType& type) { return field.member() - type.members.data(); }
 
 }  // namespace
 
 void Redactor::header(format::FileHeader& header) {
+  header.flags |= format::kDefinedFieldsOnly;
   rename(header.host, "host", names_);
   rename(header.boot_id, "boot", names_);
   format::Ending& ending = header.ending;
@@ -49,63 +45,83 @@ void Redactor::header(format::FileHeader& header) {
   }
 }
 
-std::string Redactor::file_name(const read::Trace& trace) {
-  const read::ProcessInfo& process = trace.process();
+std::string Redactor::file_name() {
+  const read::ProcessInfo& process = trace_.process();
   std::string name = names_.name("host", process.host);
   if (process.rank) name += ".rank" + std::to_string(*process.rank);
   return name.append(".").append(std::to_string(process.pid)).append(format::kSuffix);
 }
 
-void Redactor::chunk(const read::Schema& schema, ChunkKind kind, std::string& body, size_t capacity) {
-  if (kind == ChunkKind::Free) {
-    body.clear();
-  } else if (kind == ChunkKind::Queues) {
-    change_slots<format::QueueSlot>(body, [&](format::QueueSlot& slot) {
-      slot.last_empty_site = names_.address(slot.last_empty_site);
-      slot.reserved3 = {};
-      if (slot.object == 0) slot = {};
-    });
-  } else if (kind == ChunkKind::Threads) {
-    change_slots<format::ThreadSlot>(body, [&](format::ThreadSlot& slot) {
-      char* calls = reinterpret_cast<char*>(slot.open_calls.data());
-      const size_t room = slot.open_calls.size();
-      const std::string open = records(schema, {calls, std::min<size_t>(slot.open_size, room)}, room);
-      slot.open_calls = {};
-      slot.reserved = {};
-      slot.open_size = open.copy(calls, room);
-    });
-  } else {
-    body = records(schema, body, capacity);
+void Redactor::chunk(ChunkKind kind, std::string& body, size_t capacity) {
+  const read::Layout& layout = trace_.schema().layout();
+  switch (kind) {
+    case ChunkKind::Queues:
+      body = redact_slots(body, layout.queue_slot_size, [this](std::string_view slot) { return queue_slot(slot); });
+      break;
+    case ChunkKind::Threads:
+      body = redact_slots(body, layout.thread_slot_size, [this](std::string_view slot) { return thread_slot(slot); });
+      break;
+    case ChunkKind::Control:
+    case ChunkKind::Archive:
+    case ChunkKind::Traffic:
+    case ChunkKind::Facts: body = records(body, capacity); break;
+    default: body.clear();
   }
 }
 
-std::string Redactor::records(const read::Schema& schema, std::string_view bytes, size_t capacity) {
+std::string Redactor::queue_slot(std::string_view original) {
+  auto slot = read::padded<format::QueueSlot>(original);
+  if (slot.object == 0) return "";
+  slot.last_empty_site = names_.address(slot.last_empty_site);
+  slot.reserved3 = {};
+  return {reinterpret_cast<const char*>(&slot), sizeof slot};
+}
+
+std::string Redactor::thread_slot(std::string_view original) {
+  constexpr size_t kCountsOffset = offsetof(format::ThreadSlot, calls);
+  const read::Layout& layout = trace_.schema().layout();
+  const std::string open_calls =
+      records(read::open_calls_in(original, layout), original.size() - layout.open_calls_offset());
+  auto front = read::padded<format::ThreadSlot>(original.substr(0, kCountsOffset));
+  front.open_size = open_calls.size();
+  front.reserved = {};
+  std::string slot(reinterpret_cast<const char*>(&front), kCountsOffset);
+  return slot.append(original.substr(kCountsOffset, layout.open_calls_offset() - kCountsOffset)).append(open_calls);
+}
+
+std::string Redactor::records(std::string_view bytes, size_t capacity) {
   std::string out;
   while (!bytes.empty()) {
     const size_t left = bytes.size();
-    std::string record(read::take_record(bytes));
-    if (!record.empty() && read::type_of(record) == format::kCallRecord) {
-      record = call_record(schema, record, capacity - out.size() - bytes.size());
-    } else if (!record.empty() && !redact_traffic(record, names_)) {
-      record.clear();
+    const std::string_view record = read::take_record(bytes);
+    std::string copy;
+    if (!record.empty()) {
+      if (read::has_newer_type(record)) continue;
+      const size_t room = capacity - out.size() - bytes.size();
+      copy = read::type_of(record) == format::kCallRecord ? call_record(record, room) : traffic_.record(record);
     }
-    // A record of size 0 lets the copy show the damage too.
-    if (record.empty()) return out.append(std::min<size_t>(left, 4), '\0');
-    out += record;
+    // The rest of the chunk is damaged. A record of size 0 makes the copy read as damaged too.
+    if (copy.empty()) return out.append(std::min<size_t>(left, 4), '\0');
+    out += copy;
   }
   return out;
 }
 
-std::string Redactor::call_record(const read::Schema& schema, std::string_view record, size_t room) {
+std::string Redactor::call_record(std::string_view record, size_t room) {
+  const read::Schema& schema = trace_.schema();
   const std::optional<read::CallParts> parts = read::split_call(record);
   if (!parts || parts->head.call >= schema.calls().size()) return "";
   format::CallRecord head = parts->head;
   const read::CallType& call = schema.calls()[head.call];
   head.site = names_.address(head.site);
-  if (call.result_kind == Kind::Address) head.result = static_cast<int64_t>(names_.address(head.result));
-  if (call.result_kind == Kind::Key) head.result = static_cast<int64_t>(names_.key(head.result));
-  std::string args = fields(Value(*call.fields, parts->args), call);
-  std::string evidence = fields(Value(schema.evidence(), parts->evidence), call);
+  head.result = result(call.result_kind, head.result);
+  const auto redacted = [this](const Value& fields) {
+    describe::WireBuilder builder;
+    members(fields, builder);
+    return builder.bytes();
+  };
+  std::string args = redacted(Value(*call.fields, parts->args));
+  std::string evidence = redacted(Value(schema.evidence(), parts->evidence));
   const auto size = [&] { return (sizeof head + args.size() + evidence.size() + 3) / 4 * 4; };
   // Only in a full chunk, where a pseudonym is longer than the name.
   for (std::string* part : {&evidence, &args}) {
@@ -121,66 +137,75 @@ std::string Redactor::call_record(const read::Schema& schema, std::string_view r
   return out;
 }
 
-std::string Redactor::fields(const Value& outermost, const read::CallType& call) {
-  describe::WireBuilder out;
-  bool has_program = false;
-  outermost.each([&](const Value& value) {
-    if (value.member()->name == "argv" && std::exchange(has_program, true)) return;
-    field(value, number_of(value, *outermost.type()), call, out);
-  });
-  return out.bytes();
+int64_t Redactor::result(Kind kind, int64_t value) {
+  if (kind == Kind::Address) return static_cast<int64_t>(names_.address(value));
+  if (kind == Kind::Key) return static_cast<int64_t>(names_.key(value));
+  return kind == Kind::Int || kind == Kind::Handle ? value : 0;
 }
 
-void Redactor::field(const Value& value, uint64_t number, const read::CallType& call, describe::WireBuilder& out) {
+void Redactor::members(const Value& parent, describe::WireBuilder& out) {
+  bool has_program = false;
+  parent.each([&](const Value& value) {
+    if (value.member()->privacy == Privacy::CommandLine && std::exchange(has_program, true)) return;
+    field(value, value.member() - parent.type()->members.data(), out);
+  });
+}
+
+void Redactor::field(const Value& value, uint64_t number, describe::WireBuilder& out) {
   const read::Member& member = *value.member();
+  const bool is_public = member.privacy == Privacy::Public;
   if (value.is_bare_pointer()) {
-    member.kind >= Kind::String ? out.number(number, names_.address(value.address())) : out.text(number, "");
+    format::is_numeric(member.kind) ? out.text(number, "") : out.number(number, names_.address(value.address()));
     return;
   }
   switch (member.kind) {
+    case Kind::Uint:
+    case Kind::Hex:
+      if (is_public) out.number(number, value.number());
+      if (member.privacy == Privacy::WrId) out.number(number, names_.wr_id(value.number()));
+      return;
     case Kind::Int:
+      if (is_public) out.number(number, format::zigzag(value.integer()));
+      return;
     case Kind::Enum: return out.number(number, format::zigzag(value.integer()));
+    case Kind::Flags:
+    case Kind::Handle: return out.number(number, value.number());
     case Kind::Address: return out.number(number, names_.address(value.number()));
     case Kind::Key: {
-      // A device uses only the low 24 bits of a PSN.
-      const uint64_t unused = member.name.ends_with("psn") ? value.number() >> 24 << 24 : 0;
+      // A device uses only the low 24 bits of a PSN, so two that differ above those must still match.
+      const uint64_t unused = member.privacy == Privacy::Psn ? value.number() >> 24 << 24 : 0;
       return out.number(number, unused | names_.key(value.number() - unused));
     }
-    case Kind::String: return out.text(number, text(member, value.bytes(), call));
+    case Kind::String: return out.text(number, text(member, value.bytes()));
     case Kind::Bytes:
-      return out.text(number,
-                      member.name == "build_id" ? std::string(value.bytes()) : std::string(value.bytes().size(), '\0'));
+      return out.text(number, is_public ? std::string(value.bytes()) : std::string(value.bytes().size(), '\0'));
     case Kind::Gid: {
       const read::Gid gid = names_.gid(value.gid());
       return out.text(number, {reinterpret_cast<const char*>(gid.data()), gid.size()});
     }
     case Kind::SockAddr: return out.text(number, names_.socket_address(value.bytes()));
-    case Kind::Struct:
-      return out.nested(number, [&] {
-        value.each([&](const Value& inner) { field(inner, number_of(inner, *value.type()), call, out); });
-      });
-    default: return out.number(number, member.name.ends_with("wr_id") ? names_.wr_id(value.number()) : value.number());
+    case Kind::Struct: return out.nested(number, [&] { members(value, out); });
+    case Kind::Count: return;
   }
 }
 
-std::string Redactor::text(const read::Member& member, std::string_view value, const read::CallType& call) {
-  const std::string plain(value);
-  const bool resolves = call.id == CallId::rdma_getaddrinfo || call.id == CallId::rdma_resolve_addrinfo;
-  if (member.name == "node" && resolves) return names_.node(plain);
-  if (member.name == "service" && value.find_first_not_of("0123456789") == std::string_view::npos)
-    return std::string(value);
-  if (member.name == "kernel") return plain.substr(0, plain.find_first_not_of("0123456789."));
-  if (member.name == "environment" && value.starts_with("UCX_NET_DEVICES=")) return "UCX_NET_DEVICES=redacted";
-  if (member.name == "argv") return names_.name("program", value);
-  if (member.name == "netdev") return names_.name("net", value);
-  if (is_any(member, {"path", "exe", "gpu_node"})) return names_.path(value);
-  if (is_any(member, {"job", "run"})) return names_.name(member.name, value);
-  // These name hardware, drivers and settings, and a diagnosis rests on them.
-  if (is_any(member, {"name", "device", "dev_name", "node", "driver", "fw_ver", "permissions", "call", "inject",
-                      "environment"})) {
-    return names_.without_guids(value);
+std::string Redactor::text(const read::Member& member, std::string_view value) {
+  switch (member.privacy) {
+    case Privacy::Public: return names_.without_guids(value);
+    case Privacy::Path: return names_.path(value);
+    case Privacy::Host: return names_.node(std::string(value));
+    case Privacy::KernelRelease: return std::string(value.substr(0, value.find_first_not_of("0123456789.")));
+    case Privacy::CommandLine: return names_.name("program", value);
+    case Privacy::NetDevice: return names_.name("net", value);
+    case Privacy::Label: return names_.name(member.name, value);
+    case Privacy::Variable:
+      // The recorded variables choose a transport. Only this one names network interfaces.
+      return value.starts_with("UCX_NET_DEVICES=") ? "UCX_NET_DEVICES=redacted" : names_.without_guids(value);
+    case Privacy::Service:
+      if (value.find_first_not_of("0123456789") == std::string_view::npos) return std::string(value);
+      [[fallthrough]];
+    default: return names_.name("text", value);
   }
-  return names_.name("text", value);
 }
 
 }  // namespace rdmatrace::pack

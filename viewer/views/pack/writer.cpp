@@ -36,7 +36,7 @@ void copy_trace(const Trace& trace, Redactor* redactor, const Write& write) {
   format::FileHeader header = original;
   header.flags |= format::kPacked | (trace.is_running() ? format::kWasRunning : 0U);
   header.counts_offset = sizeof header;
-  header.schema_offset = header.counts_offset + header.call_count * sizeof(format::CallCount);
+  header.schema_offset = header.counts_offset + header.call_count * trace.schema().layout().count_size;
   header.chunks_offset =
       (header.schema_offset + header.schema_size + header.chunk_size - 1) / header.chunk_size * header.chunk_size;
   const uint32_t count = !trace.is_cut_short()    ? header.chunk_count
@@ -53,13 +53,13 @@ void copy_trace(const Trace& trace, Redactor* redactor, const Write& write) {
   std::string body;
   auto next = trace.chunks().begin();
   for (uint32_t index = 0; index < count; ++index) {
-    // One that is left out reads as being taken, or else as damaged.
+    // A chunk that is not copied gets a header that readers skip, or report as damaged if the original was.
     format::ChunkHeader chunk{};
     chunk.magic = trace.is_damaged(index) ? ~format::kChunkMagic : format::kChunkMagic;
     body.clear();
     if (next != trace.chunks().end() && next->index == index) {
       if (trace.read_chunk(*next, body)) chunk = next->header;
-      if (redactor != nullptr) redactor->chunk(trace.schema(), chunk.kind, body, header.chunk_size - sizeof chunk);
+      if (redactor != nullptr) redactor->chunk(chunk.kind, body, header.chunk_size - sizeof chunk);
       chunk.used = body.size();
       chunk.reserved = {};
       ++next;
@@ -69,7 +69,7 @@ void copy_trace(const Trace& trace, Redactor* redactor, const Write& write) {
   }
 }
 
-/// A running process may overwrite its traffic faster than that can be compressed.
+/// Copies a running process's trace to memory first, since it may overwrite its traffic faster than we compress it.
 std::unique_ptr<Trace> snapshot(const Trace& trace) {
   if (!trace.is_running() || trace.has(format::kPacked) || trace.source().size() > kLargestSnapshot) return nullptr;
   std::string bytes;
@@ -90,8 +90,7 @@ class Writer {
   void add_trace(const Trace& trace, Redactor* redactor) {
     index_.nested(read::kIndexTrace, [&] {
       const std::string_view name = base::base_name(trace.name());
-      index_.text(read::kTraceName,
-                  redactor != nullptr ? redactor->file_name(trace) : name.substr(name.rfind(':') + 1));
+      index_.text(read::kTraceName, redactor != nullptr ? redactor->file_name() : name.substr(name.rfind(':') + 1));
       uint64_t size = 0;
       std::string pending;
       copy_trace(trace, redactor, [&](std::string_view part) {
@@ -110,7 +109,8 @@ class Writer {
     std::unordered_set<uint64_t> seen;
     read::EventStream events(trace, read::Order::Entry);
     while (const read::Event* event = events.next()) {
-      // Another library may take an unloaded one's addresses, but the control calls made there will show that.
+      // A data-path site is looked up only once. A control call's site is looked up each time, since another library
+      // may have been loaded at the same address.
       if (!event->verb || seen.insert(event->site).second) {
         add_symbol(trace, event->site, event->start, event->depth == 0 && !event->call->is_fact());
       }
@@ -148,13 +148,13 @@ class Writer {
 
   void add_symbol(const Trace& trace, uint64_t return_address, read::Time time, bool is_own_call = false) {
     const read::Module* module = trace.module_at(return_address - 1, time);
-    if (module == nullptr || !symbols_.emplace(module->build_id, return_address - 1 - module->bias).second) return;
+    if (module == nullptr || !symbols_.emplace(module->identity(), return_address - 1 - module->bias).second) return;
     const std::vector<symbols::Location> frames = symbolizer_.locate(trace, return_address, time);
     summary_.sites += is_own_call ? 1 : 0;
     summary_.unresolved += is_own_call && frames.front().file.empty() ? 1 : 0;
     if (frames.front().file.empty() && frames.front().function.empty()) return;
     index_.nested(read::kIndexSymbol, [&] {
-      index_.text(read::kSymbolBuildId, module->build_id);
+      index_.text(read::kSymbolModule, module->identity());
       index_.number(read::kSymbolOffset, frames.front().offset);
       for (const symbols::Location& frame : frames) {
         index_.nested(read::kSymbolFrame, [&] {
@@ -182,10 +182,11 @@ Summary write_pack(std::span<const Trace* const> traces, symbols::Symbolizer& sy
                    base::Output& out, base::Progress& progress) {
   if (traces.size() > read::kMaxPackedTraces) throw InputError("a pack holds at most 65536 traces; make several");
   Writer writer(symbolizer, out);
-  const std::unique_ptr<Redactor> redactor = redact ? std::make_unique<Redactor>() : nullptr;
+  const std::unique_ptr<Pseudonyms> names = redact ? std::make_unique<Pseudonyms>() : nullptr;
   for (size_t i = 0; i < traces.size(); ++i) {
     const std::unique_ptr<Trace> copy = snapshot(*traces[i]);
     const Trace& trace = copy ? *copy : *traces[i];
+    const std::unique_ptr<Redactor> redactor = redact ? std::make_unique<Redactor>(trace, *names) : nullptr;
     writer.add_trace(trace, redactor.get());
     if (!redact) writer.add_symbols(trace);
     progress.update(i + 1);
