@@ -22,3 +22,5 @@ target_compile_options(rdmatrace_record PUBLIC
                             -ffunction-sections -fdata-sections>)
 set_target_properties(rdmatrace_record PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 set_source_files_properties(record/loader/symbol_table.cpp PROPERTIES COMPILE_OPTIONS -fno-builtin)
+# Packing a record's small fields into a vector register takes more instructions than storing them one by one.
+set_source_files_properties(record/calls/polls.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)

@@ -205,17 +205,18 @@ template <bool IsReceive>
   const uint64_t now = ticks();
   const bool is_ready = thread->is_ready(now, site);
   if (is_ready) [[likely]] {
+    thread->count(Verb::PollCq);
     auto* poll =
         reinterpret_cast<format::Poll*>(thread->begin_ready(Verb::PollCq, format::kReturned, cq->id, now, site));
     poll->argument = num_entries;
-    thread->count(Verb::PollCq);
     auto* out = reinterpret_cast<Completion*>(poll + 1);
     // Telling the compiler what the caller tested lets it drop the branches for the other queue.
     const uint32_t opcode = wc.opcode;
     if (api::is_receive(opcode) != IsReceive) __builtin_unreachable();
     api::copy_defined_fields(*out, wc, qp->receiver, IBV_WC_SUCCESS, opcode);
+    const uint32_t byte_len = out->byte_len;
     out->qp = load_relaxed(qp->id);
-    place_success(*thread, *qp, LaneUse(*qp, kLane), *out, IsReceive, wc.byte_len);
+    place_success(*thread, *qp, LaneUse(*qp, kLane), *out, IsReceive, byte_len);
     thread->commit(poll, out + 1);
   }
   leave_recorder(thread);
@@ -332,13 +333,15 @@ const api::Receiver& receiver_on(const Object& cq) {
 
 int poll_cq(ibv_cq* cq, int num_entries, ibv_wc* wc, Via via) {
   const int result = via.call<int>(cq, num_entries, wc);
-  if (result == 0) {
+  if (result == 0) [[likely]] {
     count_empty_poll(Verb::PollCq, cq, via.site, num_entries);
+  } else if (result == 1 && num_entries > 0) [[likely]] {
+    const bool is_recorded = api::is_receive(wc->opcode)
+                                 ? record_plain_completion<true>(cq, num_entries, *wc, via.site)
+                                 : record_plain_completion<false>(cq, num_entries, *wc, via.site);
+    if (!is_recorded) record_completions(cq, num_entries, {wc, 1}, via.site);
   } else if (result > 0 && result <= num_entries) {
-    const bool is_recorded =
-        result == 1 && (api::is_receive(wc->opcode) ? record_plain_completion<true>(cq, num_entries, *wc, via.site)
-                                                    : record_plain_completion<false>(cq, num_entries, *wc, via.site));
-    if (!is_recorded) record_completions(cq, num_entries, {wc, static_cast<size_t>(result)}, via.site);
+    record_completions(cq, num_entries, {wc, static_cast<size_t>(result)}, via.site);
   } else {
     // More than there was room for is the EOPNOTSUPP of a provider that cannot poll.
     poll_failed(Verb::PollCq, cq, via.site, num_entries, result);
