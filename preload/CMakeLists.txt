@@ -26,3 +26,4 @@ target_link_libraries(rdmatrace_preload PRIVATE rdmatrace_record)
 target_link_options(rdmatrace_preload PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--version-script=${version_script},--exclude-libs,ALL,--gc-sections,--as-needed,--build-id,-Bsymbolic
   LINKER:-z,now,-z,relro,-z,nodelete,-z,defs,--wrap=malloc,--wrap=free,--wrap=realloc)
+set_source_files_properties(asan.cpp PROPERTIES COMPILE_OPTIONS -fno-builtin)

@@ -16,7 +16,8 @@ struct Frame {
   const uint8_t* return_address;
 };
 
-/// The instructions that were matched are about to use the very word that is read.
+/// The wrapper's own return address, if the code at ours is the end of such a wrapper. Reading it is safe, since the
+/// instructions that were matched are about to read the same word.
 [[gnu::always_inline]] inline const void* site_beyond_wrapper(const Frame* frame) {
   const uint8_t* code = frame->return_address;
   constexpr uint8_t kNop = 0x90;

@@ -1,9 +1,8 @@
 // The exported symbols. The version script that the build makes from the same rows gives each its version.
-#include <cerrno>
 
 #include "preload/hook.hpp"
-#include "preload/inject/schedule.hpp"
-#include "tracer/record/state/session.hpp"
+#include "tracer/record/lifecycle/startup.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 
 using rdmatrace::preload::Word;
 
@@ -18,10 +17,8 @@ using rdmatrace::preload::Word;
 namespace {
 
 [[gnu::constructor]] void on_load() {
-  const int errno_before = errno;
+  const rdmatrace::record::KeepErrno keep;
   rdmatrace::record::on_load();
-  rdmatrace::preload::watch_forks_for_rules();
-  errno = errno_before;
 }
 
 }  // namespace

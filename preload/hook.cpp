@@ -10,6 +10,7 @@
 #include "preload/inject/schedule.hpp"
 #include "preload/slots.hpp"
 #include "tracer/record/calls/control.hpp"
+#include "tracer/record/calls/syscalls.hpp"
 #include "tracer/record/loader/real_function.hpp"
 #include "tracer/record/runtime/output.hpp"
 
@@ -40,12 +41,17 @@ Word bound_hook(Word a, Word b, Word c, Word d, Word e, Word f, Word g) {
 }
 
 constexpr auto kBoundHooks = []<size_t... Index>(std::index_sequence<Index...>) {
-  return std::array<AnyFunction, kHooks>{bound_hook<Index>...};
+  return std::array<record::AnyFunction, kHooks>{bound_hook<Index>...};
 }
 (std::make_index_sequence<kHooks>());
 
-/// Only a weak reference can get here: the program was linked against a library that has the call.
-Word absent(const api::Call& call) {
+void* find_real(const api::Call& call, uintptr_t site) {
+  const record::AllowSystemCalls allow(!call.has(format::kFrequent));
+  return record::real_function(call, site);
+}
+
+/// Fails a call that no loaded library has. Only a weak reference can reach one, since the loader checks all others.
+Word fail_as_unsupported(const api::Call& call) {
   errno = EOPNOTSUPP;
   if (call.result.convention == format::Convention::Errno) return EOPNOTSUPP;
   return call.result.kind == format::Kind::Int ? ~Word{0} : 0;
@@ -67,6 +73,7 @@ void* hook_for(Target target) {
     }
     return reinterpret_cast<void*>(kBoundHooks[index]);
   }
+  const record::AllowSystemCalls allow;
   record::warn("some calls are not traced: too many copies of the RDMA libraries were loaded");
   return target.real;
 }
@@ -76,19 +83,19 @@ Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target 
   record::CallFrame frame = {&call, {a, b, c, d, e, f, g}, reinterpret_cast<uintptr_t>(site)};
   Word& result = frame.words[api::kResultWord];
   if (call.hook.how == api::Catch::Import) {
-    result = forward(target.real, frame.words);
+    result = record::forward(target.real, frame.words);
     const bool failed =
         call.result.convention == format::Convention::Null ? result == 0 : record::result_of(call, result) == -1;
     if (failed) record::record_failed_syscall(frame);
     return result;
   }
 
-  void* real = target.real != nullptr ? target.real : record::real_function(call, frame.site);
-  if (real == nullptr) return absent(call);
+  void* real = target.real != nullptr ? target.real : find_real(call, frame.site);
+  if (real == nullptr) return fail_as_unsupported(call);
   record::begin_call(frame);
   if (frame.is_recorded && !call.has(format::kFrequent)) watch_imports();
   const bool has_rule = frame.is_recorded && has_rule_for(api::id_of(call));
-  result = has_rule ? inject::control_call(frame, real) : forward(real, frame.words);
+  result = has_rule ? inject::control_call(frame, real) : record::forward(real, frame.words);
   record::end_call(frame);
   if (frame.is_recorded && !format::has_failed(call.result.convention, record::result_of(call, result)))
     patch_slots_after(frame);

@@ -2,11 +2,12 @@
 
 #include <atomic>
 
+#include "preload/exit_hooks.hpp"
 #include "preload/hook.hpp"
 #include "tracer/record/evidence/modules.hpp"
 #include "tracer/record/loader/elf.hpp"
 #include "tracer/record/runtime/private_stack.hpp"
-#include "tracer/record/state/thread.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::preload {
 namespace {
@@ -26,9 +27,11 @@ void watch_imports() {
   const uint64_t generation = record::recorded_generation();
   if (watched_generation.load(std::memory_order_relaxed) == generation) return;
   const record::KeepErrno keep;
+  const record::AllowSystemCalls allow;
   // A module that the loader is still relocating is passed over, and caught when the next is loaded.
-  watched_generation.store(generation, std::memory_order_relaxed);
-  record::on_private_stack([] {
+  const bool is_first = watched_generation.exchange(generation, std::memory_order_relaxed) == 0;
+  record::on_private_stack([&] {
+    if (is_first) redirect_exit_and_exec();
     // The loader's lock also keeps two threads from changing one page's protection at once.
     record::each_module([](const record::LoadedModule& module) {
       if (!module.is_rdma_library()) return true;

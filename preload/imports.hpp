@@ -3,6 +3,7 @@
 
 namespace rdmatrace::preload {
 
+/// Patches the slots of libraries that are new, and the first time also those of _exit and exec.
 /// Cheap unless a module was loaded since the last time. Leaves errno as it was.
 void watch_imports();
 

@@ -8,8 +8,7 @@
 
 #include "preload/hook.hpp"
 #include "tracer/record/loader/elf.hpp"
-#include "tracer/record/runtime/environment.hpp"
-#include "tracer/record/state/thread.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::preload {
 namespace {
@@ -37,7 +36,8 @@ const api::Call* export_named(const char* name, const char* version) {
 
 /// Whether the caller would find the name without us, in the program's scope or, if it is a plugin, in its own.
 bool is_defined_elsewhere(const api::Call& call, uintptr_t caller) {
-  record::environment();  // It knows which modules are initial.
+  const record::AllowSystemCalls allow;
+  record::note_initial_modules();
   bool from_plugin = false;
   bool in_initial = false;
   bool in_later = false;
@@ -50,7 +50,7 @@ bool is_defined_elsewhere(const api::Call& call, uintptr_t caller) {
   return in_initial || (from_plugin && in_later);
 }
 
-/// Asked of the modules after us, so that a call that they lack is absent, with the error that goes with that.
+/// Looks only in the modules after ours. A call that they lack is thus absent, and dlerror says so.
 template <bool Versioned>
 void* look_past_us(void* /*handle*/, const char* name, const char* version) {
   void* found = real_lookup<Versioned>()(RTLD_NEXT, name, version);

@@ -26,7 +26,7 @@ void patch_rows(Catch table_kind, void* table, size_t first_offset = 0) {
 
 void patch_context(ibv_context* context) {
   patch_rows(Catch::ContextSlot, context);
-  // It grows at its start, and an older library's is shorter.
+  // verbs_context grows at its start, so an older library's lacks the first slots.
   if (verbs_context* extended = verbs_get_ctx(context)) {
     patch_rows(Catch::ExtendedSlot, extended, sizeof *extended - std::min(extended->sz, sizeof *extended));
   }
@@ -48,7 +48,7 @@ Function*& slot_at(ibv_qp_ex* qp, size_t offset) {
   return *reinterpret_cast<Function**>(reinterpret_cast<char*>(qp) + offset);
 }
 
-void patch_qp(ibv_qp_ex* qp, record::Object& object) {
+void patch_qp(ibv_qp_ex* qp, record::Queue& object) {
   record::store_relaxed(object.is_extended, true);
   patch<record::wr_start>(qp->wr_start);
   patch<record::wr_abort>(qp->wr_abort);
@@ -95,12 +95,13 @@ void patch_slots_after(const record::CallFrame& frame) {
   if (made == ObjectKind::Wq)
     patch<record::post_wq_recv, inject::post_wq_recv>(static_cast<ibv_wq*>(result)->post_recv,
                                                       CallId::ibv_post_wq_recv);
-  if (frame.subject == nullptr) return;
+  record::Queue* queue = record::as_queue(frame.subject);
+  if (queue == nullptr) return;
   if (is_extended && format::kind_of(frame.subject_id) == ObjectKind::Qp)
-    patch_qp(static_cast<ibv_qp_ex*>(result), *frame.subject);
+    patch_qp(static_cast<ibv_qp_ex*>(result), *queue);
   // mlx5 rewrites wr_complete when the state changes.
-  if (frame.call->has(format::kSetsQpState) && record::load_relaxed(frame.subject->is_extended))
-    patch_qp(static_cast<ibv_qp_ex*>(frame.subject_address), *frame.subject);
+  if (frame.call->has(format::kSetsQpState) && record::load_relaxed(queue->is_extended))
+    patch_qp(static_cast<ibv_qp_ex*>(frame.subject_address), *queue);
 }
 
 }  // namespace rdmatrace::preload

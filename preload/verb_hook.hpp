@@ -12,6 +12,7 @@
 #include "tracer/record/calls/verbs.hpp"
 #include "tracer/record/runtime/atomics.hpp"
 #include "tracer/record/runtime/output.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::preload {
 
@@ -31,6 +32,7 @@ class VerbHooks {
       if (reals[index].compare_exchange_strong(bound, real, std::memory_order_relaxed) || bound == real)
         return kHooks[index];
     }
+    const record::AllowSystemCalls allow;
     record::warn("some calls are not traced: providers use too many different functions for one verb");
     return provider;
   }

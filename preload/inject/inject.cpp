@@ -1,6 +1,5 @@
 #include "preload/inject/inject.hpp"
 
-#include "preload/hook.hpp"
 #include "preload/inject/schedule.hpp"
 
 namespace rdmatrace::preload::inject {
@@ -29,7 +28,7 @@ void set_outputs(CallId id, const api::Words& words) {
 
 /// A program that uses librdmacm calls many verbs only through it. Other nested calls are a library's own business,
 /// and whether we even see them depends on how it was linked.
-bool counts(const record::CallFrame& frame) {
+bool is_subject_to_rules(const record::CallFrame& frame) {
   return frame.caller == nullptr ||
          (frame.caller->call_class == format::CallClass::Cm && frame.call->call_class != format::CallClass::Cm);
 }
@@ -82,15 +81,15 @@ int extended_poll(CallId id, ibv_cq_ex* cq, const Make& make) {
 
 uint64_t control_call(record::CallFrame& frame, void* real) {
   const CallId id = api::id_of(*frame.call);
-  const Fault fault = counts(frame) ? count_call(id, frame.words) : Fault{};
+  const Fault fault = is_subject_to_rules(frame) ? count_call(id, frame.words) : Fault{};
   frame.marks = (fault.error != 0 ? format::kInjected : 0) | (fault.delays() ? format::kDelayed : 0);
   delay(fault.delay_enter_ns);
   if (fault.error != 0) {
     set_outputs(id, frame.words);
     errno = fault.error;
   }
-  const Word result =
-      fault.error != 0 ? failing_result(frame.call->result.convention, fault.error) : forward(real, frame.words);
+  const uint64_t result = fault.error != 0 ? failing_result(frame.call->result.convention, fault.error)
+                                           : record::forward(real, frame.words);
   delay(fault.delay_exit_ns);
   return result;
 }
@@ -118,7 +117,7 @@ int wr_complete(ibv_qp_ex* qp, Via via) {
         // This drops the batch and the provider's lock. From inside the recorder, it is forwarded unrecorded.
         record::Thread* thread = record::enter_recorder();
         qp->wr_abort(qp);
-        record::leave_recorder(thread);
+        if (thread != nullptr) record::leave_recorder(thread);
         return error;
       });
 }

@@ -1,11 +1,13 @@
 #include "preload/inject/schedule.hpp"
 
 #include <infiniband/verbs.h>
-#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 
 #include "tracer/record/runtime/environment.hpp"
+#include "tracer/record/runtime/per_process.hpp"
 #include "tracer/record/runtime/probe.hpp"
 #include "tracer/record/state/thread.hpp"
 
@@ -15,12 +17,11 @@ namespace {
 using api::CallId;
 using config::ArgumentTest;
 
-constinit std::array<std::atomic<uint64_t>, config::kMaxRules> counts{};
+RDMATRACE_PER_PROCESS std::array<std::atomic<uint64_t>, config::kMaxRules> counts{};
 
 /// The call will not be made if a rule applies, so nothing vouches for its pointers.
 template <class T, class Test>
 bool points_to(uint64_t word, const Test& test) {
-  const record::KeepErrno keep;
   auto* pointer = reinterpret_cast<T*>(word);
   return record::is_readable(pointer, sizeof(T)) && test(*pointer);
 }
@@ -104,13 +105,6 @@ void delay(int64_t duration_ns) {
   const timespec end = {end_ns / record::kSecondNs, end_ns % record::kSecondNs};
   while (syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, TIMER_ABSTIME, &end, nullptr) != 0 && errno == EINTR) {
   }
-}
-
-void watch_forks_for_rules() {
-  if (record::environment().rules.empty()) return;
-  pthread_atfork(nullptr, nullptr, [] {
-    for (std::atomic<uint64_t>& count : counts) count.store(0, std::memory_order_relaxed);
-  });
 }
 
 }  // namespace rdmatrace::preload

@@ -23,10 +23,7 @@ Fault count_call(api::CallId call, const api::Words& arguments);
 /// Counts one completion that `poll` brought. Returns the status that it is to have, or 0 to leave it.
 uint32_t count_completion(api::CallId poll);
 
-/// Signals do not cut it short, and it is no cancellation point.
+/// Sleeps. Signals do not cut it short, and it is no cancellation point.
 void delay(int64_t duration_ns);
-
-/// Makes a forked child count from 1. To be called when the library is loaded.
-void watch_forks_for_rules();
 
 }  // namespace rdmatrace::preload

@@ -1,5 +1,6 @@
 """`rdmatrace run`: it starts a command as a shell would, and says what became of the trace."""
 
+import os
 import signal
 import stat
 import subprocess
@@ -85,6 +86,8 @@ def test_a_signal_to_run_reaches_the_command(standin, rdmatrace, sent):
         running.send_signal(sent)
         assert running.wait(timeout=30) in (-sent, 128 + sent)
     assert [pick(ending, "how", "signal") for ending in rdmatrace.endings()] == [("signal", sent.name)]
+    # Only a handler in the command learns the sender, and the library has none for SIGUSR1.
+    assert sent == signal.SIGUSR1 or f"from pid {os.getpid()}" in rdmatrace.text("show")
 
 
 def test_an_existing_preload_is_kept(run, rdmatrace):

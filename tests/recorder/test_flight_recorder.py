@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness.viewer import pick, posted_ids
+from harness.viewer import failed_lengths, pick, posted_ids
 
 LEAST = {"RDMATRACE_SIZE": "256K"}
 KIB, MIB = 1 << 10, 1 << 20
@@ -15,11 +15,6 @@ KIB, MIB = 1 << 10, 1 << 20
 def size_of(result):
     (trace,) = result.trace_files
     return trace.stat().st_size
-
-
-def failed_lengths(rdmatrace, traces):
-    calls = rdmatrace.show("--call", "ibv_reg_mr", "--failed", traces)
-    return [call["args"]["length"] for call in calls if call["call"] == "ibv_reg_mr"]
 
 
 @pytest.mark.parametrize("setting, cap", [("256K", 256 * KIB), ("1M", MIB)])

@@ -55,3 +55,24 @@ def test_objects_made_through_mlx5dv_are_traced(mlx5, rdmatrace):
 def test_queues_that_the_program_drives_itself_are_said_to_be_hidden(mlx5, rdmatrace):
     result = mlx5.trace_unchanged("host_mlx5_quirks", "own_queues", stdout="stride 64\n", env=ROCE)
     assert "not visible" in rdmatrace.text("summary", result.traces)
+
+
+def test_a_system_call_that_keeps_failing_is_recorded_twice_with_a_count(mlx5, rdmatrace):
+    result = mlx5.trace("host_mlx5_quirks", "deregister_unmapped", env=ROCE | {"RDMAV_FORK_SAFE": 1})
+    assert result.behaviour == (0, "", [])
+    times = [call.get("times", 1) for call in rdmatrace.show(result.traces) if call["call"] == "madvise"]
+    assert times == [1, 1000]
+    assert rdmatrace.summary(result.traces)["failed_system_calls"]["madvise"] == 1001
+
+
+def test_a_probe_for_dma_buf_leaves_a_run_healthy(mlx5, rdmatrace, home):
+    def record(fd):
+        earlier = set(home.glob("*/*"))
+        env = ROCE | {"RDMATRACE_DIR": None, "RDMATRACE_INJECT": "ibv_reg_dmabuf_mr:error=EBADF"}
+        assert mlx5.trace("host_mlx5_quirks", "dmabuf_probe", fd, env=env).status == 0
+        return set(home.glob("*/*")) - earlier
+
+    failed = record(77)
+    record(-1)
+    rdmatrace.text("clean", "--budget", "512K", "--min-free", "0")
+    assert set(home.glob("*/*")) == failed

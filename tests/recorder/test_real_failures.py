@@ -2,7 +2,7 @@
 
 import signal
 
-from harness.build import SOURCE
+from harness.build import PRELOAD, SOURCE
 from harness.viewer import outline, pick
 
 
@@ -12,6 +12,20 @@ def test_the_failing_system_call_is_shown_beneath_a_mislabelled_error(lab, rdmat
     calls = outline(rdmatrace.show(result.traces))
     start = calls.index((0, "rdma_create_id", "ENOMEM"))
     assert calls[start + 1 : start + 3] == [(1, "rdma_create_event_channel", "EMFILE"), (2, "open", "EMFILE")]
+
+
+def test_a_command_that_a_cgroup_refuses_is_shown_though_its_errno_is_eagain(lab, rdmatrace):
+    result = lab.run(
+        f"""
+        mountpoint -q /sys/fs/cgroup || mount -t cgroup2 none /sys/fs/cgroup
+        echo +rdma >/sys/fs/cgroup/cgroup.subtree_control && mkdir -p /sys/fs/cgroup/few-objects
+        echo "rxe0 hca_object=10" >/sys/fs/cgroup/few-objects/rdma.max
+        (echo $BASHPID >/sys/fs/cgroup/few-objects/cgroup.procs &&
+          RDMATRACE_DIR=$TRACES LD_PRELOAD={PRELOAD} host_error_paths qps_until_refused)
+        """
+    )
+    assert result.stdout == "EAGAIN "
+    assert outline(rdmatrace.show(result.traces))[-2:] == [(0, "ibv_create_qp", "EAGAIN"), (1, "ioctl", "EAGAIN")]
 
 
 def test_a_null_qp_still_crashes_and_the_fault_address_is_kept(lab, rdmatrace):

@@ -43,7 +43,7 @@ RDMATRACE_STRUCT(kKernelDevice, KernelDevice, PUBLIC(name), PUBLIC(node), PUBLIC
 RDMATRACE_STRUCT(kTotals, Totals, LIST(uint64_t, counters).as_public(), PUBLIC(last_empty_ticks));
 RDMATRACE_STRUCT(kEvidence, Evidence, IF_SET(totals).of(kTotals), IF_SET(limits).of(kLimits), IF_SET(node).of(kNode),
                  LIST(uint64_t, stack).address(), IF_SET(memory).of(kMemory),
-                 LIST(KernelDevice, kernel_devices).of(kKernelDevice));
+                 LIST(KernelDevice, kernel_devices).of(kKernelDevice), MEMBER(times).when(QUERY(s.times != 0)));
 
 #undef IF_SET
 #undef LIST

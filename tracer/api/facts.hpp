@@ -135,6 +135,7 @@ struct Evidence {
   const Node* node = nullptr;
   List<KernelDevice> kernel_devices;
   const Totals* totals = nullptr;  // Of a queue that was destroyed.
+  uint64_t times = 0;              // How many failed system calls the record stands for, if more than one.
 };
 
 }  // namespace rdmatrace::api

@@ -11,7 +11,7 @@ namespace rdmatrace::config {
 
 inline constexpr size_t kMaxRules = 64;
 
-/// What tells a call that an inline wrapper made from the other calls of the same function.
+/// The test of a call's arguments that tells whether a certain inline wrapper made the call.
 enum class ArgumentTest : uint8_t {
   Any,
   IovaIsAddress,
@@ -26,13 +26,13 @@ enum class ArgumentTest : uint8_t {
   WriteOpcode,
 };
 
-/// One of the ways in which the call that the user wrote may reach us.
+/// A traced call that the name in a rule stands for: ibv_reg_mr may reach us as ibv_reg_mr_iova2, for example.
 struct CallAlias {
   api::CallId call;
   ArgumentTest test;
 };
 
-/// Counts from 1.
+/// Which calls a rule applies to, counting from 1.
 struct When {
   uint64_t first = 1;
   uint64_t last = UINT64_MAX;

@@ -17,7 +17,7 @@ struct Settings {
   std::string dir;
   std::string home;  // Empty for the default folder.
   std::string run;
-  std::string log;
+  std::string log;  // Empty, "stderr", "stdout", "syslog" or a path.
   std::string inject;
   uint64_t size = 64 << 20;
   uint64_t budget = uint64_t{2} << 30;
@@ -27,6 +27,11 @@ struct Settings {
   bool signals = true;
   bool stacks = true;
   bool private_data = false;
+  bool reserve = false;
+
+  [[nodiscard]] bool logs_to_file() const {
+    return !log.empty() && log != "stderr" && log != "stdout" && log != "syslog";
+  }
 };
 
 struct Setting {
@@ -39,11 +44,17 @@ struct Setting {
 
 std::span<const Setting> all_settings();
 
+/// `value` without the spaces, carriage return or quotes that a file of variables may leave around it.
+std::string_view bare_value(std::string_view value);
+
 /// Applies one "NAME=value" of the environment. Returns what is wrong with it, or nothing if it is good or not ours.
 /// An empty value leaves the default.
 std::string apply_variable(std::string_view assignment, Settings& into);
 
-/// "4096", "256K", "64MiB", "1.5G" or "unlimited". Units are powers of 1024.
+/// To be called once all variables are applied. Returns what it had to change, or nothing.
+std::string resolve_conflicts(Settings& settings);
+
+/// "4096", "256K", "64MiB", "8Mi", "1.5G" or "unlimited". Units are powers of 1024.
 std::optional<uint64_t> parse_size(std::string_view text);
 
 }  // namespace rdmatrace::config

@@ -1,4 +1,4 @@
-// The default folder: a folder per run, kept within a budget.
+// Where traces are stored: the default folder, which has a folder for each run, and the file system under a folder.
 #pragma once
 
 #include <cstdint>
@@ -19,23 +19,6 @@ std::vector<std::string> names_in(int folder);
 
 /// Whether a mapped file there could stall or kill the process that writes it.
 bool is_on_network(const char* path);
-
-struct Retention {
-  uint64_t budget;
-  uint64_t min_free;
-  bool dry_run = false;
-};
-
-struct Removal {
-  std::string run;
-  uint64_t traces;
-  uint64_t bytes;
-};
-
-/// Removes finished runs from the open folder `home` until it is within `retention`: healthy ones first, the oldest
-/// first. A run with a live process stays, though its finished traces go if they alone are over the budget. Only the
-/// caller's own trace files are removed, and the folders that this empties.
-std::vector<Removal> prune(int home, const Retention& retention);
 
 /// Bytes that an ordinary user may still write on the file system of `fd`.
 uint64_t free_bytes(int fd);

@@ -81,6 +81,22 @@ struct CallCount {
   uint64_t ticks;  // Spent inside the calls that have returned. Data-path calls are not timed.
 };
 
+/// The failed completions of one status. They are counted here even when there is no room for their records. A flush
+/// on a QP that the program itself moved to the error state is no failure.
+struct FailedCompletions {
+  uint64_t count;
+  uint64_t first_ticks;  // The members that follow describe the first. This is stored after them.
+  uint64_t wr_id;
+  uint32_t qp;  // The QP's id, or 0 if it is unknown.
+  uint32_t qp_num;
+  uint32_t vendor_err;
+  uint16_t status;
+  uint16_t injected;
+};
+
+/// rdma-core's statuses are all below this. Any other is counted at index 0, which IBV_WC_SUCCESS leaves free.
+inline constexpr size_t kCountedStatuses = 24;
+
 struct FileHeader {
   std::array<char, 8> magic;
   uint32_t version;
@@ -104,8 +120,9 @@ struct FileHeader {
   Loss loss;
   WaitResult wait;
   Ending ending;
+  std::array<FailedCompletions, kCountedStatuses> failed_completions;  // By status. Not in version 1.
 };
-static_assert(sizeof(FileHeader) == 624);
+static_assert(sizeof(FileHeader) == 1584);
 
 enum class ChunkKind : uint32_t {
   Free,

@@ -78,11 +78,13 @@ Child::Child(const std::vector<std::string>& argv) {
   close(report[0]);
 }
 
-void Child::pass_on(const siginfo_t& signal) const {
+void Child::pass_on(const siginfo_t& signal) {
   // The terminal signals the whole process group, but when it hangs up, only the leader of its session.
   const bool sent_here =
       signal.si_code <= 0 ? signal.si_pid != pid_ : signal.si_signo == SIGHUP && getsid(0) == getpid();
-  if (sent_here && signal.si_signo != SIGCHLD) kill(pid_, signal.si_signo);
+  if (!sent_here || signal.si_signo == SIGCHLD) return;
+  senders_.at(signal.si_signo) = signal.si_code <= 0 ? signal.si_pid : 0;
+  kill(pid_, signal.si_signo);
 }
 
 std::optional<int> Child::wait(bool block) {

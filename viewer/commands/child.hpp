@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <csignal>
 #include <optional>
 #include <string>
@@ -22,11 +23,15 @@ class Child {
   /// Its wait status, once it has ended. Without `block`, it returns at once.
   std::optional<int> wait(bool block);
 
+  /// The process from which the latest such signal came that was passed on to the command; 0 if none did.
+  [[nodiscard]] pid_t sender_of(int signal) const { return senders_.at(signal); }
+
  private:
-  void pass_on(const siginfo_t& signal) const;
+  void pass_on(const siginfo_t& signal);
 
   pid_t pid_ = -1;
   int start_error_ = 0;
+  std::array<pid_t, NSIG> senders_{};
   sigset_t watched_{};
   sigset_t mask_before_{};
 };

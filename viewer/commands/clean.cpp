@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "tracer/config/retention.hpp"
 #include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/base/terminal.hpp"

@@ -45,10 +45,11 @@ void add_recording_options(Command& command, Variables& given, std::initializer_
     const bool adds_up = setting.name == "INJECT";
     const auto take = [&given, &setting, adds_up](const std::string& value) {
       config::Settings trial;
-      if (value.empty() || !setting.parse(value, trial)) throw InputError("expected " + std::string(setting.expected));
+      const std::string_view bare = config::bare_value(value);
+      if (bare.empty() || !setting.parse(bare, trial)) throw InputError("expected " + std::string(setting.expected));
       std::string& whole = given[std::string(setting.name)];
       if (!adds_up) whole.clear();
-      whole.append(whole.empty() ? "" : ";").append(value);
+      whole.append(whole.empty() ? "" : ";").append(bare);
     };
     command.option(flag_for(setting.name), std::string(setting.value_name),
                    std::string(setting.help) + (adds_up ? " (repeatable)" : ""), take);
@@ -78,10 +79,14 @@ Recording::Recording(const Variables& given) {
   if (const std::string complaint = config::parse_injection(settings).complaint; !complaint.empty()) {
     throw InputError(complaint);
   }
+  if (const std::string complaint = config::resolve_conflicts(settings); !complaint.empty()) {
+    base::say(complaint);
+    set("SIZE", std::to_string(settings.size));
+  }
   // The traced processes may each start in another folder.
   if (!settings.dir.empty()) set("DIR", absolute(settings.dir));
   if (!settings.home.empty()) set("HOME", absolute(settings.home));
-  if (!settings.log.empty() && settings.log != "stderr" && settings.log != "syslog") set("LOG", absolute(settings.log));
+  if (settings.logs_to_file()) set("LOG", absolute(settings.log));
 }
 
 void Recording::set(const std::string& name, const std::string& value) {

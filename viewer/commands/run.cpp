@@ -58,7 +58,8 @@ void export_variables(const Recording& recording) {
   if (preload.find_first_of(":;") != std::string::npos) {
     throw InputError(preload + ": the loader cannot be given a path with a colon or a semicolon; move it");
   }
-  // LD_PRELOAD is split at spaces too. It comes last there, since a sanitiser's runtime must come first.
+  // LD_PRELOAD is split at spaces too. Ours comes last in it, since a sanitizer's runtime that is there must stay
+  // first.
   const bool by_name = preload.find(' ') != std::string::npos;
   if (by_name) append_to_list("LD_LIBRARY_PATH", preload.substr(0, preload.rfind('/')));
   append_to_list("LD_PRELOAD", by_name ? std::string(base::base_name(preload)) : preload);
@@ -138,7 +139,7 @@ int run(const RunOptions& options) {
   const read::Time ended = now();
   try {
     traces.look();
-    traces.record_wait(child.pid(), *status, ended);
+    traces.record_wait(child, *status, ended);
     if (live) live->print(true);
     report(options, traces.move_to_dir());
   } catch (const std::exception& error) {

@@ -75,22 +75,33 @@ void RunTraces::look() {
   }
 }
 
-void RunTraces::record_wait(pid_t pid, int wait_status, read::Time when) {
+void RunTraces::record_wait(const Child& child, int wait_status, read::Time when) {
   format::FileHeader here{};
   config::stamp_identity(here);
   // Each program that the process has been has a trace of its own.
   const read::Trace* latest = nullptr;
   for (const read::Trace* trace : set_.traces()) {
     const format::FileHeader& header = trace->header();
-    if (header.pid != static_cast<uint32_t>(pid) || header.pid_namespace != here.pid_namespace) continue;
+    if (header.pid != static_cast<uint32_t>(child.pid()) || header.pid_namespace != here.pid_namespace) continue;
     if (latest == nullptr || trace->start() > latest->start()) latest = trace;
   }
   if (latest == nullptr) return;
   const int fd = open(latest->name().c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-  const format::WaitResult result{1, wait_status, when};
   // It fails if the process changed its user, and the trace then says only what the process itself knew.
-  if (fd >= 0 && pwrite(fd, &result, sizeof result, offsetof(format::FileHeader, wait)) > 0) set_.refresh(true);
-  if (fd >= 0) close(fd);
+  if (fd < 0) return;
+  const auto write_at = [&](size_t offset, const auto& value) {
+    return pwrite(fd, &value, sizeof value, static_cast<off_t>(offset)) > 0;
+  };
+  const format::Ending& ending = latest->header().ending;
+  const bool is_from_us = ending.kind == format::EndKind::Signal && ending.signal_code == SI_USER &&
+                          ending.address == static_cast<uint64_t>(getpid()) && ending.status > 0 &&
+                          ending.status < NSIG;
+  if (is_from_us) {
+    write_at(offsetof(format::FileHeader, ending) + offsetof(format::Ending, address),
+             static_cast<uint64_t>(child.sender_of(ending.status)));
+  }
+  if (write_at(offsetof(format::FileHeader, wait), format::WaitResult{1, wait_status, when})) set_.refresh(true);
+  close(fd);
 }
 
 std::vector<std::string> RunTraces::move_to_dir() {

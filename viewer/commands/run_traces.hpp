@@ -1,9 +1,8 @@
 // The traces that one `run` gave rise to, wherever the preload put them.
 #pragma once
 
-#include <sys/types.h>
-
 #include "tracer/config/settings.hpp"
+#include "viewer/commands/child.hpp"
 #include "viewer/read/open.hpp"
 
 namespace rdmatrace::commands {
@@ -17,8 +16,8 @@ class RunTraces {
 
   /// Takes in what has been written since the last look.
   void look();
-  /// Writes into the trace of process `pid` how that ended.
-  void record_wait(pid_t pid, int wait_status, read::Time when);
+  /// Writes into the child's trace how it ended, and who really sent a fatal signal that this process passed on.
+  void record_wait(const Child& child, int wait_status, read::Time when);
   /// Moves the finished traces that DIR could not take while they were written. Returns the path of every trace.
   std::vector<std::string> move_to_dir();
 

@@ -89,7 +89,8 @@ class Trace {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Source& source() const { return *source_; }
-  /// Members that the recorder did not yet have are 0.
+  /// Members that the recorder did not yet have are 0. `failed_completions` has the exact number of failed completions
+  /// of each status, and the first one's wr_id, QP and time, even where their records were dropped or overwritten.
   [[nodiscard]] const format::FileHeader& header() const { return header_; }
   [[nodiscard]] bool has(format::HeaderFlag flag) const { return (header_.flags & flag) != 0; }
   [[nodiscard]] const Schema& schema() const { return *schema_; }

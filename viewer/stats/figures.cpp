@@ -48,7 +48,7 @@ class Collector : public model::Observer {
     Seen& seen = seen_of(event);
     seen.count.calls += event.continued ? 0 : 1;
     if (event.failed) {
-      seen.count.failed += event.continued ? 0 : 1;
+      seen.count.failed += event.continued ? 0 : std::max<uint64_t>(event.evidence["times"].number(), 1);
       if (seen.errors.size() < kMaxKinds && !seen.errors.contains(event.error))
         seen.errors[event.error] = describe::error_name(event);
     }
@@ -60,7 +60,7 @@ class Collector : public model::Observer {
     } else if (event.is_post()) {
       take_post(event);
     } else {
-      for (const read::Completion& wc : event.completions) take_completion(process, event, wc);
+      for (const read::Completion& wc : event.completions) take_completion(event, wc);
     }
   }
 
@@ -93,6 +93,7 @@ class Collector : public model::Observer {
       figures.qps.push_back(std::move(closed_[qp.get()]));
     }
     tally_calls(figures);
+    tally_failed_completions(process);
     closed_.clear();
     open_.clear();
     latest_ = nullptr;
@@ -138,11 +139,9 @@ class Collector : public model::Observer {
     }
   }
 
-  void take_completion(const Process& process, const Event& poll, const read::Completion& wc) {
+  void take_completion(const Event& poll, const read::Completion& wc) {
     const uint32_t status = wc.status;
-    auto& failed = figures_.failed_completions;
-    if (status != IBV_WC_SUCCESS && (failed.size() < kMaxKinds || failed.contains(status)))
-      note_failure(failed[status], process, 1);
+    if (status != IBV_WC_SUCCESS && (failed_.size() < kMaxKinds || failed_.contains(status))) ++failed_[status];
     if (wc.qp == 0) return;
     OpenQp& qp = open(wc.qp);
     if (status != IBV_WC_SUCCESS) {
@@ -181,6 +180,16 @@ class Collector : public model::Observer {
     }
   }
 
+  /// The header also counts those whose records are gone, but not the flushes that the program asked for.
+  void tally_failed_completions(const Process& process) {
+    const auto& counted = process.trace->header().failed_completions;
+    for (uint32_t status = 1; status < counted.size() && !has_window_; ++status) {
+      if (counted[status].count != 0) failed_[status] = std::max(failed_[status], counted[status].count);
+    }
+    for (const auto& [status, count] : std::exchange(failed_, {}))
+      note_failure(figures_.failed_completions[status], process, count);
+  }
+
   void note_slow(const SlowCall& slow) {
     auto& all = figures_.slowest;
     const auto same =
@@ -197,7 +206,8 @@ class Collector : public model::Observer {
   bool has_window_;
 
   // Of the process that is being read.
-  std::vector<Seen> seen_;  // By index in its schema.
+  std::vector<Seen> seen_;               // By index in its schema.
+  std::map<uint32_t, uint64_t> failed_;  // Completions, by status.
   std::unordered_map<read::ObjectId, OpenQp> open_;
   OpenQp* latest_ = nullptr;
   read::ObjectId latest_id_ = 0;

@@ -60,7 +60,7 @@ struct SlowCall {
 struct Figures {
   std::map<std::string, Tally> calls;
   std::map<std::string, Tally> system_calls;     // Those that failed, from the records that were kept.
-  std::map<uint32_t, Tally> failed_completions;  // By status, from the records that were kept.
+  std::map<uint32_t, Tally> failed_completions;  // By status.
   std::vector<ProcessFigures> processes;         // As Job::processes.
   ByOpcode opcodes;
   std::vector<SlowCall> slowest;  // One for each function, the slowest first.

@@ -150,6 +150,7 @@ void CallText::call(const Event& event, const Place& place, const describe::QpOu
     line.append(" = ").append(out_.paint(event.failed ? base::Style::Error : base::Style::Plain, result));
   }
   line += error_remark(event);
+  if (const read::Value times = event.evidence["times"]) line += fmt::format(" ({} times)", times.number());
   if (event.injected && event.completions.empty()) line += out_.paint(base::Style::Warning, " (INJECTED)");
   if (event.unfinished) line += out_.paint(base::Style::Warning, " <unfinished>");
   if (event.abandoned) line += out_.paint(base::Style::Warning, " <left by cancellation, an exception or longjmp>");

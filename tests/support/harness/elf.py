@@ -27,4 +27,5 @@ def installed(soname):
     """The path of one of rdma-core's own libraries."""
     if emulator.SYSROOT:
         return Path(emulator.SYSROOT, "usr/lib/aarch64-linux-gnu", soname)
-    return Path(re.search(rf"{re.escape(soname)} => (\S+)", _output("ldd", built(PROGRAMS / "host_quirks"))).group(1))
+    libraries = _output("ldd", built(PROGRAMS / "host_quirks"), built(PROGRAMS / "host_mlx5_quirks"))
+    return Path(re.search(rf"{re.escape(soname)} => (\S+)", libraries).group(1))

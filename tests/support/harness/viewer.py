@@ -62,3 +62,9 @@ def completions(calls):
 def pick(mapping, *keys):
     """The values of `keys` as a tuple, so that one comparison can check them all."""
     return tuple(mapping[key] for key in keys)
+
+
+def failed_lengths(rdmatrace, traces):
+    """The length of every ibv_reg_mr that failed."""
+    calls = rdmatrace.show("--call", "ibv_reg_mr", "--failed", traces)
+    return [call["args"]["length"] for call in calls if call["call"] == "ibv_reg_mr"]

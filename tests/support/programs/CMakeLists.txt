@@ -12,8 +12,8 @@ add_library(host_loop STATIC loop.c)
 set_target_properties(host_scenario host_loop PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(host_loop PUBLIC host_scenario ibverbs Threads::Threads)
 
-foreach(source error_paths.c lifecycle.c long_run.c own_allocator.c own_spdlog.cpp quirks.c ring.c signals.c threads.c
-               traffic.c)
+foreach(source bad_disk.c error_paths.c garbage.c lifecycle.c long_run.c own_allocator.c own_spdlog.cpp quirks.c ring.c
+               sandbox.c signals.c strain.c threads.c traffic.c)
   cmake_path(GET source STEM name)
   add_executable(host_${name} ${source})
   target_link_libraries(host_${name} PRIVATE host_loop)
@@ -31,6 +31,25 @@ target_link_options(host_without_build_id PRIVATE LINKER:--build-id=none)
 
 add_executable(host_mlx5_quirks mlx5_quirks.c)
 target_link_libraries(host_mlx5_quirks PRIVATE host_loop mlx5)
+
+add_executable(host_crowd crowd.c)
+target_link_libraries(host_crowd PRIVATE host_scenario bench_null_verbs)
+
+add_library(host_fork_plugin SHARED fork_plugin.c)
+target_link_libraries(host_fork_plugin PRIVATE host_loop)
+add_executable(host_fork fork_host.c)
+target_link_libraries(host_fork PRIVATE host_fork_plugin)
+
+# Only gcc's runtime is a shared library that wants to be loaded first.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CROSSCOMPILING)
+  foreach(name host_sanitized host_sanitized_with_options)
+    add_executable(${name} sanitized.c)
+    target_compile_options(${name} PRIVATE -fsanitize=address)
+    target_link_options(${name} PRIVATE -fsanitize=address)
+    target_link_libraries(${name} PRIVATE host_loop)
+  endforeach()
+  target_compile_definitions(host_sanitized_with_options PRIVATE OWN_OPTIONS)
+endif()
 
 add_executable(host_loader loader.c)
 target_link_libraries(host_loader PRIVATE host_scenario ${CMAKE_DL_LIBS})

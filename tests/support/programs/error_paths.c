@@ -143,11 +143,24 @@ static void timed(char** args) {
   printf("%ld %ld", between - start, now_ms() - between);
 }
 
+static void qps_until_refused(char** args) {
+  struct loop loop = loop_open();
+  struct ibv_qp_init_attr attr = loop_qp_attr(&loop, IBV_QPT_RC);
+  for (int i = 0; i < 100 && loop.qp; i++) loop.qp = ibv_create_qp(loop.pd, &attr);
+  say_made(loop.qp);
+}
+
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(registrations),   SCENARIO(registrations_in_child),
-                                          SCENARIO(wrappers),        SCENARIO(gid_entry),
-                                          SCENARIO(deregistrations), SCENARIO(cm_ids),
-                                          SCENARIO(posts),           SCENARIO(statuses),
-                                          SCENARIO(batches),         SCENARIO(timed)};
+  static const struct scenario table[] = {SCENARIO(qps_until_refused),
+                                          SCENARIO(registrations),
+                                          SCENARIO(registrations_in_child),
+                                          SCENARIO(wrappers),
+                                          SCENARIO(gid_entry),
+                                          SCENARIO(deregistrations),
+                                          SCENARIO(cm_ids),
+                                          SCENARIO(posts),
+                                          SCENARIO(statuses),
+                                          SCENARIO(batches),
+                                          SCENARIO(timed)};
   return RUN_SCENARIO(table, argc, argv);
 }

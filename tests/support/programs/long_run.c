@@ -57,16 +57,6 @@ static void no_receive_posted(char** args) {
   more_traffic(loop, number(args[1]));
 }
 
-static long status_kib(const char* field) {
-  char line[256];
-  long kib = -1;
-  FILE* status = fopen("/proc/self/status", "r");
-  while (fgets(line, sizeof line, status))
-    if (strncmp(line, field, strlen(field)) == 0) kib = number(line + strlen(field));
-  fclose(status);
-  return kib;
-}
-
 /* Repeats `step`, and prints by how many KiB the process grew after the first tenth: in use, then merely mapped. */
 static void churn(void (*step)(struct loop*), long count) {
   struct loop loop = loop_open();

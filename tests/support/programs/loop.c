@@ -94,16 +94,24 @@ void connect_qp(struct ibv_qp* qp, struct ibv_ah_attr path, uint32_t dest_qp_num
 
 void connect_to_itself(struct ibv_qp* qp) { connect_qp(qp, own_path(qp->context), qp->qp_num, RNR_RETRY_FOR_EVER); }
 
-int loop_post(const struct loop* loop, enum ibv_wr_opcode opcode, uint64_t wr_id) {
-  struct ibv_sge sge = {(uintptr_t)loop->buffer, 8, loop->mr->lkey};
+static int post(const struct loop* loop, enum ibv_wr_opcode opcode, uint64_t wr_id, size_t offset, uint32_t length) {
+  struct ibv_sge sge = {(uintptr_t)loop->buffer + offset, length, loop->mr->lkey};
   struct ibv_send_wr wr = {.wr_id = wr_id,
                            .sg_list = &sge,
                            .num_sge = 1,
                            .opcode = opcode,
                            .send_flags = IBV_SEND_SIGNALED,
-                           .wr.rdma = {sge.addr + 64, loop->mr->rkey}};
+                           .wr.rdma = {(uintptr_t)loop->buffer + 64, loop->mr->rkey}};
   struct ibv_send_wr* bad_wr;
   return ibv_post_send(loop->qp, &wr, &bad_wr);
+}
+
+int loop_post(const struct loop* loop, enum ibv_wr_opcode opcode, uint64_t wr_id) {
+  return post(loop, opcode, wr_id, 0, 8);
+}
+
+int loop_post_overrun(const struct loop* loop, uint64_t wr_id) {
+  return post(loop, IBV_WR_RDMA_WRITE, wr_id, LOOP_BUFFER - 64, 128);
 }
 
 int loop_post_recv(const struct loop* loop, uint64_t wr_id) {

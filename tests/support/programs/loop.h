@@ -41,6 +41,8 @@ void connect_to_itself(struct ibv_qp* qp);
 /* These post one signalled request of 8 bytes, or one receive of 256, and return what the post did. */
 int loop_post(const struct loop* loop, enum ibv_wr_opcode opcode, uint64_t wr_id);
 int loop_post_recv(const struct loop* loop, uint64_t wr_id);
+/* A write whose buffer ends 64 bytes past its MR, and which so completes with IBV_WC_LOC_PROT_ERR. */
+int loop_post_overrun(const struct loop* loop, uint64_t wr_id);
 struct ibv_wc await_completion(struct ibv_cq* cq);
 
 /* `count` RDMA writes, each polled before the next. Their wr_ids count up from `first_id`. */

@@ -1,5 +1,7 @@
 /* What a program sees of libmlx5 and of no other provider. It runs on the simulated card, as RoCE. */
 #include <infiniband/mlx5dv.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "../mlx5/card/mailbox.h"
 #include "loop.h"
@@ -72,7 +74,24 @@ static void own_queues(char** args) {
   printf("stride %u\n", queues.sq.stride);
 }
 
+/* As NCCL and UCX ask whether dma-buf is supported. The simulated card's answer is EOPNOTSUPP, and a real one's EBADF.
+ */
+static void dmabuf_probe(char** args) {
+  struct loop loop = loop_on(ibv_open_device(first_device()));
+  NEED(!ibv_reg_dmabuf_mr(loop.pd, 0, 0, 0, (int)number(args[0]), 0));
+}
+
+/* With fork protection on, libibverbs then fails to undo its madvise, and tries again page by page. */
+static void deregister_unmapped(char** args) {
+  const size_t length = (size_t)1000 * getpagesize();
+  struct loop loop = loop_on(ibv_open_device(first_device()));
+  void* pages = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  struct ibv_mr* mr = (ibv_reg_mr)(loop.pd, pages, length, IBV_ACCESS_LOCAL_WRITE);
+  NEED(mr && !munmap(pages, length) && !ibv_dereg_mr(mr));
+}
+
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(state_changes), SCENARIO(bad_port), SCENARIO(own_queues)};
+  static const struct scenario table[] = {SCENARIO(dmabuf_probe), SCENARIO(deregister_unmapped),
+                                          SCENARIO(state_changes), SCENARIO(bad_port), SCENARIO(own_queues)};
   return RUN_SCENARIO(table, argc, argv);
 }

@@ -26,3 +26,13 @@ const char* errno_name(int error) {
   const char* name = error ? strerrorname_np(error) : "0";
   return name ? name : "unknown";
 }
+
+long status_kib(const char* field) {
+  char line[256];
+  long kib = -1;
+  FILE* status = fopen("/proc/self/status", "r");
+  while (fgets(line, sizeof line, status))
+    if (strncmp(line, field, strlen(field)) == 0) kib = number(line + strlen(field));
+  fclose(status);
+  return kib;
+}

@@ -25,6 +25,8 @@ __attribute__((noreturn)) void give_up(const char* condition, const char* file, 
 int run_scenario(const struct scenario* table, size_t count, int argc, char** argv);
 long number(const char* text);
 const char* errno_name(int error);
+/* A line of /proc/self/status, such as "RssAnon:". */
+long status_kib(const char* field);
 
 #ifdef __cplusplus
 }

@@ -2,15 +2,18 @@
 
 #include <bit>
 
+#include "tracer/record/calls/call_record.hpp"
+#include "tracer/record/calls/failures.hpp"
+#include "tracer/record/calls/syscalls.hpp"
 #include "tracer/record/calls/tracking.hpp"
-#include "tracer/record/evidence/encoder.hpp"
 #include "tracer/record/evidence/facts.hpp"
-#include "tracer/record/evidence/failures.hpp"
 #include "tracer/record/evidence/gatherer.hpp"
 #include "tracer/record/evidence/modules.hpp"
 #include "tracer/record/evidence/ports.hpp"
 #include "tracer/record/runtime/environment.hpp"
+#include "tracer/record/runtime/per_process.hpp"
 #include "tracer/record/runtime/private_stack.hpp"
+#include "tracer/record/state/upcalls.hpp"
 
 namespace rdmatrace::record {
 namespace {
@@ -19,34 +22,11 @@ using api::CallId;
 using format::CallRecord;
 
 /// A stack costs some microseconds, which a program that registers memory per message must not pay each time.
-constinit RateLimit creation_stacks{2000, kSecondNs / 100};
-constinit RateLimit device_lists{2, 60 * kSecondNs};
-
-CallRecord& scratch_record(Thread& thread) { return *reinterpret_cast<CallRecord*>(thread.scratch.data()); }
+RDMATRACE_PER_PROCESS RateLimit<2000, kSecondNs / 100> creation_stacks;
+RDMATRACE_PER_PROCESS RateLimit<2, 60 * kSecondNs> device_lists;
 
 format::CallCount& count_of(const api::Call& call) {
   return trace_file()->counts()[static_cast<size_t>(api::id_of(call))];
-}
-
-CallRecord head_of(const Thread& thread, const CallFrame& frame, unsigned depth) {
-  CallRecord head{};
-  head.type = format::kCallRecord;
-  head.call = static_cast<uint16_t>(api::id_of(*frame.call));
-  head.depth = depth;
-  head.tid = thread.tid;
-  head.object = frame.subject_id;
-  head.site = frame.site;
-  return head;
-}
-
-/// Adds a pass over the call's fields to the record that starts `buffer`.
-void add_fields(Thread& thread, std::span<std::byte> buffer, const CallFrame& frame, Encoder::Pass pass) {
-  auto& record = *reinterpret_cast<CallRecord*>(buffer.data());
-  Encoder encoder(thread, buffer.subspan(sizeof record + record.args_size), frame.words, pass);
-  encoder.encode(frame.call->fields, frame.words.data());
-  record.args_size += encoder.size();
-  if (encoder.truncated()) record.flags |= format::kTruncated;
-  seal(record);
 }
 
 /// Moves the innermost open call to the scratch. It stays in the slot too, until close_in_slot().
@@ -61,17 +41,6 @@ const OpenCall& pop_call(Thread& thread) {
 
 void close_in_slot(Thread& thread, const OpenCall& open) { store_release(thread.slot->open_size, open.offset); }
 
-void note_nested(Thread& thread, uint64_t serial) {
-  for (OpenCall& open : std::span(thread.open_calls).first(thread.open_count)) {
-    if (open.first_serial == 0) open.first_serial = serial;
-  }
-}
-
-void append_to_control(Thread& thread, Milestone milestone) {
-  const Locked session(thread);
-  if (session) note_nested(thread, session->pool.append_control(scratch_record(thread), milestone));
-}
-
 void append_to_traffic(Thread& thread) {
   const CallRecord& record = scratch_record(thread);
   const bool fits = thread.chunk != nullptr && thread.cursor + record.size < thread.limit;
@@ -81,7 +50,8 @@ void append_to_traffic(Thread& thread) {
   thread.commit(thread.cursor + record.size);
 }
 
-/// The stack grows down, so a call whose frame is not above this one cannot be its caller.
+/// Finds the open calls that were left by longjmp or an exception. The stack grows down, so a call whose frame is not
+/// above this one cannot be its caller.
 void drop_stale_calls(Thread& thread, const CallFrame& frame) {
   size_t keep = thread.open_count;
   while (keep != 0 && thread.open_calls[keep - 1].stack_address <= &frame) --keep;
@@ -91,12 +61,12 @@ void drop_stale_calls(Thread& thread, const CallFrame& frame) {
 unsigned depth_of(const Thread& thread, const CallFrame& frame) {
   if (thread.open_count == 0) return 0;
   const OpenCall& caller = thread.open_calls[thread.open_count - 1];
-  // From the program itself, while a call waits: a signal handler, or the call was left by longjmp.
+  // If the program itself calls while a blocking call is open, it is in a signal handler or has left by longjmp.
   if (caller.call->has(format::kBlocks) && !is_in_rdma_library(frame.site)) return 0;
   return caller.head.depth + 1;
 }
 
-/// Of the arguments, each cut to its width, since the rest of a register is junk.
+/// A hash of the arguments. Each is cut to its width, since the rest of a register is junk.
 uint64_t digest_of(const CallFrame& frame) {
   uint64_t digest = 0;
   for (const api::Field& field : frame.call->fields) {
@@ -135,7 +105,7 @@ void open_call(Thread& thread, CallFrame& frame, int errno_before) {
                                             0,      record,     static_cast<uint16_t>(offset)};
 }
 
-/// The evidence that a call that succeeded may have.
+/// Adds the stack where an object is made, the kernel's list of devices, or a queue's final totals.
 void add_success_evidence(Thread& thread, const CallFrame& frame, const Outcome& outcome) {
   const bool wants_stack = frame.call->has(format::kCreates) && scratch_record(thread).depth == 0 &&
                            environment().settings.stacks && creation_stacks.allow();
@@ -151,6 +121,7 @@ void add_success_evidence(Thread& thread, const CallFrame& frame, const Outcome&
 }
 
 void close_call(Thread& thread, CallFrame& frame, int errno_after) {
+  end_repeated_syscall(thread);
   const uint64_t now = ticks();
   abandon_calls(thread, frame.index + 1);
   const api::Call& call = *frame.call;
@@ -173,14 +144,14 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
 
   // Asking an empty non-blocking channel is a poll, not a failure to look into.
   const bool found_nothing = failed && errno_after == EAGAIN && call.has(format::kTakesEvent);
-  if ((failed && !found_nothing) || outcome.is_bad_news) {
+  if ((failed && !found_nothing) || outcome.reports_failure) {
     append_failed_call(thread, frame, outcome, open.first_serial);
     if (thread.innermost_failure.start_ticks < start) thread.innermost_failure = record;
   } else if (found_nothing || call.has(format::kFrequent)) {
     append_to_traffic(thread);
   } else {
     add_success_evidence(thread, frame, outcome);
-    append_to_control(thread, outcome.milestone);
+    append_nested(thread, record, outcome.milestone);
   }
   close_in_slot(thread, open);
 
@@ -196,6 +167,7 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
 
 void begin_call(CallFrame& frame) {
   const KeepErrno keep;
+  const AllowSystemCalls allow(!frame.call->has(format::kFrequent));
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
   drop_stale_calls(*thread, frame);
@@ -209,6 +181,7 @@ void begin_call(CallFrame& frame) {
 void end_call(CallFrame& frame) {
   if (!frame.is_recorded) return;
   const KeepErrno keep;
+  const AllowSystemCalls allow(!frame.call->has(format::kFrequent));
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
   // A coroutine may have moved to another thread, or a handler on another stack may have taken it for stale.
@@ -218,44 +191,14 @@ void end_call(CallFrame& frame) {
 }
 
 void abandon_calls(Thread& thread, size_t keep) {
+  end_repeated_syscall(thread);
   while (thread.open_count > keep) {
     const OpenCall& open = pop_call(thread);
     scratch_record(thread).flags |= format::kAbandoned;
     scratch_record(thread).end_ticks = ticks();
-    append_to_control(thread, Milestone::None);
+    append_nested(thread, scratch_record(thread));
     close_in_slot(thread, open);
   }
-}
-
-void record_failed_syscall(CallFrame& frame) {
-  const KeepErrno keep;
-  // Only beneath a call: rsockets and the libraries' constructors make many of their own.
-  const Thread* idle = idle_self;
-  if (idle == nullptr || (idle->open_count == 0 && idle->open_post == nullptr) || keep.value() == EAGAIN) return;
-  Thread& thread = *enter_recorder();
-  CallRecord& record = scratch_record(thread);
-  record = head_of(thread, frame, thread.open_count != 0 ? thread.open_calls[thread.open_count - 1].head.depth + 1 : 1);
-  record.flags = format::kReturned | format::kFailed;
-  record.start_ticks = record.end_ticks = ticks();
-  record.result = frame.call->result.convention == format::Convention::Null ? 0 : -1;
-  record.errno_before = record.errno_after = keep.value();
-  add_fields(thread, thread.scratch, frame, Encoder::Pass::Inputs);
-  const CallId id = api::id_of(*frame.call);
-  const auto* path = reinterpret_cast<const char*>(frame.words[0]);
-  if ((id == CallId::sys_open || id == CallId::sys_open64) && keep.value() != EFAULT &&
-      std::string_view(path).starts_with("/dev/")) {
-    on_private_stack([&] {
-      Gatherer gatherer;
-      gatherer.add_node(path);
-      add_evidence(thread, thread.scratch, gatherer.evidence());
-    });
-  }
-  // The first is the cause: what follows is a retry or a clean-up. ENOSPC answers a probe at every open.
-  const bool is_first = thread.open_count != 0 && thread.innermost_failure.start_ticks <
-                                                      thread.open_calls[thread.open_count - 1].head.start_ticks;
-  if (is_first && keep.value() != ENOSPC) thread.innermost_failure = record;
-  append_to_control(thread, Milestone::None);
-  leave_recorder(&thread);
 }
 
 }  // namespace rdmatrace::record

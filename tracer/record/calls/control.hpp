@@ -1,4 +1,4 @@
-// Records any call that has a row of fields: all but the Verbs.
+// Records a call by the fields of its row in calls.def. This serves all calls but posts, polls and ibv_wr_*.
 #pragma once
 
 #include "tracer/record/state/objects.hpp"
@@ -17,7 +17,7 @@ struct CallFrame {
   bool is_recorded = false;
   size_t index = 0;                   // In Thread::open_calls.
   const api::Call* caller = nullptr;  // The call that it is nested in.
-  Object* subject = nullptr;
+  Object* subject = nullptr;          // The object that it acts on.
   ObjectId subject_id = 0;
   void* subject_address = nullptr;
 };
@@ -28,22 +28,25 @@ struct Outcome {
   void* subject_address = nullptr;
   Milestone milestone = Milestone::None;
   const format::QueueSlot* totals = nullptr;  // Of a queue that it destroyed or reset.
-  // The call succeeded, but what it brought is a failure: an event, or an empty list of devices.
-  bool is_bad_news = false;
-  int32_t news = 0;
-  const api::Constants* news_names = nullptr;
+  // The call succeeded, but it returned an event that reports a failure, or an empty list of devices.
+  bool reports_failure = false;
+  int32_t event = 0;
+  const api::Constants* event_names = nullptr;
 };
 
-// These three leave errno as it was.
+// These two leave errno as it was.
 
 void begin_call(CallFrame& frame);
-/// With the result in its word.
+/// The call's result must be in frame.words.
 void end_call(CallFrame& frame);
-/// For a function of libc that an RDMA library called, and that has just failed.
-void record_failed_syscall(CallFrame& frame);
 
-/// Records the thread's open calls, all but the outermost `keep`, as left without returning.
-void abandon_calls(Thread& thread, size_t keep);
+/// No traced function takes more than seven arguments, and none a float or a struct, so seven machine words stand for
+/// any of their signatures. Words that the caller did not pass are junk that is forwarded and never looked at.
+using AnyFunction = uint64_t (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+
+inline uint64_t forward(void* real, const api::Words& w) {
+  return reinterpret_cast<AnyFunction>(real)(w[0], w[1], w[2], w[3], w[4], w[5], w[6]);
+}
 
 /// The result as its C type has it, since a register's upper half may be junk.
 inline int64_t result_of(const api::Call& call, uint64_t word) {

@@ -1,8 +1,8 @@
 // ibv_poll_cq and the extended CQ. A poll is recorded after the provider has answered.
 #include <algorithm>
 
+#include "tracer/record/calls/failures.hpp"
 #include "tracer/record/calls/verbs.hpp"
-#include "tracer/record/evidence/failures.hpp"
 #include "tracer/record/state/lanes.hpp"
 
 namespace rdmatrace::record {
@@ -14,11 +14,12 @@ using format::Verb;
 constexpr size_t kCompletionsPerRecord = 64;
 static_assert(offsetof(Completion, injected) == offsetof(ibv_wc, dlid_path_bits) + 1);
 
-/// Polls closer together than this are a spin, of which one in kLongestStride is timed.
+/// Empty polls that are closer together than this are a spin. In a spin, the clock is read once in kLongestStride
+/// polls.
 constexpr uint64_t kSpinTicks = 4096;
 constexpr int32_t kLongestStride = 256;
 
-format::Poll* begin_poll(Thread& thread, Verb verb, uint8_t flags, const Object& cq, uint64_t now, uint64_t site,
+format::Poll* begin_poll(Thread& thread, Verb verb, uint8_t flags, const Queue& cq, uint64_t now, uint64_t site,
                          int32_t argument) {
   auto* poll = reinterpret_cast<format::Poll*>(thread.begin(verb, flags | format::kReturned, cq.id, now, site));
   if (poll != nullptr) poll->argument = argument;
@@ -26,7 +27,7 @@ format::Poll* begin_poll(Thread& thread, Verb verb, uint8_t flags, const Object&
 }
 
 /// A poll with no completion: the first after a notify, or one that failed.
-void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site, int32_t argument,
+void record_bare_poll(Thread& thread, Verb verb, const Queue& cq, uint64_t site, int32_t argument,
                       const VerbFailure* failure) {
   format::Poll* poll = begin_poll(thread, verb, failure != nullptr ? format::kFailed : 0, cq, ticks(), site, argument);
   if (poll == nullptr) return;
@@ -38,7 +39,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
   if (!counted) thread->count(verb);
-  if (Object* cq = find_or_adopt(*thread, ObjectKind::Cq, handle)) {
+  if (Queue* cq = find_or_adopt_queue(*thread, ObjectKind::Cq, handle)) {
     if (!counted) LaneUse(*thread, *cq, format::kPolls).add(format::kCount, 1);
     const uint64_t now = ticks();
     const int32_t stride = load_relaxed(cq->stamp_stride);
@@ -60,7 +61,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
 /// It writes no record, so it need not claim the thread.
 [[gnu::always_inline]] inline void count_empty_poll(Verb verb, const void* handle, uint64_t site, int32_t argument) {
   const Thread* thread = idle_self;
-  Object* cq = find_object(ObjectKind::Cq, handle);
+  Queue* cq = find_queue(handle);
   if (thread == nullptr || cq == nullptr) [[unlikely]] {
     return stamp_empty_poll(verb, handle, site, argument, false);
   }
@@ -78,7 +79,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
   thread->count(verb);
-  if (const Object* cq = find_or_adopt(*thread, ObjectKind::Cq, handle)) {
+  if (const Queue* cq = find_or_adopt_queue(*thread, ObjectKind::Cq, handle)) {
     const VerbFailure failure = {
         .result = result, .errno_before = keep.value(), .errno_after = keep.value(), .site = site};
     record_bare_poll(*thread, verb, *cq, site, argument, &failure);
@@ -87,7 +88,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   leave_recorder(thread);
 }
 
-[[gnu::always_inline]] inline void place_success(const Thread& thread, Object& qp, const LaneUse& lane,
+[[gnu::always_inline]] inline void place_success(const Thread& thread, Queue& qp, const LaneUse& lane,
                                                  Completion& completion, bool is_receive, uint32_t byte_len) {
   completion.position = lane.advance(format::kCount, 1);
   if (!is_receive) return;
@@ -95,8 +96,12 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   if (qp.srq != nullptr) LaneUse(thread, *qp.srq, format::kReceivesDone).add(format::kCount, 1);
 }
 
+bool is_expected_flush(const Queue& qp, uint32_t status) {
+  return status == IBV_WC_WR_FLUSH_ERR && load_relaxed(qp.is_drained);
+}
+
 /// Gives a completion its QP and its position, and counts it. Returns whether it is a failure worth reporting.
-[[gnu::always_inline]] inline bool place(const Thread& thread, Object& cq, Object* qp, Completion& completion,
+[[gnu::always_inline]] inline bool place(const Thread& thread, Queue& cq, Queue* qp, Completion& completion,
                                          uint32_t status, uint32_t opcode, uint32_t byte_len) {
   if (qp == nullptr) [[unlikely]] {
     completion.qp = completion.position = 0;
@@ -108,7 +113,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
     const LaneUse lane(thread, *qp, format::kSendsDone);
     completion.position = lane.total(format::kCount);
     lane.add(format::kErrors, 1);
-    return status != IBV_WC_WR_FLUSH_ERR || !load_relaxed(qp->is_drained);
+    return !is_expected_flush(*qp, status);
   }
   const bool is_receive = (opcode & IBV_WC_RECV) != 0;
   place_success(thread, *qp, LaneUse(thread, *qp, is_receive ? format::kReceivesDone : format::kSendsDone), completion,
@@ -116,12 +121,13 @@ void record_bare_poll(Thread& thread, Verb verb, const Object& cq, uint64_t site
   return false;
 }
 
-[[gnu::always_inline]] inline Object* qp_numbered(const Object& cq, const ibv_context* context, uint32_t qp_num) {
-  return qps_by_number.find(number_key(cq.context, context, qp_num));
+[[gnu::always_inline]] inline Queue* qp_numbered(const Queue& cq, const ibv_context* context, uint32_t qp_num) {
+  Queue* qp = find_qp(cq, context, qp_num);
+  return qp != nullptr ? qp : find_qp_again(cq, context, qp_num);
 }
 
 /// Records a completion of ibv_poll_cq. Returns whether it is a failure worth reporting.
-[[gnu::always_inline]] inline bool put_completion(const Thread& thread, Object& cq, Object* qp, const ibv_wc& wc,
+[[gnu::always_inline]] inline bool put_completion(const Thread& thread, Queue& cq, Queue* qp, const ibv_wc& wc,
                                                   Completion& out) {
   const uint32_t status = wc.status;
   const uint32_t opcode = wc.opcode;
@@ -143,6 +149,15 @@ void mark_injected(Completion& completion) {
   completion.vendor_err = 0;
 }
 
+[[gnu::cold]] void count_failures(const Queue& cq, const ibv_context* context,
+                                  std::span<const Completion> completions) {
+  for (const Completion& completion : completions) {
+    if (completion.status == IBV_WC_SUCCESS) continue;
+    const Queue* qp = qp_numbered(cq, context, completion.qp_num);
+    if (qp == nullptr || !is_expected_flush(*qp, completion.status)) count_failed_completion(completion);
+  }
+}
+
 [[gnu::noinline]] void record_completions(ibv_cq* handle, int num_entries, std::span<ibv_wc> all, uint64_t site) {
   Thread* thread = enter_recorder();
   if (thread == nullptr) [[unlikely]] {
@@ -150,7 +165,7 @@ void mark_injected(Completion& completion) {
   }
   const uint64_t now = ticks();
   thread->count(Verb::PollCq);
-  Object* cq = find_or_adopt(*thread, ObjectKind::Cq, handle);
+  Queue* cq = find_or_adopt_queue(*thread, ObjectKind::Cq, handle);
   for (uint8_t flags = 0; cq != nullptr && !all.empty(); flags = format::kContinued) {
     const auto part = all.first(std::min(all.size(), kCompletionsPerRecord));
     all = all.subspan(part.size());
@@ -165,7 +180,7 @@ void mark_injected(Completion& completion) {
     const ibv_context* const context = handle->context;
     // Completions of one QP tend to come together, so its lookup is kept for the next.
     uint32_t qp_num = part.front().qp_num;
-    Object* qp = qp_numbered(*cq, context, qp_num);
+    Queue* qp = qp_numbered(*cq, context, qp_num);
     for (const ibv_wc& wc : part) {
       if (wc.qp_num != qp_num) qp = qp_numbered(*cq, context, qp_num = wc.qp_num);
       // The first failure is reported, unless it is a flush and a cause follows.
@@ -179,6 +194,8 @@ void mark_injected(Completion& completion) {
     }
     if (poll != nullptr) thread->commit(out);
     if (failed != nullptr) [[unlikely]] {
+      count_failures(*cq, handle->context, {first, out});
+
       report_failed_completion(*thread, Verb::PollCq, handle->context, *failed, site);
     }
   }
@@ -186,17 +203,17 @@ void mark_injected(Completion& completion) {
   leave_recorder(thread);
 }
 
-/// One successful completion, the usual answer to a latency-bound program, in a way that has no loop and calls
-/// nothing. Returns false, having done nothing, if there is more to it.
+/// Records one successful completion, which is what a latency-bound program usually gets. This path has no loop and
+/// calls nothing. If the case is any less simple, it does nothing and returns false.
 template <bool IsReceive>
 [[gnu::always_inline]] inline bool record_plain_completion(const ibv_cq* handle, int num_entries, const ibv_wc& wc,
                                                            uint64_t site) {
   Thread* thread = idle_self;
-  const Object* cq = find_object(ObjectKind::Cq, handle);
+  const Queue* cq = find_queue(handle);
   if (thread == nullptr || cq == nullptr || wc.status != IBV_WC_SUCCESS) [[unlikely]] {
     return false;
   }
-  Object* qp = qp_numbered(*cq, handle->context, wc.qp_num);
+  Queue* qp = find_qp(*cq, handle->context, wc.qp_num);
   constexpr format::LaneIndex kLane = IsReceive ? format::kReceivesDone : format::kSendsDone;
   if (qp == nullptr || !owns(*thread, *qp, kLane)) [[unlikely]] {
     return false;
@@ -289,7 +306,7 @@ class FieldReader {
 };
 
 /// For a completion whose QP is unknown, as on a CQ that has several QPs and no qp_num.
-const api::Receiver& receiver_on(const Object& cq) {
+const api::Receiver& receiver_on(const Queue& cq) {
   static constexpr api::Receiver kUnknown;
   static constexpr api::Receiver kDatagrams = {.takes_datagrams = true};
   return load_relaxed(cq.attached_count) != 0 && !load_relaxed(cq.has_connected_qp) ? kDatagrams : kUnknown;
@@ -302,7 +319,7 @@ const api::Receiver& receiver_on(const Object& cq) {
   }
   const uint64_t now = ticks();
   thread->count(verb);
-  if (Object* cq = find_or_adopt(*thread, ObjectKind::Cq, handle)) [[likely]] {
+  if (Queue* cq = find_or_adopt_queue(*thread, ObjectKind::Cq, handle)) [[likely]] {
     format::Poll* poll = begin_poll(*thread, verb, 0, *cq, now, site, 0);
     auto* out = reinterpret_cast<Completion*>(poll != nullptr ? reinterpret_cast<std::byte*>(poll + 1)
                                                               : thread->scratch.data());
@@ -311,11 +328,11 @@ const api::Receiver& receiver_on(const Object& cq) {
     *out = {};
     out->qp_num = fields.read(IBV_WC_EX_WITH_QP_NUM, handle->read_qp_num);
     const bool has_qp_num = (fields.present() & IBV_WC_EX_WITH_QP_NUM) != 0;
-    Object* qp = has_qp_num ? qp_numbered(*cq, handle->context, out->qp_num) : only_qp_of(*cq);
+    Queue* qp = has_qp_num ? qp_numbered(*cq, handle->context, out->qp_num) : only_qp_of(*cq);
     fields.read_defined(*out, qp != nullptr ? qp->receiver : receiver_on(*cq));
     const bool has_extra = (fields.present() & ~IBV_WC_STANDARD_FLAGS) != 0;
     if (has_extra) *extra = fields.read_extra(*out);
-    const bool is_news = place(*thread, *cq, qp, *out, out->status, out->opcode, out->byte_len);
+    const bool is_failure = place(*thread, *cq, qp, *out, out->status, out->opcode, out->byte_len);
     if (thread->injecting) [[unlikely]] {
       thread->injecting = false;
       mark_injected(*out);
@@ -324,7 +341,10 @@ const api::Receiver& receiver_on(const Object& cq) {
       poll->argument = static_cast<int32_t>(fields.present());
       thread->commit(has_extra ? extra + 1 : extra);
     }
-    if (is_news) report_failed_completion(*thread, verb, handle->context, *out, site);
+    if (is_failure) [[unlikely]] {
+      count_failed_completion(*out);
+      report_failed_completion(*thread, verb, handle->context, *out, site);
+    }
   }
   leave_recorder(thread);
 }
@@ -376,7 +396,7 @@ int next_poll(ibv_cq_ex* cq, Via via) {
 void end_poll(ibv_cq_ex* cq, Via via) {
   if (Thread* thread = enter_recorder()) [[likely]] {
     thread->count(Verb::EndPoll);
-    const Object* object = find_object(ObjectKind::Cq, cq);
+    const Queue* object = find_queue(cq);
     format::Head* head = object != nullptr
                              ? thread->begin(Verb::EndPoll, format::kReturned, object->id, thread->last_ticks, via.site)
                              : nullptr;

@@ -1,10 +1,14 @@
 // ibv_post_send and the three ways of posting receives. A chain is recorded before the provider sees it: once a
 // request has been posted, another thread may take its completion and free it.
+//
+// So we may read pointers that the provider never would, since it stops at the first request that it refuses. Every
+// pointer is therefore tried with try_read(). From a request that is plainly garbage on, the kernel is asked instead,
+// which works even if the program has its own handler of SIGSEGV.
 #include <algorithm>
 
+#include "tracer/record/calls/failures.hpp"
 #include "tracer/record/calls/sends.hpp"
 #include "tracer/record/calls/verbs.hpp"
-#include "tracer/record/evidence/failures.hpp"
 #include "tracer/record/runtime/probe.hpp"
 
 namespace rdmatrace::record {
@@ -17,20 +21,59 @@ constexpr format::LaneIndex kLane = std::is_same_v<Wr, ibv_send_wr> ? format::kS
 
 constexpr size_t kLongestRequestHead = sizeof(format::Send) + sizeof(format::SendExtra);
 
-/// A count above the queue's limit is refused unread, so the array may be shorter than it claims.
+bool has_known_opcode(const ibv_send_wr& wr) { return static_cast<uint32_t>(wr.opcode) < kOpcodeLimit; }
+bool has_known_opcode(const ibv_recv_wr& /*wr*/) { return true; }
+
+/// False for a request that a provider refuses without reading its SGEs or the rest of the chain.
 template <class Wr>
-uint32_t readable_sges(const Wr& wr, const Object& queue) {
-  if (static_cast<uint32_t>(wr.num_sge) <= queue.max_sge && wr.sg_list != nullptr) [[likely]] {
-    return wr.num_sge;
-  }
-  return wr.num_sge > 0 && wr.sg_list != nullptr ? queue.max_sge : 0;
+[[gnu::always_inline]] inline bool is_plausible(const Wr& wr, const Queue& queue) {
+  return static_cast<uint32_t>(wr.num_sge) <= queue.max_sge[kLane<Wr>] && has_known_opcode(wr);
 }
 
-void count(Sums& sums, const Object& qp, const ibv_send_wr& wr) { count_send(sums, qp, wr.opcode, wr.send_flags); }
-void count(Sums& sums, const Object& /*queue*/, const ibv_recv_wr& /*wr*/) { ++sums[format::kCount]; }
+/// Follows a chain that may hold garbage. It ends at the first request that cannot be read.
+template <class Wr>
+class CarefulWalk {
+ public:
+  /// With `is_suspect`, not even the first pointer is trusted.
+  CarefulWalk(const Queue& queue, const Wr* first, bool is_suspect = false) : queue_(&queue), is_suspect_(is_suspect) {
+    move_to(first);
+  }
+
+  /// Null at the end.
+  [[nodiscard]] const Wr* request() const { return wr_; }
+  /// As many of its SGEs as the queue allows; none if they cannot be read.
+  [[nodiscard]] std::span<const ibv_sge> sges() const { return sges_; }
+  void advance() { move_to(wr_->next); }
+
+ private:
+  [[nodiscard]] bool can_read(const void* start, size_t size) const {
+    if (start == nullptr) return false;
+    if (is_suspect_) return is_readable(start, size);
+    return try_read(start) && try_read(static_cast<const std::byte*>(start) + size - 1);
+  }
+
+  void move_to(const Wr* wr) {
+    wr_ = can_read(wr, sizeof *wr) ? wr : nullptr;
+    sges_ = {};
+    if (wr_ == nullptr) return;
+    is_suspect_ = is_suspect_ || !is_plausible(*wr, *queue_);
+    // Without a system call there is no sure test, and the SGEs of a refused request are worth no risk.
+    if (!is_plausible(*wr, *queue_) && !may_make_system_calls()) return;
+    const size_t count = std::clamp<int>(wr->num_sge, 0, queue_->max_sge[kLane<Wr>]);
+    if (count != 0 && can_read(wr->sg_list, count * sizeof(ibv_sge))) sges_ = {wr->sg_list, count};
+  }
+
+  const Queue* queue_;
+  bool is_suspect_;
+  const Wr* wr_ = nullptr;
+  std::span<const ibv_sge> sges_;
+};
+
+void count(Sums& sums, const Queue& qp, const ibv_send_wr& wr) { count_send(sums, qp, wr.opcode, wr.send_flags); }
+void count(Sums& sums, const Queue& /*queue*/, const ibv_recv_wr& /*wr*/) { ++sums[format::kCount]; }
 
 /// The rarer opcodes, and whatever else needs a SendExtra.
-[[gnu::noinline]] void describe_extra(const ibv_send_wr& wr, format::Send& send, format::SendExtra& extra) {
+void describe_extra(const Thread& thread, const ibv_send_wr& wr, format::Send& send, format::SendExtra& extra) {
   send.send_flags |= format::kHasExtra;
   extra = {0, 0, 0, wr.qp_type.xrc.remote_srqn, wr.num_sge};
   if (format::is_atomic(wr.opcode)) {
@@ -38,14 +81,14 @@ void count(Sums& sums, const Object& /*queue*/, const ibv_recv_wr& /*wr*/) { ++s
     extra.first = wr.wr.atomic.compare_add;
     extra.second = wr.wr.atomic.swap;
   } else if (wr.opcode == IBV_WR_BIND_MW) {
-    describe_bind(wr.bind_mw.mw, wr.bind_mw.rkey, wr.bind_mw.bind_info, send, extra);
+    describe_bind(thread, wr.bind_mw.mw, wr.bind_mw.rkey, wr.bind_mw.bind_info, send, extra);
   } else if (wr.opcode == IBV_WR_TSO) {
     extra.first = wr.tso.hdr_sz;
     extra.second = wr.tso.mss;
   }
 }
 
-/// All that a plain request needs. Any other starts from this.
+/// Writes all that a plain request needs before its SGEs. Any other request starts from this.
 [[gnu::always_inline]] inline std::byte* put_plain_head(std::byte* at, const ibv_send_wr& wr, uint32_t sges) {
   *reinterpret_cast<format::Send*>(at) = {wr.wr_id,
                                           wr.wr.rdma.remote_addr,
@@ -62,30 +105,34 @@ void count(Sums& sums, const Object& /*queue*/, const ibv_recv_wr& /*wr*/) { ++s
   return at + sizeof(format::Receive);
 }
 
-[[gnu::always_inline]] inline std::byte* put_head(std::byte* at, const ibv_send_wr& wr, uint32_t sges,
-                                                  const Object& qp) {
+/// Writes what any request needs before its SGEs, of which `sges` will follow.
+[[gnu::noinline]] std::byte* put_any_head(const Thread& thread, std::byte* at, const ibv_send_wr& wr, uint32_t sges,
+                                          const Queue& qp) {
   const auto opcode = static_cast<uint32_t>(wr.opcode);
-  const bool is_whole = sges == static_cast<uint32_t>(wr.num_sge);
   auto& send = *reinterpret_cast<format::Send*>(at);
   at = put_plain_head(at, wr, sges);
-  if (is_whole && format::is_among(opcode, qp.plain_opcodes)) [[likely]] {
-    return at;
-  }
   send.opcode = std::min(opcode, 255U);
   if (qp.is_datagram && !format::has_remote_buffer(opcode)) {
-    send.remote = id_at(ObjectKind::Ah, wr.wr.ud.ah) | uint64_t{wr.wr.ud.remote_qpn} << 32;
+    send.remote = id_at(thread, ObjectKind::Ah, wr.wr.ud.ah) | uint64_t{wr.wr.ud.remote_qpn} << 32;
     send.key = wr.wr.ud.remote_qkey;
   }
+  const bool is_whole = sges == static_cast<uint32_t>(wr.num_sge);
   if (is_whole && !format::is_among(opcode, format::kOpcodesWithExtra) && !qp.is_xrc) return at;
-  describe_extra(wr, send, *reinterpret_cast<format::SendExtra*>(at));
+  describe_extra(thread, wr, send, *reinterpret_cast<format::SendExtra*>(at));
   return at + sizeof(format::SendExtra);
 }
 
-inline std::byte* put_head(std::byte* at, const ibv_recv_wr& wr, uint32_t sges, const Object& /*queue*/) {
+std::byte* put_any_head(const Thread& /*thread*/, std::byte* at, const ibv_recv_wr& wr, uint32_t sges,
+                        const Queue& /*queue*/) {
   std::byte* end = put_plain_head(at, wr, sges);
   reinterpret_cast<format::Receive*>(at)->num_sge = static_cast<int16_t>(std::clamp(wr.num_sge, INT16_MIN, INT16_MAX));
   return end;
 }
+
+bool is_plain(const Queue& qp, const ibv_send_wr& wr) {
+  return has_known_opcode(wr) && (qp.plain_opcodes >> wr.opcode & 1) != 0;
+}
+bool is_plain(const Queue& /*queue*/, const ibv_recv_wr& /*wr*/) { return true; }
 
 template <class Wr>
 [[gnu::always_inline]] inline std::byte* put_sge(std::byte* at, const ibv_sge& sge, Sums& sums) {
@@ -94,33 +141,62 @@ template <class Wr>
   return at + sizeof(format::Sge);
 }
 
-/// Writes as much of the chain as the chunk has room for, and leaves `wr` at the rest. Returns the record's end.
+/// The last place in the thread's chunk at which a request's SGEs may end. It leaves room for a ResultRecord.
+const std::byte* end_of_room(const Thread& thread) {
+  return thread.limit + kShortRecord - sizeof(format::ResultRecord) - kLongestRequestHead;
+}
+
+/// Writes a chain after the Post at the cursor, and returns the record's end. Returns null if the chunk has no room
+/// for it, or if it needs a CarefulWalk.
 template <class Wr>
-[[gnu::always_inline]] inline std::byte* put_chain(const Thread& thread, const Object& queue, const Wr*& wr,
-                                                   Sums& sums) {
+[[gnu::always_inline]] inline std::byte* put_ordinary_chain(const Thread& thread, const Queue& queue, const Wr* wr,
+                                                            Sums& sums) {
   std::byte* at = thread.cursor + sizeof(format::Post);
-  const std::byte* end = thread.limit + kShortRecord - sizeof(format::ResultRecord) - kLongestRequestHead;
+  const std::byte* end = end_of_room(thread);
   for (; wr != nullptr; wr = wr->next) {
-    const uint32_t sges = readable_sges(*wr, queue);
-    if (at + sges * sizeof(format::Sge) > end) [[unlikely]] {
-      break;
+    if (!try_read(wr) || !is_plausible(*wr, queue)) [[unlikely]] {
+      return nullptr;
+    }
+    const std::span<const ibv_sge> sges(wr->sg_list, static_cast<uint32_t>(wr->num_sge));
+    if (at + sges.size_bytes() > end || (sges.data() == nullptr && !sges.empty())) [[unlikely]] {
+      return nullptr;
     }
     count(sums, queue, *wr);
-    at = put_head(at, *wr, sges, queue);
-    for (const ibv_sge& sge : std::span(wr->sg_list, sges)) at = put_sge<Wr>(at, sge, sums);
+    if (is_plain(queue, *wr)) [[likely]] {
+      at = put_plain_head(at, *wr, sges.size());
+    } else {
+      at = put_any_head(thread, at, *wr, sges.size(), queue);
+    }
+    for (const ibv_sge& sge : sges) {
+      if (!try_read(&sge)) [[unlikely]] {
+        return nullptr;
+      }
+      at = put_sge<Wr>(at, sge, sums);
+    }
   }
   return at;
 }
 
-/// Counts a chain, or its first `most` requests, without recording it. With `checked`, no pointer is trusted.
+/// Writes as much of any chain as the chunk has room for, and leaves `walk` at the rest. Returns the record's end.
 template <class Wr>
-Sums sum_chain(const Object& queue, const Wr* wr, uint64_t most, bool checked) {
+std::byte* put_chain(const Thread& thread, const Queue& queue, CarefulWalk<Wr>& walk, Sums& sums) {
+  std::byte* at = thread.cursor + sizeof(format::Post);
+  for (; walk.request() != nullptr && at + walk.sges().size_bytes() <= end_of_room(thread); walk.advance()) {
+    count(sums, queue, *walk.request());
+    at = put_any_head(thread, at, *walk.request(), walk.sges().size(), queue);
+    for (const ibv_sge& sge : walk.sges()) at = put_sge<Wr>(at, sge, sums);
+  }
+  return at;
+}
+
+/// Counts a chain, or its first `most` requests, without recording it.
+template <class Wr>
+Sums sum_chain(const Queue& queue, CarefulWalk<Wr> walk, uint64_t most) {
   Sums sums{};
-  for (; wr != nullptr && sums[format::kCount] < most && (!checked || is_readable(wr, sizeof *wr)); wr = wr->next) {
-    count(sums, queue, *wr);
-    const std::span sges(wr->sg_list, kLane<Wr> == format::kSends ? readable_sges(*wr, queue) : 0);
-    if (checked && !sges.empty() && !is_readable(sges.data(), sges.size_bytes())) continue;
-    for (const ibv_sge& sge : sges) sums[format::kBytes] += sge.length;
+  while (walk.request() != nullptr && sums[format::kCount] < most) {
+    count(sums, queue, *walk.request());
+    for (const ibv_sge& sge : walk.sges()) sums[format::kBytes] += kLane<Wr> == format::kSends ? sge.length : 0;
+    if (sums[format::kCount] < most) walk.advance();
   }
   return sums;
 }
@@ -140,36 +216,48 @@ template <class Wr>
   thread.open_post = head;
 }
 
-uint8_t flags_for(const Object& queue) { return queue.is_datagram ? format::kDatagram : 0; }
+uint8_t flags_for(const Queue& queue) { return queue.is_datagram ? format::kDatagram : 0; }
 
-/// For a chain that the rest of the chunk cannot hold. Returns its length.
+/// Records a chain that put_ordinary_chain() would not, in several records if one chunk cannot hold it. Returns its
+/// length.
 template <class Wr>
-[[gnu::cold, gnu::noinline]] uint64_t record_long_chain(Thread& thread, Verb verb, Object& queue, const Wr* wr,
-                                                        uint64_t site) {
+[[gnu::cold, gnu::noinline]] uint64_t record_any_chain(Thread& thread, Verb verb, Queue& queue, const Wr* first,
+                                                       uint64_t site) {
   // A chain that is longer than the queue is refused, and may be a ring.
   const uint64_t most = 2 * uint64_t{queue.max_wr} + 1024;
+  const LaneUse lane = lane_for_post(thread, queue, kLane<Wr>);
+  CarefulWalk<Wr> rest(queue, first);
   uint64_t length = 0;
-  for (uint8_t flags = flags_for(queue); wr != nullptr && length < most; flags |= format::kContinued) {
+  thread.open_post = nullptr;
+  for (bool is_first_try = true; length < most; is_first_try = false) {
     close_post(thread);
     const uint64_t now = ticks();
-    if (thread.chunk == nullptr || !thread.prepare(format::kLargestChunk, now, site)) {
-      const Sums unrecorded = sum_chain(queue, wr, most, false);
-      LaneUse(thread, queue, kLane<Wr>).add(unrecorded);
+    // Asking for more room than any chunk has starts a new chunk.
+    const bool has_room = thread.chunk != nullptr && (is_first_try || thread.prepare(format::kLargestChunk, now, site));
+    const uint8_t flags = flags_for(queue) | (length != 0 ? format::kContinued : 0);
+    format::Head* head = has_room ? thread.begin(verb, flags, queue.id, now, site) : nullptr;
+    if (head == nullptr) {
+      const Sums unrecorded = sum_chain(queue, rest, most);
+      lane.add(unrecorded);
       return length + unrecorded[format::kCount];
     }
-    format::Head* head = thread.begin(verb, flags, queue.id, now, site);
     Sums sums{};
-    std::byte* end = put_chain(thread, queue, wr, sums);
+    CarefulWalk<Wr> walk = rest;
+    std::byte* end = put_chain(thread, queue, walk, sums);
+    // A chain is split only if a whole chunk is too small for it.
+    if (is_first_try && walk.request() != nullptr) continue;
+    rest = walk;
     length += sums[format::kCount];
-    if (wr != nullptr && length >= most) head->flags |= format::kTruncated;
-    publish<Wr>(thread, LaneUse(thread, queue, kLane<Wr>), head, end, sums);
+    if (rest.request() != nullptr && length >= most) head->flags |= format::kTruncated;
+    publish<Wr>(thread, lane, head, end, sums);
+    if (rest.request() == nullptr) break;
   }
   return length;
 }
 
 /// The requests from `bad` on are still the program's, and can be read; those before it may be gone.
 template <class Wr>
-[[gnu::cold, gnu::noinline]] void post_failed(Verb verb, Object& queue, const Wr* first, Wr* const* bad_wr,
+[[gnu::cold, gnu::noinline]] void post_failed(Verb verb, Queue& queue, const Wr* first, Wr* const* bad_wr,
                                               uint64_t length, int result, uint64_t site) {
   const KeepErrno keep;
   Thread* thread = enter_recorder();
@@ -177,14 +265,14 @@ template <class Wr>
   VerbFailure failure = {
       .result = result, .errno_before = thread->errno_before_post, .errno_after = keep.value(), .site = site};
   const Wr* bad = is_on_stack(bad_wr) || is_readable(bad_wr, sizeof(void*)) ? *bad_wr : nullptr;
-  Sums rejected = sum_chain(queue, bad, bad == first ? length : length + 1, bad != first);
-  // What a provider leaves unset may be anything, but is unlikely to be the tail of a chain of this length.
+  Sums rejected = sum_chain(queue, CarefulWalk(queue, bad, bad != first), bad == first ? length : length + 1);
+  // A bad_wr that the provider left unset may hold anything, but hardly a chain that is shorter than the one posted.
   const bool names_a_request = bad == first || (rejected[format::kCount] != 0 && rejected[format::kCount] < length);
   if (failure.result == 0 && !names_a_request) {
     close_post(*thread);
   } else {
     if (failure.result == 0) queue.rejects_silently = true;
-    if (!names_a_request) rejected = sum_chain(queue, first, length, true);
+    if (!names_a_request) rejected = sum_chain(queue, CarefulWalk(queue, first, true), length);
     LaneUse(*thread, queue, kLane<Wr>).take_back(rejected);
     if (names_a_request) failure.bad_wr = length - rejected[format::kCount];
     failure.rejected = rejected[format::kCount];
@@ -195,7 +283,7 @@ template <class Wr>
 
 /// Leaves the recorder, and gives the provider the chain that was just recorded.
 template <Verb Call, class Handle, class Wr>
-[[gnu::always_inline]] inline int pass_on(Thread& thread, Object& queue, uint64_t length, Handle* handle, Wr* wr,
+[[gnu::always_inline]] inline int pass_on(Thread& thread, Queue& queue, uint64_t length, Handle* handle, Wr* wr,
                                           Wr** bad_wr, Via via) {
   // siw can return 0 and set bad_wr. Most providers never look at it on success, so it may be a wild pointer.
   static constexpr Wr* kUnwatched = nullptr;
@@ -221,36 +309,32 @@ template <Verb Call, ObjectKind Kind, class Handle, class Wr>
   }
   const uint64_t now = ticks();
   thread->count(Call);
-  Object* queue = find_or_adopt(*thread, Kind, handle);
+  Queue* queue = find_or_adopt_queue(*thread, Kind, handle);
   if (queue == nullptr) [[unlikely]] {
     leave_recorder(thread);
     return via.call<int>(handle, wr, bad_wr);
   }
-  const Wr* rest = wr;
   Sums sums{};
   format::Head* head = thread->begin(Call, flags_for(*queue), queue->id, now, via.site);
-  std::byte* end = head != nullptr ? put_chain(*thread, *queue, rest, sums) : nullptr;
+  std::byte* end = head != nullptr ? put_ordinary_chain(*thread, *queue, wr, sums) : nullptr;
   uint64_t length = sums[format::kCount];
-  if (head != nullptr && rest == nullptr) [[likely]] {
-    publish<Wr>(*thread, LaneUse(*thread, *queue, kLane<Wr>), head, end, sums);
+  if (end != nullptr) [[likely]] {
+    publish<Wr>(*thread, lane_for_post(*thread, *queue, kLane<Wr>), head, end, sums);
   } else {
-    thread->open_post = nullptr;
-    length = record_long_chain(*thread, Call, *queue, wr, via.site);
+    length = record_any_chain(*thread, Call, *queue, wr, via.site);
   }
   return pass_on<Call>(*thread, *queue, length, handle, wr, bad_wr, via);
 }
 
-bool is_plain(const Object& qp, const ibv_send_wr& wr) { return format::is_among(wr.opcode, qp.plain_opcodes); }
-bool is_plain(const Object& /*queue*/, const ibv_recv_wr& /*wr*/) { return true; }
-
-/// One request with one SGE is what latency-bound programs post. Its way has no loop and calls nothing of ours, so
-/// that all its values stay in registers.
+/// One request with one SGE is what latency-bound programs post. This path for it has no loop and calls nothing of
+/// ours, so that all its values stay in registers.
 template <Verb Call, ObjectKind Kind, class Handle, class Wr>
 [[gnu::always_inline]] inline int post(Handle* handle, Wr* wr, Wr** bad_wr, Via via) {
   Thread* thread = idle_self;
-  Object* queue = find_object(Kind, handle);
-  if (thread == nullptr || queue == nullptr || wr == nullptr || wr->next != nullptr || wr->num_sge != 1 ||
-      wr->sg_list == nullptr || !is_plain(*queue, *wr) || !owns(*thread, *queue, kLane<Wr>)) [[unlikely]] {
+  Queue* queue = find_queue(handle);
+  if (thread == nullptr || queue == nullptr || wr == nullptr || !try_read(wr) || wr->next != nullptr ||
+      wr->num_sge != 1 || !is_plain(*queue, *wr) || wr->sg_list == nullptr || !try_read(wr->sg_list) ||
+      !owns(*thread, *queue, kLane<Wr>)) [[unlikely]] {
     return post_any<Call, Kind>(handle, wr, bad_wr, via);
   }
   claim_thread();
@@ -261,6 +345,7 @@ template <Verb Call, ObjectKind Kind, class Handle, class Wr>
   }
   thread->count(Call);
   Sums sums{};
+  if (!has_known_opcode(*wr)) __builtin_unreachable();  // The fence made the compiler forget is_plain().
   count(sums, *queue, *wr);
   format::Head* head = thread->begin_ready(Call, 0, queue->id, now, via.site);
   std::byte* at = put_plain_head(reinterpret_cast<std::byte*>(head) + sizeof(format::Post), *wr, 1);

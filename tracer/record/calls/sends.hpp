@@ -6,26 +6,27 @@
 
 namespace rdmatrace::record {
 
-/// No provider takes more, and it keeps one request within the smallest chunk.
+/// The most SGEs that are recorded of one request. No provider takes more, and so many fit in the smallest chunk.
 inline constexpr uint32_t kMaxSges = 64;
 
-inline void count_send(Sums& sums, const Object& qp, uint32_t opcode, unsigned send_flags) {
+inline void count_send(Sums& sums, const Queue& qp, uint32_t opcode, unsigned send_flags) {
   ++sums[format::kCount];
   sums[format::kSignalled] += (send_flags / IBV_SEND_SIGNALED & 1) | (qp.signals_all ? 1 : 0);
   sums[format::kMessages] += format::is_message(opcode) ? 1 : 0;
 }
 
-inline ObjectId id_at(ObjectKind kind, const void* address) {
-  const Object* object = find_object(kind, address);
+/// The id of an object that a request names. Number 0 stands for an address at which we know no such object.
+inline ObjectId id_at(const Thread& thread, ObjectKind kind, const void* address) {
+  const Object* object = find_object(thread, kind, address);
   return object != nullptr ? load_relaxed(object->id) : address != nullptr ? format::object_id(kind, 0) : 0;
 }
 
-inline void describe_bind(const ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info& info, format::Send& send,
-                          format::SendExtra& extra) {
+inline void describe_bind(const Thread& thread, const ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info& info,
+                          format::Send& send, format::SendExtra& extra) {
   send.remote = info.addr;
   send.key = rkey;
   extra.first = info.length;
-  extra.second = id_at(ObjectKind::Mw, mw) | uint64_t{id_at(ObjectKind::Mr, info.mr)} << 32;
+  extra.second = id_at(thread, ObjectKind::Mw, mw) | uint64_t{id_at(thread, ObjectKind::Mr, info.mr)} << 32;
   extra.access = info.mw_access_flags;
 }
 

@@ -32,30 +32,31 @@ const api::Field* first_handle(const api::Call& call, uint8_t flags) {
 }
 
 /// The object whose destruction waits for this event's acknowledgement.
-Object* charged_with(const Thread& thread, const ibv_async_event& event) {
+Object* owner_of(const Thread& thread, const ibv_async_event& event) {
   const ObjectKind kind = api::element_of(event.event_type);
-  return kind != ObjectKind::None ? find_object_surely(thread, kind, event.element.qp) : nullptr;
+  return kind != ObjectKind::None ? find_object(thread, kind, event.element.qp) : nullptr;
 }
 
-Object* charged_with(const Thread& thread, const rdma_cm_event& event) {
-  return find_object_surely(thread, ObjectKind::CmId,
-                            event.event == RDMA_CM_EVENT_CONNECT_REQUEST ? event.listen_id : event.id);
+Object* owner_of(const Thread& thread, const rdma_cm_event& event) {
+  return find_object(thread, ObjectKind::CmId,
+                     event.event == RDMA_CM_EVENT_CONNECT_REQUEST ? event.listen_id : event.id);
 }
 
 template <class Event>
-void charge(const Thread& thread, const Event* event, int64_t change) {
-  if (Object* object = event != nullptr ? charged_with(thread, *event) : nullptr)
+void add_unacked(const Thread& thread, const Event* event, int64_t change) {
+  if (Object* object = event != nullptr ? owner_of(thread, *event) : nullptr)
     add_shared(object->unacked_events, change);
 }
 
-void watch_next_empty_poll(Object& cq) {
+void watch_next_empty_poll(Queue& cq) {
   store_relaxed(cq.record_next_empty, true);
   store_relaxed(cq.polls_until_stamp, 0);
 }
 
-void set_limits(Object& queue, uint32_t max_wr, uint32_t max_sge) {
+void set_limits(Queue& queue, uint32_t max_wr, uint32_t max_send_sge, uint32_t max_recv_sge) {
   queue.max_wr = max_wr;
-  queue.max_sge = std::clamp(max_sge, 1U, kMaxSges);
+  queue.max_sge[format::kSends] = std::clamp(max_send_sge, 1U, kMaxSges);
+  queue.max_sge[format::kReceives] = std::clamp(max_recv_sge, 1U, kMaxSges);
 }
 
 /// The parameter that has this role, or null if the call has none.
@@ -65,14 +66,14 @@ const T* with_role(const CallFrame& frame, api::Role role) {
 }
 
 template <class QpAttr>
-void describe_qp(Object& qp, const QpAttr& attr) {
-  set_limits(qp, std::max(attr.cap.max_send_wr, attr.cap.max_recv_wr),
-             std::max(attr.cap.max_send_sge, attr.srq == nullptr ? attr.cap.max_recv_sge : 0));
+void describe_qp(Queue& qp, const QpAttr& attr) {
+  set_limits(qp, std::max(attr.cap.max_send_wr, attr.cap.max_recv_wr), attr.cap.max_send_sge,
+             attr.srq == nullptr ? attr.cap.max_recv_sge : 0);
   qp.signals_all = attr.sq_sig_all != 0;
 }
 
 /// The call has just written the sizes that it granted into the queue's attributes.
-void describe_queue(const CallFrame& frame, Object& queue, const void* address) {
+void describe_queue(const CallFrame& frame, Queue& queue, const void* address) {
   using api::Role;
   if (const auto* attr = with_role<ibv_qp_init_attr>(frame, Role::QpAttr)) describe_qp(queue, *attr);
   if (const auto* attr = with_role<ibv_qp_init_attr_ex>(frame, Role::ExtendedQpAttr)) {
@@ -80,9 +81,9 @@ void describe_queue(const CallFrame& frame, Object& queue, const void* address) 
     if ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) queue.send_ops = attr->send_ops_flags;
   }
   if (const auto* init = with_role<ibv_srq_init_attr>(frame, Role::SrqAttr))
-    set_limits(queue, init->attr.max_wr, init->attr.max_sge);
+    set_limits(queue, init->attr.max_wr, 0, init->attr.max_sge);
   if (const auto* attr = with_role<ibv_wq_init_attr>(frame, Role::WqAttr))
-    set_limits(queue, attr->max_wr, attr->max_sge);
+    set_limits(queue, attr->max_wr, 0, attr->max_sge);
   if (const auto* attr = with_role<ibv_cq_init_attr_ex>(frame, Role::ExtendedCqAttr)) queue.wc_fields = attr->wc_flags;
   if (format::kind_of(queue.id) == ObjectKind::Qp) {
     const ibv_qp_type type = static_cast<const ibv_qp*>(address)->qp_type;
@@ -103,25 +104,26 @@ Outcome made(Thread& thread, const CallFrame& frame, uint64_t start) {
     address = *word_as<void*>(frame, output->offset / sizeof(uint64_t));
   }
   // A nested call may have made it, as ibv_reg_mr_iova2 does for ibv_reg_mr.
-  Object* object = find_object(kind, address);
+  Object* object = find_object(thread, kind, address);
   if (object == nullptr || object->made_ticks < start) object = add_object(thread, kind, address);
   if (object == nullptr) return {};
-  if (object->slot != nullptr) describe_queue(frame, *object, address);
+  if (Queue* queue = as_queue(object)) describe_queue(frame, *queue, address);
   return {object->id, address};
 }
 
 Outcome modified_qp(const CallFrame& frame, Outcome outcome) {
-  if (frame.subject != nullptr && (frame.words[2] & IBV_QP_DEST_QPN) != 0)
-    frame.subject->receiver.peer_qp_num = word_as<ibv_qp_attr>(frame, 1)->dest_qp_num;
-  if (frame.subject == nullptr || (frame.words[2] & IBV_QP_STATE) == 0) return outcome;
+  Queue* qp = as_queue(frame.subject);
+  if (qp != nullptr && (frame.words[2] & IBV_QP_DEST_QPN) != 0)
+    qp->receiver.peer_qp_num = word_as<ibv_qp_attr>(frame, 1)->dest_qp_num;
+  if (qp == nullptr || (frame.words[2] & IBV_QP_STATE) == 0) return outcome;
   const ibv_qp_state state = word_as<ibv_qp_attr>(frame, 1)->qp_state;
   if (state == IBV_QPS_INIT) outcome.milestone = Milestone::Init;
   if (state == IBV_QPS_RTR) outcome.milestone = Milestone::ReadyToReceive;
   if (state == IBV_QPS_RTS) outcome.milestone = Milestone::ReadyToSend;
   if (state == IBV_QPS_RESET) {
     // What was outstanding will never complete, so the viewer must know where the positions stand.
-    outcome.totals = frame.subject->slot;
-    store_relaxed(frame.subject->is_drained, false);
+    outcome.totals = qp->slot;
+    store_relaxed(qp->is_drained, false);
   }
   return outcome;
 }
@@ -130,19 +132,19 @@ Outcome got_cm_event(Thread& thread, const rdma_cm_event& event) {
   const bool is_new = event.event == RDMA_CM_EVENT_CONNECT_REQUEST;
   const Object* id =
       is_new ? add_object(thread, ObjectKind::CmId, event.id) : find_or_adopt(thread, ObjectKind::CmId, event.id);
-  charge(thread, &event, 1);
+  add_unacked(thread, &event, 1);
   return {.object = id != nullptr ? id->id : 0,
           .subject_address = event.id,
-          .is_bad_news = api::is_bad_cm_event(event.event),
-          .news = event.event,
-          .news_names = &api::kCmEventType};
+          .reports_failure = api::is_bad_cm_event(event.event),
+          .event = event.event,
+          .event_names = &api::kCmEventType};
 }
 
 Outcome got_async_event(const Thread& thread, const ibv_async_event& event, Outcome outcome) {
-  charge(thread, &event, 1);
-  outcome.is_bad_news = api::is_bad_async_event(event.event_type);
-  outcome.news = event.event_type;
-  outcome.news_names = &api::kEventType;
+  add_unacked(thread, &event, 1);
+  outcome.reports_failure = api::is_bad_async_event(event.event_type);
+  outcome.event = event.event_type;
+  outcome.event_names = &api::kEventType;
   return outcome;
 }
 
@@ -154,19 +156,21 @@ void before_call(Thread& thread, CallFrame& frame) {
     frame.subject = find_or_adopt(thread, field->object, frame.subject_address);
   }
   const CallId id = api::id_of(*frame.call);
-  if (id == CallId::ibv_ack_async_event) charge(thread, if_readable<ibv_async_event>(frame, 0), -1);
-  if (id == CallId::rdma_ack_cm_event) charge(thread, if_readable<rdma_cm_event>(frame, 0), -1);
+  if (id == CallId::ibv_ack_async_event) add_unacked(thread, if_readable<ibv_async_event>(frame, 0), -1);
+  if (id == CallId::rdma_ack_cm_event) add_unacked(thread, if_readable<rdma_cm_event>(frame, 0), -1);
   if (frame.subject == nullptr) return;
 
   Object& subject = *frame.subject;
   frame.subject_id = load_relaxed(subject.id);
   frame.words[api::kUnackedEventsWord] = std::max<int64_t>(load_relaxed(subject.unacked_events), 0);
-  frame.words[api::kUnackedCqEventsWord] = std::max<int64_t>(load_relaxed(subject.unacked_cq_events), 0);
+  Queue* queue = as_queue(&subject);
+  if (queue == nullptr) return;
+  frame.words[api::kUnackedCqEventsWord] = std::max<int64_t>(load_relaxed(queue->unacked_cq_events), 0);
   if (id == CallId::ibv_ack_cq_events)
-    add_shared(subject.unacked_cq_events, -int64_t{static_cast<uint32_t>(frame.words[1])});
+    add_shared(queue->unacked_cq_events, -int64_t{static_cast<uint32_t>(frame.words[1])});
   if (id == CallId::ibv_modify_qp && (frame.words[2] & IBV_QP_STATE) != 0) {
     const auto* attr = if_readable<ibv_qp_attr>(frame, 1);
-    if (attr != nullptr && attr->qp_state == IBV_QPS_ERR) store_relaxed(subject.is_drained, true);
+    if (attr != nullptr && attr->qp_state == IBV_QPS_ERR) store_relaxed(queue->is_drained, true);
   }
 }
 
@@ -182,22 +186,22 @@ Outcome after_success(Thread& thread, const CallFrame& frame, uint64_t start) {
     case CallId::rdma_get_cm_event: return got_cm_event(thread, **word_as<rdma_cm_event*>(frame, 1));
     case CallId::ibv_get_async_event: return got_async_event(thread, *word_as<ibv_async_event>(frame, 1), outcome);
     case CallId::ibv_get_device_list:
-      outcome.is_bad_news = *word_as<ibv_device*>(frame, api::kResultWord) == nullptr;
+      outcome.reports_failure = *word_as<ibv_device*>(frame, api::kResultWord) == nullptr;
       break;
     case CallId::ibv_get_cq_event:
-      if (Object* cq = find_or_adopt(thread, ObjectKind::Cq, *word_as<ibv_cq*>(frame, 1))) {
+      if (Queue* cq = find_or_adopt_queue(thread, ObjectKind::Cq, *word_as<ibv_cq*>(frame, 1))) {
         add_shared(cq->unacked_cq_events, 1);
         watch_next_empty_poll(*cq);
       }
       break;
     case CallId::ibv_req_notify_cq:
-      if (subject != nullptr) watch_next_empty_poll(*subject);
+      if (Queue* cq = as_queue(subject)) watch_next_empty_poll(*cq);
       break;
     case CallId::ibv_bind_mw:
-      if (subject != nullptr) {
+      if (Queue* qp = as_queue(subject)) {
         Sums request{};
-        count_send(request, *subject, IBV_WR_BIND_MW, word_as<ibv_mw_bind>(frame, 2)->send_flags);
-        LaneUse(thread, *subject, format::kSends).add(request);
+        count_send(request, *qp, IBV_WR_BIND_MW, word_as<ibv_mw_bind>(frame, 2)->send_flags);
+        LaneUse(thread, *qp, format::kSends).add(request);
       }
       break;
     default: break;

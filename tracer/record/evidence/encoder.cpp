@@ -151,9 +151,9 @@ void Encoder::socket_address(unsigned index, const std::byte* at) {
 
 uint64_t Encoder::handle(ObjectKind kind, const void* address) {
   if (address == nullptr) return 0;
-  // What an object points to after a call may be long gone, and must not come back to life by being named.
+  // A pointer in an output may lead to an object that was destroyed long ago, which must not be adopted as a new one.
   const bool may_adopt = pass_ == Pass::Inputs || pass_ == Pass::Fact || kind == ObjectKind::Context;
-  const Object* object = may_adopt ? find_or_adopt(thread_, kind, address) : find_object_surely(thread_, kind, address);
+  const Object* object = may_adopt ? find_or_adopt(thread_, kind, address) : find_object(thread_, kind, address);
   return object != nullptr ? load_relaxed(object->id) : format::object_id(kind, 0);
 }
 

@@ -1,4 +1,4 @@
-// Writes what the tables describe, reading it from the program's memory.
+// Encodes a call's arguments, or a fact, by the field tables of tracer/api. It reads them from the program's memory.
 #pragma once
 
 #include "tracer/api/field.hpp"
@@ -13,7 +13,7 @@ class Encoder {
   enum class Pass {
     Inputs,
     Outputs,
-    OutputsOfFailure,  // Only those that are good even then.
+    OutputsOfFailure,  // Only the outputs that a call sets even when it fails.
     Fact,              // Every field of a struct of our own.
   };
 
@@ -33,7 +33,7 @@ class Encoder {
   void text(unsigned index, const api::Field& field, const std::byte* at);
   void socket_address(unsigned index, const std::byte* at);
   uint64_t handle(format::ObjectKind kind, const void* address);
-  /// If not, writes the pointer itself in place of the value.
+  /// If the memory cannot be read, this writes the pointer itself in place of the value.
   bool can_read(unsigned index, const api::Field& field, const std::byte* at, size_t size);
   bool can_read(const std::byte* at, size_t size);
 
@@ -41,8 +41,8 @@ class Encoder {
   format::WireWriter out_;
   const api::Words& words_;
   Pass pass_;
-  uintptr_t good_page_;
-  bool cut_ = false;
+  uintptr_t good_page_;  // The page that was last found readable.
+  bool cut_ = false;     // An array was longer than we record.
 };
 
 }  // namespace rdmatrace::record

@@ -1,8 +1,10 @@
 #include "tracer/record/evidence/facts.hpp"
 
+#include "tracer/api/facts.hpp"
 #include "tracer/record/evidence/encoder.hpp"
 #include "tracer/record/state/session.hpp"
 #include "tracer/record/state/thread.hpp"
+#include "tracer/record/state/upcalls.hpp"
 
 namespace rdmatrace::record {
 namespace {
@@ -33,6 +35,11 @@ class FactRecord {
   alignas(8) std::array<std::byte, kLongestRecord> bytes_{};
 };
 
+template <class T>
+T* only_if(bool is_wanted, const void* address) {
+  return is_wanted ? static_cast<T*>(const_cast<void*>(address)) : nullptr;
+}
+
 }  // namespace
 
 void seal(CallRecord& record) {
@@ -54,8 +61,20 @@ uint64_t record_fact(Thread& thread, api::CallId id, const void* fact, format::O
   FactRecord record(thread, id, fact);
   record.head().object = object;
   if (evidence != nullptr) add_evidence(thread, record.bytes(), *evidence);
-  const Locked session(thread);
-  return session ? session->pool.append_control(record.head(), Milestone::None) : 0;
+  return append_control(Locked(thread), record.head());
+}
+
+void record_adoption(Thread& thread, format::ObjectId id, const void* address) {
+  using enum format::ObjectKind;
+  const format::ObjectKind kind = format::kind_of(id);
+  const api::AdoptedFact fact = {only_if<ibv_context>(kind == Context, address),
+                                 only_if<ibv_pd>(kind == Pd, address),
+                                 only_if<ibv_mr>(kind == Mr, address),
+                                 only_if<ibv_cq>(kind == Cq, address),
+                                 only_if<ibv_qp>(kind == Qp, address),
+                                 only_if<ibv_srq>(kind == Srq, address),
+                                 only_if<ibv_wq>(kind == Wq, address)};
+  record_fact(thread, api::CallId::fact_adopted, &fact, id);
 }
 
 bool record_lasting_fact(Thread& thread, api::CallId id, const void* fact) {

@@ -21,7 +21,7 @@ void add_evidence(Thread& thread, std::span<std::byte> buffer, const api::Eviden
 /// These two need the stack that on_private_stack() gives.
 uint64_t record_fact(Thread& thread, api::CallId id, const void* fact, format::ObjectId object,
                      const api::Evidence* evidence = nullptr);
-/// For those that are never overwritten.
+/// For the facts that are never overwritten.
 bool record_lasting_fact(Thread& thread, api::CallId id, const void* fact);
 
 }  // namespace rdmatrace::record

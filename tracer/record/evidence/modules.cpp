@@ -9,6 +9,7 @@
 #include "tracer/format/fingerprint.hpp"
 #include "tracer/record/evidence/facts.hpp"
 #include "tracer/record/loader/elf.hpp"
+#include "tracer/record/runtime/per_process.hpp"
 #include "tracer/record/runtime/private_stack.hpp"
 #include "tracer/record/runtime/probe.hpp"
 #include "tracer/record/state/session.hpp"
@@ -32,8 +33,8 @@ struct Range {
 
 constexpr size_t kMaxModules = 8192;
 
-constinit std::atomic<uint64_t> seen_generation = 0;
-constinit std::set<std::pair<uint64_t, std::string>>* recorded = nullptr;  // Under the recorder's lock.
+RDMATRACE_PER_PROCESS std::atomic<uint64_t> seen_generation = 0;
+RDMATRACE_PER_PROCESS std::set<std::pair<uint64_t, std::string>>* recorded = nullptr;  // Under the recorder's lock.
 constinit std::array<Range, 64> rdma_ranges{};
 
 std::vector<Found> list_modules() {
@@ -125,11 +126,6 @@ bool is_in_rdma_library(uintptr_t address) {
     return address >= range.start.load(std::memory_order_relaxed) &&
            address < range.end.load(std::memory_order_relaxed);
   });
-}
-
-void forget_modules() {
-  seen_generation.store(0, std::memory_order_relaxed);
-  recorded = nullptr;
 }
 
 }  // namespace rdmatrace::record

@@ -9,6 +9,7 @@
 #include "tracer/record/evidence/facts.hpp"
 #include "tracer/record/loader/real_function.hpp"
 #include "tracer/record/runtime/clock.hpp"
+#include "tracer/record/runtime/per_process.hpp"
 #include "tracer/record/runtime/private_stack.hpp"
 #include "tracer/record/runtime/probe.hpp"
 
@@ -22,9 +23,9 @@ constexpr size_t kMaxGids = 32;
 constexpr size_t kMaxCounters = 64;
 
 /// Reading a card's counters takes milliseconds.
-constinit RateLimit snapshots{6, kSecondNs};
+RDMATRACE_PER_PROCESS RateLimit<6, kSecondNs> snapshots;
 
-/// Not through our own hooks, which would forward it all the same.
+/// The library's own function, so that our queries do not pass through our hooks.
 template <class Function>
 Function* verb(CallId id) {
   return reinterpret_cast<Function*>(real_function(api::call(id), 0));

@@ -9,7 +9,7 @@ namespace rdmatrace::record {
 
 struct Thread;
 
-/// When it is opened: its limits, and each port's state, GIDs and counters.
+/// For a device that was just opened: its limits, and each port's state, GIDs and counters.
 void record_device(Thread& thread, ibv_context* context, format::ObjectId id);
 
 /// The ports again, at a failure. Rate-limited.

@@ -14,7 +14,7 @@
 namespace rdmatrace::record {
 namespace {
 
-/// A list, since the rest of an environment holds secrets.
+/// Only these are recorded, since the rest of an environment may hold secrets.
 constexpr std::string_view kRecordedVariables[] = {
     "UCX_TLS=",        "UCX_NET_DEVICES=",   "UCX_IB_GID_INDEX=", "FI_PROVIDER=",   "FI_EFA_USE_DATA_PATH_DIRECT=",
     "NCCL_IB_HCA=",    "NCCL_IB_GID_INDEX=", "NCCL_IB_TIMEOUT=",  "RDMAV_DRIVERS=", "IBV_DRIVERS=",

@@ -1,111 +1,43 @@
 #include "tracer/record/lifecycle/ending.hpp"
 
-#include <alloca.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstdarg>
 #include <cstdlib>
 
 #include "tracer/record/evidence/modules.hpp"
-#include "tracer/record/loader/elf.hpp"
 #include "tracer/record/state/session.hpp"
 #include "tracer/record/state/thread.hpp"
 
 namespace rdmatrace::record {
 namespace {
 
-using format::EndKind;
-
-void note_exit(int status) {
-  if (format::Ending* ending = begin_ending(status & 0xff)) store_release(ending->kind, EndKind::Exit);
-}
-
 void at_exit(int status, void* /*unused*/) {
   const KeepErrno keep;
-  if (idle_self != nullptr && begin_ending(status) != nullptr) {
+  if (idle_self != nullptr && may_make_system_calls() && begin_ending(status) != nullptr) {
     Thread* thread = enter_recorder();
     record_new_modules(*thread);
     leave_recorder(thread);
   }
-  note_exit(status);
-}
-
-[[noreturn]] void traced_exit(int status) {
-  note_exit(status);
-  _exit(status);
-}
-
-template <auto Exec, class... Arguments>
-int traced_exec(Arguments... arguments) {
-  format::Ending* ending = begin_ending(0);
-  if (ending != nullptr) store_release(ending->kind, EndKind::Exec);
-  const int result = Exec(arguments...);
-  if (ending != nullptr) store_release(ending->kind, EndKind::None);
-  return result;
-}
-
-using Strings = char* const*;
-
-/// The execl functions, whose arguments cannot be forwarded as they are.
-template <auto Exec, bool HasEnvironment>
-int traced_exec_list(const char* file, char* first, ...) {  // NOLINT(cert-dcl50-cpp)
-  va_list rest;
-  size_t count = 1;
-  va_start(rest, first);
-  for (const char* word = first; word != nullptr; word = va_arg(rest, char*)) ++count;
-  va_end(rest);
-  auto** argv = static_cast<char**>(alloca(count * sizeof(char*)));
-  argv[0] = first;
-  va_start(rest, first);
-  for (size_t i = 1; i < count; ++i) argv[i] = va_arg(rest, char*);
-  const Strings variables = HasEnvironment ? va_arg(rest, Strings) : environ;
-  va_end(rest);
-  return traced_exec<Exec, const char*, Strings, Strings>(file, argv, variables);
+  record_exit(status);
 }
 
 }  // namespace
 
 format::Ending* begin_ending(int status) {
   const TraceFile* file = trace_file();
-  if (file == nullptr || file->header().pid != static_cast<uint32_t>(getpid())) return nullptr;
+  if (file == nullptr || (may_make_system_calls() && file->header().pid != static_cast<uint32_t>(getpid())))
+    return nullptr;
   format::Ending& ending = file->header().ending;
   ending.status = status;
-  ending.tid = syscall(SYS_gettid);
+  ending.tid = current_tid();
   ending.ticks = ticks();
   return &ending;
 }
 
-void watch_exit() { on_exit(at_exit, nullptr); }
-
-void watch_exec() {
-  const auto erased = [](auto* function) { return reinterpret_cast<void*>(function); };
-  const std::pair<std::string_view, void*> hooks[] = {
-      {"_exit", erased(traced_exit)},
-      {"_Exit", erased(traced_exit)},
-      {"execv", erased(traced_exec<execv, const char*, Strings>)},
-      {"execvp", erased(traced_exec<execvp, const char*, Strings>)},
-      {"execve", erased(traced_exec<execve, const char*, Strings, Strings>)},
-      {"execvpe", erased(traced_exec<execvpe, const char*, Strings, Strings>)},
-      {"fexecve", erased(traced_exec<fexecve, int, Strings, Strings>)},
-      {"execl", erased(traced_exec_list<execve, false>)},
-      {"execle", erased(traced_exec_list<execve, true>)},
-      {"execlp", erased(traced_exec_list<execvpe, false>)},
-  };
-  each_module([&](const LoadedModule& module) {
-    if (!module.is_initial()) return false;
-    if (module.is_ours()) return true;
-    module.symbols().each_import([&](const char* name, void** slot) {
-      if (name[0] != '_' && name[0] != 'e' && name[0] != 'f') return;
-      for (const auto& [hooked, hook] : hooks) {
-        if (name != hooked) continue;
-        // Where someone else has a hook of their own, theirs matters more.
-        void* target = module.imported(name, slot);
-        if (target != nullptr && target == find_libc_function(name)) module.redirect(slot, hook);
-      }
-    });
-    return true;
-  });
+void record_exit(int status) {
+  if (format::Ending* ending = begin_ending(status & 0xff)) store_release(ending->kind, format::EndKind::Exit);
 }
+
+void watch_exit() { on_exit(at_exit, nullptr); }
 
 }  // namespace rdmatrace::record

@@ -8,13 +8,13 @@ namespace rdmatrace::record {
 /// Records the status given to exit(). Called early, so that it runs after the program's own destructors.
 void watch_exit();
 
-/// Takes the fatal signals that are still at their default action.
+void record_exit(int status);
+
+/// Installs our handler for each fatal signal that is still at its default action.
 void watch_fatal_signals();
 
-/// Redirects _exit and the exec family in the modules that were loaded with the program.
-void watch_exec();
-
-/// The ending of this process's own trace, filled in but for its kind; null if it has none, as a vfork child has not.
+/// Fills in the trace's record of the ending, all but its kind. Null if this process has no trace of its own, as is
+/// the case in a vfork child.
 format::Ending* begin_ending(int status);
 
 }  // namespace rdmatrace::record

@@ -62,14 +62,14 @@ long fake_syscall(long number, long a, long b, long c, long d, long e, long f) {
   return is_readable(b) ? 1 : -1;
 }
 
-/// It would look in files for the tables that a module has not loaded.
+/// Keeps libunwind from opening files to look for unwind tables that are not in memory.
 int fake_open(const char* path, int flags, mode_t mode) {
   if (!is_unwinding) return open(path, flags, mode);
   errno = ENOENT;
   return -1;
 }
 
-void disarm(const LoadedModule& module) {
+void redirect_file_access(const LoadedModule& module) {
   const std::pair<std::string_view, void*> fakes[] = {
       {"pipe2", reinterpret_cast<void*>(fake_pipe2)}, {"read", reinterpret_cast<void*>(fake_read)},
       {"write", reinterpret_cast<void*>(fake_write)}, {"syscall", reinterpret_cast<void*>(fake_syscall)},
@@ -83,7 +83,7 @@ void disarm(const LoadedModule& module) {
   });
 }
 
-/// dlopen, leaving the error that the program's next dlerror will give.
+/// A dlopen that does not change what the program's next dlerror will return.
 link_map* open_quietly(const char* name) {
   void** pending_error = nullptr;
   void* open_inside_libc = nullptr;
@@ -158,7 +158,7 @@ void load_unwinder() {
       reinterpret_cast<decltype(unwinder.get_register)>(symbols.function(RDMATRACE_SYMBOL(unw_get_reg)));
   unwinder.get_context = symbols.function("_Ux86_64_getcontext");
   each_module([&](const LoadedModule& module) {
-    if (module.contains(reinterpret_cast<uintptr_t>(library->l_ld))) disarm(module);
+    if (module.contains(reinterpret_cast<uintptr_t>(library->l_ld))) redirect_file_access(module);
     if (module.is_ours()) {
       unwinder.our_start = module.start();
       unwinder.our_end = module.end();
@@ -166,7 +166,7 @@ void load_unwinder() {
     return true;
   });
   if (unwinder.init == nullptr || unwinder.step == nullptr || unwinder.get_register == nullptr) return;
-  // It sets itself up at its first use, in a way that races with a second thread.
+  // libunwind sets itself up at its first use, in a way that races with a second thread.
   std::array<uint64_t, 1> unused{};
   walk_from_here(unused);
   is_loaded.store(true, std::memory_order_release);

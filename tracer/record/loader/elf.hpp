@@ -12,7 +12,7 @@
 
 namespace rdmatrace::record {
 
-/// strcmp's answer to "equal?", without libc.
+/// Whether two strings are equal. It does not call libc.
 bool same_text(const char* a, const char* b);
 
 /// A module's dynamic symbols. It calls nothing in libc, so it works before a sanitizer's interceptors do.
@@ -32,15 +32,17 @@ class SymbolTable {
   [[nodiscard]] const char* soname() const;
   [[nodiscard]] bool needs(const char* soname) const;
 
-  /// Calls visit(name, slot) for each function that the module takes from elsewhere.
+  /// Calls visit(name, slot) for each function that the module takes from elsewhere. With `overridable`, it visits
+  /// instead the module's own functions that it calls through a slot, so that another module can override them.
   template <class Visit>
-  void each_import(const Visit& visit) const {
+  void each_import(const Visit& visit, bool overridable = false) const {
     for (const auto& [table, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, std::pair{DT_RELA, DT_RELASZ}}) {
       const auto* first = pointer<ElfW(Rela)>(table);
       if (first == nullptr) continue;
       const size_t relative = table == DT_RELA ? number(DT_RELACOUNT) : 0;
       for (const ElfW(Rela) & entry : std::span(first, number(size) / sizeof *first).subspan(relative)) {
-        if (const char* name = imported_by(entry)) visit(name, reinterpret_cast<void**>(bias_ + entry.r_offset));
+        if (const char* name = imported_by(entry, overridable))
+          visit(name, reinterpret_cast<void**>(bias_ + entry.r_offset));
       }
     }
   }
@@ -53,7 +55,7 @@ class SymbolTable {
     const uintptr_t value = number(tag);
     return reinterpret_cast<const T*>(value != 0 && value < bias_ ? value + bias_ : value);
   }
-  [[nodiscard]] const char* imported_by(const ElfW(Rela) & entry) const;
+  [[nodiscard]] const char* imported_by(const ElfW(Rela) & entry, bool overridable) const;
   [[nodiscard]] Match match(uint32_t index, const char* name, const char* version) const;
   [[nodiscard]] const char* version_name(uint16_t index) const;
 
@@ -87,7 +89,7 @@ class LoadedModule {
 
  private:
   [[nodiscard]] const ElfW(Phdr) * segment(uint32_t type) const;
-  [[nodiscard]] bool is_sealed(void** slot) const;
+  [[nodiscard]] bool is_read_only(void** slot) const;
 
   const dl_phdr_info& info_;
   size_t index_;
@@ -114,11 +116,11 @@ void each_module(const Visit& visit) {
 /// Changes whenever a module is loaded or unloaded.
 uint64_t module_generation();
 
-/// To be called once, as early as possible.
+/// Finds which modules were loaded with the program. To be called as early as possible; only the first call works.
 void note_initial_modules();
 
 /// The first definition of a function in the modules that were loaded with the program. `after_us` skips those up to
-/// ourselves. Like SymbolTable, it calls nothing.
+/// ourselves. Like SymbolTable, it calls nothing in libc.
 void* find_initial_function(const char* name, bool after_us);
 
 /// libc's own definition, whoever else has one.

@@ -12,6 +12,7 @@ namespace rdmatrace::record {
 namespace {
 
 constinit std::atomic<size_t> initial_count = 0;
+constinit std::atomic<bool> is_initial_count_final = false;  // Its release publishes `initial_count`.
 
 uintptr_t page_of(uintptr_t address) { return address & ~(getauxval(AT_PAGESZ) - 1); }
 
@@ -81,17 +82,17 @@ bool LoadedModule::is_rdma_library() const {
          is("libhns") || is("libionic") || name.find("-rdmav") != std::string_view::npos;
 }
 
-bool LoadedModule::is_sealed(void** slot) const {
-  const ElfW(Phdr)* sealed = segment(PT_GNU_RELRO);
-  if (sealed == nullptr) return false;
-  const uintptr_t first = info_.dlpi_addr + sealed->p_vaddr;
+bool LoadedModule::is_read_only(void** slot) const {
+  const ElfW(Phdr)* relro = segment(PT_GNU_RELRO);
+  if (relro == nullptr) return false;
+  const uintptr_t first = info_.dlpi_addr + relro->p_vaddr;
   const auto address = reinterpret_cast<uintptr_t>(slot);
-  return address >= page_of(first) && address < page_of(first + sealed->p_memsz);
+  return address >= page_of(first) && address < page_of(first + relro->p_memsz);
 }
 
 void* LoadedModule::imported(const char* name, void** slot) const {
   // Another thread's dlopen shows a module before it has relocated it and made it read-only.
-  if (is_sealed(slot) && is_writable(slot)) return nullptr;
+  if (is_read_only(slot) && is_writable(slot)) return nullptr;
   const auto target = reinterpret_cast<uintptr_t>(load_relaxed(*slot));
   if (contains(target)) return find_initial_function(name, false);
   return target > end_ - start_ ? reinterpret_cast<void*>(target) : nullptr;
@@ -99,10 +100,10 @@ void* LoadedModule::imported(const char* name, void** slot) const {
 
 void LoadedModule::redirect(void** slot, void* replacement) const {
   void* page = reinterpret_cast<void*>(page_of(reinterpret_cast<uintptr_t>(slot)));
-  const bool sealed = is_sealed(slot);
-  if (sealed ? mprotect(page, 1, PROT_READ | PROT_WRITE) != 0 : !is_writable(slot)) return;
+  const bool read_only = is_read_only(slot);
+  if (read_only ? mprotect(page, 1, PROT_READ | PROT_WRITE) != 0 : !is_writable(slot)) return;
   store_release(*slot, replacement);
-  if (sealed) mprotect(page, 1, PROT_READ);
+  if (read_only) mprotect(page, 1, PROT_READ);
 }
 
 uint64_t module_generation() {
@@ -118,6 +119,7 @@ uint64_t module_generation() {
 }
 
 void note_initial_modules() {
+  if (is_initial_count_final.load(std::memory_order_acquire)) return;
   // Beyond ld.so, a module is initial if an initial one needs it.
   size_t count = count_up_to_loader();
   initial_count.store(count, std::memory_order_relaxed);
@@ -132,6 +134,7 @@ void note_initial_modules() {
     if (needed) initial_count.store(++count, std::memory_order_relaxed);
     return needed;
   });
+  is_initial_count_final.store(true, std::memory_order_release);
 }
 
 }  // namespace rdmatrace::record

@@ -3,14 +3,15 @@
 #include <atomic>
 
 #include "tracer/record/loader/elf.hpp"
-#include "tracer/record/runtime/environment.hpp"
 
 namespace rdmatrace::record {
 namespace {
 
-constexpr uint64_t kForEver = UINT64_MAX;
+constexpr uint64_t kForEver = UINT64_MAX;  // The function is in a module that is never unloaded.
+constexpr uint64_t kChanging = UINT64_MAX - 1;
 
-/// `generation` is stored with release order after `function`, and loaded with acquire before it.
+/// What was found for a call, and the module_generation() in which it was found. A writer first sets `generation` to
+/// kChanging, which keeps other writers out. Its release pairs with a reader's acquire.
 struct Known {
   std::atomic<void*> function;
   std::atomic<uint64_t> generation;
@@ -42,7 +43,8 @@ Search first_after_us(const api::Call& call) {
   return search;
 }
 
-/// The copy that the caller is, or that it needs.
+/// Of several copies of a library, prefers the one that holds the calling `site`, then the one that the calling module
+/// needs, then the one that this thread used last.
 void* copy_for(const api::Call& call, uintptr_t site) {
   void* own = nullptr;
   void* last_used = nullptr;
@@ -64,19 +66,22 @@ void* copy_for(const api::Call& call, uintptr_t site) {
 
 void* real_function(const api::Call& call, uintptr_t site) {
   Known& entry = known[static_cast<size_t>(api::id_of(call))];
-  const uint64_t seen = entry.generation.load(std::memory_order_acquire);
+  uint64_t seen = entry.generation.load(std::memory_order_acquire);
   const uint64_t now = seen == kForEver ? kForEver : module_generation();
-  if (seen == now) return entry.function.load(std::memory_order_relaxed);
+  void* cached = entry.function.load(std::memory_order_acquire);
+  if (seen == now && entry.generation.load(std::memory_order_relaxed) == now) return cached;
 
-  environment();  // It knows which modules are initial.
+  note_initial_modules();
   const Search search = first_after_us(call);
   if (search.copies > 1) {
     void* chosen = copy_for(call, site);
     last_copy = reinterpret_cast<uintptr_t>(chosen != nullptr ? chosen : search.function);
     return reinterpret_cast<void*>(last_copy);
   }
-  entry.function.store(search.function, std::memory_order_relaxed);
-  entry.generation.store(search.is_initial ? kForEver : now, std::memory_order_release);
+  if (seen != kChanging && entry.generation.compare_exchange_strong(seen, kChanging, std::memory_order_relaxed)) {
+    entry.function.store(search.function, std::memory_order_release);
+    entry.generation.store(search.is_initial ? kForEver : now, std::memory_order_release);
+  }
   return search.function;
 }
 

@@ -47,10 +47,12 @@ bool SymbolTable::needs(const char* soname) const {
   return false;
 }
 
-const char* SymbolTable::imported_by(const ElfW(Rela) & entry) const {
+const char* SymbolTable::imported_by(const ElfW(Rela) & entry, bool overridable) const {
   if (ELF64_R_TYPE(entry.r_info) != kJumpSlot && ELF64_R_TYPE(entry.r_info) != kGlobalData) return nullptr;
   const ElfW(Sym)& symbol = symbols_[ELF64_R_SYM(entry.r_info)];
-  return symbol.st_shndx == SHN_UNDEF && symbol.st_value == 0 ? strings_ + symbol.st_name : nullptr;
+  const bool is_wanted =
+      overridable ? symbol.st_shndx != SHN_UNDEF : symbol.st_shndx == SHN_UNDEF && symbol.st_value == 0;
+  return is_wanted ? strings_ + symbol.st_name : nullptr;
 }
 
 const char* SymbolTable::version_name(uint16_t index) const {

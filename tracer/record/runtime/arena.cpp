@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -10,94 +9,108 @@
 #include <utility>
 
 #include "tracer/record/runtime/mutex.hpp"
+#include "tracer/record/runtime/per_process.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::record::arena {
 namespace {
 
 struct alignas(16) Block {
   size_t size;  // With this header.
-  Block* next_free;
+  union {
+    Block* next_free;
+    bool is_own_mapping;  // While the block is in use.
+  };
 };
 
-constexpr size_t kLargestClass = 128 << 10;
+// Small blocks, of which there may be millions, come in steps of sizeof(Block). Larger ones come in powers of two.
+constexpr size_t kLargestSmall = 128;
+constexpr size_t kLargestInSlab = 128 << 10;
 constexpr size_t kSlabBytes = 1 << 20;
+constexpr size_t kAheadBytes = 64 << 20;
 
 // Untouched, these cost nothing. The first lets a process that makes no RDMA call start without a system call.
 alignas(Block) constinit std::array<std::byte, 256 << 10> first_slab{};
-alignas(Block) constinit std::array<std::byte, 4 << 20> reserve{};
+alignas(Block) constinit std::array<std::byte, 4 << 20> emergency_pool{};
+constinit std::atomic<size_t> emergency_used = 0;
 
-constinit Mutex mutex;
-constinit std::span<std::byte> slab = first_slab;
-constinit std::array<Block*, std::bit_width(kLargestClass) + 1> free_lists{};
-constinit std::atomic<size_t> reserve_used = 0;
+// A forked child abandons the free blocks, since another thread may have been changing their lists.
+RDMATRACE_PER_PROCESS Mutex mutex;
+RDMATRACE_PER_PROCESS std::span<std::byte> slab = first_slab;
+RDMATRACE_PER_PROCESS std::span<std::byte> mapped_ahead;
+RDMATRACE_PER_PROCESS std::array<Block*, kLargestSmall / sizeof(Block) + 65> free_lists{};
 
-std::byte* map(size_t size) {
-  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return pages != MAP_FAILED ? static_cast<std::byte*>(pages) : nullptr;
+size_t round_up(size_t size) { return (size + sizeof(Block) - 1) / sizeof(Block) * sizeof(Block); }
+
+Block*& free_list(size_t size) {
+  return free_lists[size <= kLargestSmall ? size / sizeof(Block)
+                                          : kLargestSmall / sizeof(Block) + std::bit_width(size)];
 }
 
-std::byte* from_reserve(size_t size) {
-  const size_t start = reserve_used.fetch_add(size, std::memory_order_relaxed);
-  return start + size <= reserve.size() ? &reserve[start] : nullptr;
+std::span<std::byte> map(size_t size, int flags = 0) {
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  return pages != MAP_FAILED ? std::span(static_cast<std::byte*>(pages), size) : std::span<std::byte>();
+}
+
+void* cut_from(std::span<std::byte>& memory, size_t size) {
+  return memory.size() >= size ? std::exchange(memory, memory.subspan(size)).data() : nullptr;
 }
 
 void* from_slab(size_t size) {
-  Block*& first_free = free_lists[std::bit_width(size)];
-  if (Block* block = first_free) {
-    first_free = block->next_free;
-    return block;
-  }
-  if (slab.size() < size) {
-    std::byte* pages = map(kSlabBytes);
-    if (pages == nullptr) return nullptr;
-    slab = {pages, kSlabBytes};
-  }
-  std::byte* block = slab.data();
-  slab = slab.subspan(size);
-  return block;
+  if (Block*& first_free = free_list(size); first_free != nullptr)
+    return std::exchange(first_free, first_free->next_free);
+  if (slab.size() < size && !may_make_system_calls()) return cut_from(mapped_ahead, size);
+  if (slab.size() < size) slab = map(kSlabBytes);
+  return cut_from(slab, size);
+}
+
+void* from_emergency_pool(size_t size) {
+  const size_t start = emergency_used.fetch_add(size, std::memory_order_relaxed);
+  return start + size <= emergency_pool.size() ? &emergency_pool[start] : nullptr;
 }
 
 }  // namespace
 
 void* allocate(size_t size) {
-  size += sizeof(Block);
+  size = round_up(size + sizeof(Block));
+  const bool is_own_mapping = size > kLargestInSlab && may_make_system_calls();
+  if (size > kLargestSmall && !is_own_mapping) size = std::bit_ceil(size);
   void* memory = nullptr;
-  if (size > kLargestClass) {
-    size = (size + alignof(Block) - 1) & ~(alignof(Block) - 1);
-    memory = map(size);
-  } else {
-    size = std::bit_ceil(size);
-    if (mutex.lock()) {
-      memory = from_slab(size);
-      mutex.unlock();
-    }
+  if (is_own_mapping) {
+    memory = map(size).data();
+  } else if (mutex.lock()) {
+    memory = from_slab(size);
+    mutex.unlock();
   }
-  if (memory == nullptr) memory = from_reserve(size);
+  if (memory == nullptr) memory = from_emergency_pool(size);
   if (memory == nullptr) return nullptr;
   auto* block = static_cast<Block*>(memory);
   block->size = size;
+  block->is_own_mapping = is_own_mapping;
   return block + 1;
 }
 
 size_t size_of(const void* block) { return (static_cast<const Block*>(block) - 1)->size - sizeof(Block); }
 
 void release(void* block) {
-  if (block == nullptr || (block >= reserve.data() && block < reserve.data() + reserve.size())) return;
+  if (block == nullptr || (block >= emergency_pool.data() && block < emergency_pool.data() + emergency_pool.size()))
+    return;
   Block* header = static_cast<Block*>(block) - 1;
-  if (header->size > kLargestClass) {
-    munmap(header, header->size);
+  if (header->is_own_mapping) {
+    // The data path frees such a block only when a table outgrows it, so leaking it there wastes little.
+    if (may_make_system_calls()) munmap(header, header->size);
   } else if (mutex.lock()) {
-    header->next_free = std::exchange(free_lists[std::bit_width(header->size)], header);
+    header->next_free = std::exchange(free_list(header->size), header);
     mutex.unlock();
   }
 }
 
-bool is_exhausted() { return reserve_used.load(std::memory_order_relaxed) != 0; }
-
-void reset_after_fork() {
-  mutex.reset();
-  free_lists = {};
-  slab = {};
+void map_ahead() {
+  if (!mutex.lock()) return;
+  mapped_ahead = map(kAheadBytes, MAP_NORESERVE);
+  mutex.unlock();
 }
+
+bool is_exhausted() { return emergency_used.load(std::memory_order_relaxed) != 0; }
 
 }  // namespace rdmatrace::record::arena

@@ -10,10 +10,10 @@ void* allocate(size_t size);
 void release(void* block);
 size_t size_of(const void* block);
 
-/// Whether the system has refused memory. What is left of a reserve is for stopping in good order.
-bool is_exhausted();
+/// Maps memory now for the allocations of threads that may make no system call. It costs nothing until it is used.
+void map_ahead();
 
-/// Forgets the free blocks, whose lists another thread may have been changing.
-void reset_after_fork();
+/// Whether the system has refused memory. An emergency pool then serves the allocations that stopping needs.
+bool is_exhausted();
 
 }  // namespace rdmatrace::record::arena

@@ -1,4 +1,4 @@
-// Time as the recorder takes it.
+// The recorder's clocks, and a rate limit.
 #pragma once
 
 #include <algorithm>
@@ -30,7 +30,7 @@ inline uint64_t ticks() {
 #endif
 }
 
-/// The tightest of a few tries, since the thread may be preempted between the clocks.
+/// Reads all three clocks. The quickest of a few tries is kept, since the thread may be preempted between two reads.
 inline format::Anchor take_anchor() {
   format::Anchor best{};
   uint64_t best_width = UINT64_MAX;
@@ -45,15 +45,14 @@ inline format::Anchor take_anchor() {
   return best;
 }
 
-/// Allows `burst` things at once, and then one per `interval_ns`. Threads that race may be allowed one too many.
+/// Allows `Burst` events at once, and then one per `IntervalNs`. Threads that race may be allowed one too many.
+template <int64_t Burst, int64_t IntervalNs>
 class RateLimit {
  public:
-  constexpr RateLimit(int64_t burst, int64_t interval_ns) : burst_(burst), interval_ns_(interval_ns) {}
-
   bool allow() {
     const int64_t now = clock_ns(CLOCK_MONOTONIC_COARSE);
-    const int64_t paid_until = std::max(paid_until_ns_.load(std::memory_order_relaxed), now) + interval_ns_;
-    if (paid_until - now > burst_ * interval_ns_) return false;
+    const int64_t paid_until = std::max(paid_until_ns_.load(std::memory_order_relaxed), now) + IntervalNs;
+    if (paid_until - now > Burst * IntervalNs) return false;
     paid_until_ns_.store(paid_until, std::memory_order_relaxed);
     return true;
   }
@@ -61,9 +60,7 @@ class RateLimit {
   void reset() { paid_until_ns_.store(0, std::memory_order_relaxed); }
 
  private:
-  int64_t burst_;
-  int64_t interval_ns_;
-  std::atomic<int64_t> paid_until_ns_ = 0;
+  std::atomic<int64_t> paid_until_ns_ = 0;  // When the events that were allowed so far would all have been due.
 };
 
 }  // namespace rdmatrace::record

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <climits>
 
-#include "tracer/record/loader/elf.hpp"
 #include "tracer/record/runtime/clock.hpp"
 
 namespace rdmatrace::record {
@@ -21,7 +20,7 @@ void make_absolute(std::string& path) {
   if (getcwd(here.data(), here.size()) != nullptr) path = here.c_str() + ('/' + path);  // NOLINT: cuts at the NUL.
 }
 
-Environment* take() {
+Environment* read_environment() {
   auto* found = new Environment{};
   config::Settings& settings = found->settings;
   // A setuid program must not write where its caller says.
@@ -30,31 +29,36 @@ Environment* take() {
     std::string complaint = config::apply_variable(*entry, settings);
     if (!complaint.empty()) found->complaints.push_back(std::move(complaint));
   }
+  if (std::string complaint = config::resolve_conflicts(settings); !complaint.empty())
+    found->complaints.push_back(std::move(complaint));
   config::Injection injection = config::parse_injection(settings);
   if (!injection.complaint.empty()) found->complaints.push_back("ignoring RDMATRACE_INJECT: " + injection.complaint);
   if (injection.rules.empty()) settings.inject.clear();
   found->rules = std::move(injection.rules);
   make_absolute(settings.dir);
   make_absolute(settings.home);
-  if (settings.log != "stderr" && settings.log != "syslog") make_absolute(settings.log);
+  if (settings.logs_to_file()) make_absolute(settings.log);
   found->launcher = config::find_launcher();
   found->loaded = take_anchor();
   found->loaded_pid = getpid();
-  struct stat error_stream {};
-  found->has_stderr = fstat(STDERR_FILENO, &error_stream) == 0;
-  found->stderr_device = error_stream.st_dev;
-  found->stderr_inode = error_stream.st_ino;
-  note_initial_modules();
+  found->standard_output = identify_stream(STDOUT_FILENO);
+  found->standard_error = identify_stream(STDERR_FILENO);
   return found;
 }
 
 }  // namespace
 
+StreamIdentity identify_stream(int fd) {
+  struct stat file {};
+  const bool is_open = fstat(fd, &file) == 0;
+  return {is_open, file.st_dev, file.st_ino};
+}
+
 const Environment& environment() {
   // Pairs with the exchange below. Another library's constructor may get here before ours, on any thread.
   const Environment* known = taken.load(std::memory_order_acquire);
   if (known != nullptr) return *known;
-  const Environment* mine = take();
+  const Environment* mine = read_environment();
   if (taken.compare_exchange_strong(known, mine, std::memory_order_acq_rel)) return *mine;
   delete mine;
   return *known;

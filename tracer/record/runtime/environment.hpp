@@ -1,4 +1,4 @@
-// What the process was started with. It is taken when the library is loaded, since programs later change directory,
+// What the process was started with. It is read when the library is loaded, since programs later change directory,
 // clear their environment and reuse descriptor 2.
 #pragma once
 
@@ -14,16 +14,25 @@
 
 namespace rdmatrace::record {
 
+/// The file that a standard stream led to.
+struct StreamIdentity {
+  bool is_open;
+  dev_t device;
+  ino_t inode;
+  bool operator==(const StreamIdentity&) const = default;
+};
+
+StreamIdentity identify_stream(int fd);
+
 struct Environment {
   config::Settings settings;  // Its paths are absolute.
   std::vector<config::Rule> rules;
   std::vector<std::string> complaints;
   config::Launcher launcher;
-  format::Anchor loaded;
+  format::Anchor loaded;  // When the library was loaded.
   pid_t loaded_pid;
-  bool has_stderr;
-  dev_t stderr_device;
-  ino_t stderr_inode;
+  StreamIdentity standard_output;
+  StreamIdentity standard_error;
 };
 
 const Environment& environment();

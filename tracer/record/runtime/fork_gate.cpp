@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <ctime>
 
 namespace rdmatrace::record {
@@ -18,10 +17,9 @@ constinit std::atomic<int> forkers = 0;
 [[gnu::tls_model("initial-exec")]] constinit thread_local int depth = 0;
 
 void pause_briefly() {
-  const int errno_before = errno;
+  const KeepErrno keep;
   constexpr timespec kPause = {0, 150'000};
-  syscall(SYS_nanosleep, &kPause, nullptr);
-  errno = errno_before;
+  if (may_make_system_calls()) syscall(SYS_nanosleep, &kPause, nullptr);
 }
 
 }  // namespace

@@ -6,9 +6,12 @@
 
 #include <csignal>
 
+#include "tracer/record/runtime/system_calls.hpp"
+
 namespace rdmatrace::record {
 
-/// Holds forks off while it lives, and waits for one that has begun. May be nested. Both waits are bounded.
+/// Makes other threads' forks wait while it exists, after waiting for a fork that has begun. Both waits are bounded.
+/// May be nested.
 class NoFork {
  public:
   NoFork();
@@ -17,25 +20,28 @@ class NoFork {
   ~NoFork();
 };
 
-/// Holds signals off too. A handler that called a verb, or exit, just as the lock was being taken or released would
-/// wait for its own thread.
+/// A NoFork that also blocks signals. A handler that called a verb, or exit, just as the loader's lock was being taken
+/// or released would wait for its own thread for ever.
 class LoaderWalk {
   struct NoSignals {
     NoSignals() {
       sigset_t all;
       sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
+      if (is_blocking) pthread_sigmask(SIG_SETMASK, &all, &before);
     }
     NoSignals(const NoSignals&) = delete;
     NoSignals& operator=(const NoSignals&) = delete;
-    ~NoSignals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+    ~NoSignals() {
+      if (is_blocking) pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    }
+    bool is_blocking = may_make_system_calls();
     sigset_t before;
   };
   NoSignals no_signals_;
   NoFork no_fork_;
 };
 
-// For pthread_atfork.
+// For the three handlers of pthread_atfork: before the fork, in the parent, and in the child.
 void close_fork_gate();
 void open_fork_gate();
 void reset_fork_gate();

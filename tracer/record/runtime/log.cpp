@@ -3,18 +3,20 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/sink.h>
 #include <syslog.h>
+#include <unistd.h>
 
 #include <chrono>
 
 #include "tracer/record/runtime/clock.hpp"
 #include "tracer/record/runtime/environment.hpp"
 #include "tracer/record/runtime/output.hpp"
+#include "tracer/record/runtime/per_process.hpp"
 
 namespace rdmatrace::record {
 namespace {
 
-constinit RateLimit lines{20, kSecondNs / 5};
-constinit std::atomic<uint64_t> passed_over = 0;
+RDMATRACE_PER_PROCESS RateLimit<20, kSecondNs / 5> lines;
+RDMATRACE_PER_PROCESS std::atomic<uint64_t> skipped = 0;
 
 /// In UTC, by arithmetic: libc's calendar functions would load the program's time zone before it has chosen one.
 std::string timestamp(spdlog::log_clock::time_point time) {
@@ -36,7 +38,8 @@ class GuestSink : public spdlog::sinks::sink {
     if (where == "syslog")
       return send_to_syslog(fmt::format("<{}>rdmatrace[{}]: {}", LOG_USER | LOG_ERR, getpid(), text));
     const std::string line = fmt::format("rdmatrace: {} pid {}: {}\n", timestamp(message.time), getpid(), text);
-    if (where == "stderr") return write_to_stderr(line);
+    if (where == "stderr") return write_to_stream(STDERR_FILENO, line);
+    if (where == "stdout") return write_to_stream(STDOUT_FILENO, line);
     append_to_file(where, line);
   }
   void flush() override {}
@@ -50,10 +53,10 @@ bool is_logging() { return !environment().settings.log.empty(); }
 
 void log_failure(const std::string& message, uint64_t unlogged) {
   if (!lines.allow()) {
-    passed_over.fetch_add(unlogged + 1, std::memory_order_relaxed);
+    skipped.fetch_add(unlogged + 1, std::memory_order_relaxed);
     return;
   }
-  unlogged += passed_over.exchange(0, std::memory_order_relaxed);
+  unlogged += skipped.exchange(0, std::memory_order_relaxed);
   // A logger per line shares nothing between threads, or with a forked child.
   spdlog::logger logger("rdmatrace", std::make_shared<GuestSink>());
   if (unlogged == 0) return logger.error("{}", message);

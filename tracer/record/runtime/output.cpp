@@ -8,18 +8,31 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <clocale>
 #include <csignal>
 #include <cstring>
 
 #include "tracer/record/runtime/environment.hpp"
+#include "tracer/record/runtime/per_process.hpp"
 #include "tracer/record/runtime/private_stack.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::record {
 namespace {
 
-constinit std::atomic<bool> has_warned = false;
+RDMATRACE_PER_PROCESS std::array<std::atomic<size_t>, 16> warning_hashes{};
+
+bool is_new_warning(std::string_view message) {
+  const size_t hash = std::hash<std::string_view>{}(message) | 1;
+  for (std::atomic<size_t>& entry : warning_hashes) {
+    size_t known = 0;
+    if (entry.compare_exchange_strong(known, hash, std::memory_order_relaxed)) return true;
+    if (known == hash) break;
+  }
+  return false;
+}
 
 /// Signals are blocked here, so one that the write raises can be taken back before the program sees it.
 void write_quietly(int fd, std::string_view line) {
@@ -41,14 +54,14 @@ void write_quietly(int fd, std::string_view line) {
 }  // namespace
 
 void warn(std::string_view message) {
-  if (!has_warned.exchange(true, std::memory_order_relaxed)) say(message);
+  if (may_make_system_calls() && is_new_warning(message)) say(message);
 }
 
 void say(std::string_view message) {
   std::string line = std::string("rdmatrace: ").append(message);
   std::replace_if(
       line.begin(), line.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  write_to_stderr(line + '\n');
+  write_to_stream(STDERR_FILENO, line + '\n');
 }
 
 std::string error_text(int error) {
@@ -56,20 +69,21 @@ std::string error_text(int error) {
   return strerror_l(error, newlocale(LC_ALL_MASK, "C", nullptr));
 }
 
-void write_to_stderr(std::string_view line) {
+void write_to_stream(int fd, std::string_view line) {
   on_private_stack([&] {
-    const Environment& start = environment();
-    struct stat now {};
-    if (!start.has_stderr || fstat(STDERR_FILENO, &now) != 0) return;
-    if (now.st_dev == start.stderr_device && now.st_ino == start.stderr_inode) write_quietly(STDERR_FILENO, line);
+    const StreamIdentity& at_start = fd == STDOUT_FILENO ? environment().standard_output : environment().standard_error;
+    if (at_start.is_open && identify_stream(fd) == at_start) write_quietly(fd, line);
   });
 }
 
 void append_to_file(const std::string& path, std::string_view line) {
   with_spare_descriptors([&] {
-    constexpr int kFlags = O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-    const int fd = open(path.c_str(), kFlags, environment().settings.mode);
-    if (fd < 0) return warn("cannot log to " + path + ": " + error_text(errno));
+    // Anyone may plant a link in a shared folder. The links of /proc are the kernel's, and containers log to
+    // /proc/1/fd/1.
+    const int follow = path.starts_with("/proc/") || path.starts_with("/dev/fd/") ? 0 : O_NOFOLLOW;
+    constexpr int kFlags = O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    const int fd = open(path.c_str(), kFlags | follow, environment().settings.mode);
+    if (fd < 0) return warn("cannot log to " + path + ": " + (errno == ELOOP ? "it is a link" : error_text(errno)));
     write_quietly(fd, line);
     close(fd);
   });

@@ -14,6 +14,8 @@
 #include <csignal>
 #include <cstddef>
 
+#include "tracer/record/runtime/system_calls.hpp"
+
 /// Calls function(argument) with the stack pointer at `top`. Unwinders can see through it.
 extern "C" void rdmatrace_call_on_stack(void* argument, void (*function)(void*), void* top);
 
@@ -44,7 +46,8 @@ void give_back(std::byte* stack) {
   munmap(stack, kStackBytes);
 }
 
-/// Whether taking a few would starve the program, or take the place of a standard stream that it has closed.
+/// Whether opening a few files would use up the program's descriptors, or take the number of a standard stream that the
+/// program has closed.
 bool are_descriptors_scarce() {
   const int lowest_free = open("/", O_PATH | O_CLOEXEC);
   if (lowest_free < 0) return errno == EMFILE;
@@ -62,7 +65,8 @@ int run_with_private_table(void* work) {
   return 0;
 }
 
-/// The helper is a thread that shares all but descriptors, thread-local storage included. Its maker sleeps meanwhile.
+/// The helper is a thread with its own descriptor table. It shares everything else, even thread-local storage, with the
+/// calling thread, which sleeps until the helper ends.
 bool run_in_helper(Work work) {
   std::byte* stack = take_stack();
   if (stack == nullptr) return false;
@@ -75,14 +79,16 @@ bool run_in_helper(Work work) {
 }  // namespace
 
 void on_private_stack(Work work) {
-  if (is_on_private_stack) return work();
+  if (is_on_private_stack || !may_make_system_calls()) return work();
   std::byte* stack = take_stack();
   if (stack == nullptr) return;
   sigset_t all;
   sigset_t before;
   int cancel_state = 0;
   sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  // A store to a truncated trace raises SIGBUS, which kills the process if it is blocked.
+  sigdelset(&all, SIGBUS);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   is_on_private_stack = true;
   rdmatrace_call_on_stack(

@@ -3,7 +3,7 @@
 
 namespace rdmatrace::record {
 
-/// A callable that is only borrowed.
+/// A reference to a callable, which must outlive it.
 class Work {
  public:
   template <class Callable>
@@ -17,8 +17,8 @@ class Work {
   void (*call_)(const void*);
 };
 
-/// Runs `work` on a roomy stack of ours, with signals blocked and cancellation off. It is skipped if there is no
-/// memory for that stack. May be nested.
+/// Runs `work` on a large stack of ours, with signals blocked and cancellation off. It is skipped if there is no
+/// memory for that stack. Where system calls are not allowed, it simply runs on the caller's stack. May be nested.
 void on_private_stack(Work work);
 
 /// As on_private_stack(), for work that opens up to three files and closes them again. If descriptors are scarce, it

@@ -1,11 +1,8 @@
-// Asks the kernel whether memory can be touched, without touching it and without a descriptor.
+// Tests whether the program's memory can be read. A program may pass a wild pointer that the library would reject
+// without following it, and must not crash because we did follow it.
 #pragma once
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <cerrno>
+#include <cstddef>
 #include <cstdint>
 
 namespace rdmatrace::record {
@@ -13,18 +10,36 @@ namespace rdmatrace::record {
 /// The smallest page of any machine that we run on.
 inline constexpr uintptr_t kPageBytes = 4096;
 
-/// Changes errno. The kernel reads the signal set before it rejects the operation.
-inline bool is_readable(uintptr_t address) {
-  constexpr uintptr_t kSetBytes = 8;
-  if (address < kPageBytes) return false;
-  return syscall(SYS_rt_sigprocmask, ~0, address & ~(kSetBytes - 1), nullptr, kSetBytes) == 0 || errno != EFAULT;
+/// For the data path: reads one byte, which costs one instruction. If that faults, our handler of SIGSEGV makes this
+/// return false. If the handler is the program's own, the fault goes to the program.
+[[gnu::always_inline]] inline bool try_read(const void* address) {
+  // The section lists each such instruction, and where to resume if it faults.
+  asm goto(
+#if defined(__x86_64__)
+      "1: cmpb $0, (%0)\n"
+#else
+      "1: ldrb wzr, [%0]\n"
+#endif
+      ".pushsection rdmatrace_probes, \"a?\"\n"
+      ".balign 4\n"
+      ".long 1b - ., %l1 - .\n"
+      ".popsection"
+      :
+      : "r"(address)
+      : "cc"
+      : unreadable);
+  return true;
+unreadable:
+  return false;
 }
 
-inline bool is_readable(const void* start, size_t size) {
-  const auto first = reinterpret_cast<uintptr_t>(start);
-  const uintptr_t last = first + size - 1;
-  return is_readable(first) && (first / kPageBytes == last / kPageBytes || is_readable(last));
-}
+/// For the signal handler: if try_read() caused the fault, changes `signal_context` so that it returns false.
+bool resume_after_failed_read(void* signal_context);
+
+/// Asks the kernel, so it needs no signal handler; where system calls are not allowed, it falls back on try_read().
+/// Only the first and the last byte are tested. Leaves errno as it was.
+bool is_readable(const void* start, size_t size);
+inline bool is_readable(uintptr_t address) { return is_readable(reinterpret_cast<const void*>(address), 1); }
 
 /// Whether `address` is in the frame of a near caller, which needs no system call to tell.
 [[gnu::always_inline]] inline bool is_on_stack(const void* address) {
@@ -32,11 +47,9 @@ inline bool is_readable(const void* start, size_t size) {
   return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(__builtin_dwarf_cfa()) < kNear;
 }
 
-/// Changes errno. The kernel ORs the word with 0.
-inline bool is_writable(void* word) {
-  int unused = 0;
-  return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0, word, FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0)) >=
-         0;
-}
+/// Has the kernel OR `bits`, which must be below 2048, into a 32-bit word. Where a store would have raised a signal,
+/// it returns false. Changes errno.
+bool try_set_bits(void* word, uint32_t bits);
+inline bool is_writable(void* word) { return try_set_bits(word, 0); }
 
 }  // namespace rdmatrace::record

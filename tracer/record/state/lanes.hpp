@@ -1,4 +1,5 @@
-// Exact counters that cost no atomic operation while one thread uses them.
+// A queue's counters. They are exact, and cost no atomic operation while only one thread uses them: the first thread
+// to use a lane owns its `own` half, and all others add atomically to its `shared` half.
 #pragma once
 
 #include "tracer/record/state/objects.hpp"
@@ -9,16 +10,16 @@ namespace rdmatrace::record {
 /// What requests add to a lane, by format::CounterIndex.
 using Sums = std::array<uint64_t, 4>;
 
-inline bool owns(const Thread& thread, const Object& queue, format::LaneIndex index) {
+inline bool owns(const Thread& thread, const Queue& queue, format::LaneIndex index) {
   return load_relaxed(queue.owners[index]) == thread.token;
 }
 
 class LaneUse {
  public:
   /// For a thread that owns() the lane.
-  LaneUse(Object& queue, format::LaneIndex index) : lane_(queue.slot->lanes[index]), is_own_(true) {}
+  LaneUse(Queue& queue, format::LaneIndex index) : lane_(queue.slot->lanes[index]), is_own_(true) {}
 
-  LaneUse(const Thread& thread, Object& queue, format::LaneIndex index) : lane_(queue.slot->lanes[index]) {
+  LaneUse(const Thread& thread, Queue& queue, format::LaneIndex index) : lane_(queue.slot->lanes[index]) {
     uint32_t owner = load_relaxed(queue.owners[index]);
     if (owner == 0) [[unlikely]] {
       if (__atomic_compare_exchange_n(&queue.owners[index], &owner, thread.token, false, __ATOMIC_RELAXED,
@@ -72,5 +73,14 @@ class LaneUse {
   format::Lane& lane_;
   bool is_own_;
 };
+
+/// The lane that a post adds to. The first post also marks the queue as in use.
+[[gnu::always_inline]] inline LaneUse lane_for_post(const Thread& thread, Queue& queue, format::LaneIndex index) {
+  if (owns(thread, queue, index)) [[likely]] {
+    return {queue, index};
+  }
+  if (load_relaxed(queue.owners[index]) == 0) note_first_post(thread, queue);
+  return {thread, queue, index};
+}
 
 }  // namespace rdmatrace::record

@@ -1,11 +1,13 @@
 // The objects that the program holds, by address. Finding one takes no lock.
+//
+// Queues have tables of their own, so a post or a poll costs the same however many MRs or AHs there are.
 #pragma once
 
 #include <array>
 
 #include "tracer/api/completions.hpp"
 #include "tracer/format/schema.hpp"
-#include "tracer/record/runtime/atomics.hpp"
+#include "tracer/record/state/object_index.hpp"
 #include "tracer/record/state/session.hpp"
 
 namespace rdmatrace::record {
@@ -13,157 +15,136 @@ namespace rdmatrace::record {
 using format::ObjectId;
 using format::ObjectKind;
 
-/// Its memory is reused only for other Objects, so a reader that races with a destroy reads nonsense but cannot fault.
 struct Object {
-  struct Link {
-    uint64_t key = 0;
-    Object* next = nullptr;
-  };
-
   Link by_address;
   ObjectId id = 0;
-  ObjectId context = 0;
+  ObjectId context = 0;               // Of a queue.
+  format::QueueSlot* slot = nullptr;  // Set if, and only if, this is a Queue.
+  uint64_t made_ticks = 0;
+  int64_t unacked_events = 0;  // Those that the program has got and not yet acknowledged.
+};
 
-  // QPs, SRQs, WQs and CQs.
-  format::QueueSlot* slot = nullptr;
+/// rdma-core defines no send opcode from this one on. A request with such an opcode is garbage.
+inline constexpr uint32_t kOpcodeLimit = 16;
+
+struct Queue;
+
+/// The part of a Queue that is reset when its memory is reused.
+struct QueueState {
   std::array<uint32_t, 4> owners{};  // The token of the thread that owns each lane.
   uint32_t plain_opcodes = 0;        // The set of those that need neither a destination nor a SendExtra on this QP.
-  uint32_t max_wr = 1 << 16;         // Bounds on how much of the program's chains is read.
-  uint8_t max_sge = 32;
+  // What the provider granted. A request beyond these is refused unread, so we must not trust its pointers.
+  uint32_t max_wr = 1 << 16;
+  std::array<uint8_t, 2> max_sge = {32, 32};  // By lane: of sends, and of receives.
   bool signals_all = false;
   bool is_datagram = false;
   bool is_xrc = false;
-  bool is_drained = false;  // The program moved it to the error state, so flushes are no news.
+  bool is_drained = false;  // The program moved it to the error state, so it expects flushed completions.
   bool is_iwarp = false;
   bool rejects_silently = false;  // Its provider has returned 0 for a chain that it did not take whole.
+  Queue* srq = nullptr;
+  api::Receiver receiver;
 
   // CQs.
-  int32_t polls_until_stamp = 0;
+  int32_t polls_until_stamp = 0;  // Empty polls until the clock is next read.
   int32_t stamp_stride = 0;
   bool record_next_empty = false;
   bool has_connected_qp = false;  // Now or earlier, one of its QPs did not take datagrams.
   uint32_t wc_fields = 0;
   uint32_t attached_count = 0;
-  uintptr_t attached = 0;  // The XOR of its QPs' Objects, and so the Object itself if there is one.
+  uintptr_t attached = 0;  // The XOR of the addresses of its QPs' Queues, and so the Queue itself if there is one.
+  int64_t unacked_cq_events = 0;
 
   // QPs.
-  Link by_number;
-  Object* srq = nullptr;
-  api::Receiver receiver;
-  std::array<Object*, 2> cqs{};
+  std::array<Queue*, 2> cqs{};
   std::array<uint64_t, 4> batch{};  // What the ibv_wr_* calls since ibv_wr_start add to the send lane.
   uint64_t send_ops = 0;
+  uint32_t number_hash = 0;
   bool is_extended = false;
-
-  uint16_t address_bucket = 0;
-  uint16_t number_bucket = 0;
-  uint64_t made_ticks = 0;
-  // Events that the program has got and not acknowledged.
-  int64_t unacked_events = 0;
-  int64_t unacked_cq_events = 0;
 };
 
-/// The hash is apart from the value so that it need not wait for it: reading the clock waits for all earlier loads.
-struct ObjectKey {
-  uint64_t value;
-  uint32_t hash;
+/// The Link of a QP in the table by number. It is a base of its own so that it lies next to the Object, which a poll
+/// reads too.
+struct NumberedObject : Object {
+  Link by_number;
 };
 
-/// A chained hash table. Changes need the recorder's lock.
-template <Object::Link Object::*Member, uint16_t Object::*Bucket>
-class ObjectIndex {
- public:
-  /// Without the lock it may miss, if an Object in the same chain is being reused.
-  [[nodiscard]] Object* find(ObjectKey key) const {
-    // Acquires pair with the releases below.
-    Object* object = load_acquire(buckets_[key.hash % kBuckets]);
-    while (object != nullptr && load_relaxed((object->*Member).key) != key.value) [[unlikely]] {
-        object = load_acquire((object->*Member).next);
-      }
-    return object;
-  }
+/// A QP, SRQ, WQ or CQ.
+struct Queue : NumberedObject, QueueState {};
 
-  void insert(Object& object, ObjectKey key) {
-    Object*& first = buckets_[key.hash % kBuckets];
-    object.*Bucket = key.hash % kBuckets;
-    store_relaxed((object.*Member).key, key.value);
-    store_release((object.*Member).next, first);
-    store_release(first, &object);
-  }
-
-  void erase(Object& object) {
-    Object** link = &buckets_[object.*Bucket];
-    while (*link != nullptr && *link != &object) link = &((*link)->*Member).next;
-    if (*link != nullptr) store_release(*link, (object.*Member).next);
-    store_relaxed((object.*Member).key, 0);
-  }
-
-  /// Pages that were never written stay untouched.
-  void clear() {
-    for (Object*& first : buckets_) {
-      if (first != nullptr) first = nullptr;
-    }
-  }
-
- private:
-  static constexpr uint32_t kBuckets = 1 << 15;
-
-  std::array<Object*, kBuckets> buckets_{};
-};
-
-[[gnu::visibility("hidden")]] extern constinit ObjectIndex<&Object::by_address, &Object::address_bucket>
-    objects_by_address;
-[[gnu::visibility("hidden")]] extern constinit ObjectIndex<&Object::by_number, &Object::number_bucket> qps_by_number;
-
-inline uint32_t hash_of(const void* address) {
-  const auto bits = reinterpret_cast<uintptr_t>(address);
-  return bits >> 5 ^ bits >> 20;
+inline Queue* as_queue(Object* object) {
+  return object != nullptr && object->slot != nullptr ? static_cast<Queue*>(object) : nullptr;
 }
 
-static_assert(format::kMaxObjectKinds <= 128);
-inline ObjectKey address_key(ObjectKind kind, const void* address) {
-  return {reinterpret_cast<uintptr_t>(address) * 128 + static_cast<uint64_t>(kind), hash_of(address)};
+using QueuesByAddress = Chain<Queue, &Queue::by_address>;
+using QpsByNumber = Chain<Queue, &Queue::by_number>;
+[[gnu::visibility("hidden")]] extern constinit FixedBuckets queues_by_address;
+[[gnu::visibility("hidden")]] extern constinit FixedBuckets qps_by_number;
+
+/// Fibonacci hashing, which takes two instructions.
+inline Object*& queue_bucket(const void* address) {
+  const auto bits = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(address));
+  return queues_by_address[bits * 0x9e3779b1U >> (32 - FixedBuckets::kBits)];
 }
 
-/// A device numbers its QPs in a row, which keeps their buckets together.
-inline ObjectKey number_key(ObjectId context, const void* context_address, uint32_t qp_num) {
-  return {uint64_t{context} << 32 | qp_num,
-          static_cast<uint32_t>(reinterpret_cast<uintptr_t>(context_address) >> 6) + qp_num};
+/// May miss while another thread destroys one queue and makes another.
+inline Queue* find_queue(const void* address) {
+  return QueuesByAddress::find(queue_bucket(address), reinterpret_cast<uintptr_t>(address));
 }
 
-inline Object* find_object(ObjectKind kind, const void* address) {
-  return objects_by_address.find(address_key(kind, address));
+/// A device numbers its QPs in a row, which keeps their buckets together. The hash uses the context's address and not
+/// its id, so the bucket can be fetched before the CQ's Queue has been. This matters because reading the clock waits
+/// for pending loads.
+inline uint32_t number_hash(const void* context_address, uint32_t qp_num) {
+  return (reinterpret_cast<uintptr_t>(context_address) >> 6) + qp_num;
 }
+inline uint64_t number_key(ObjectId context, uint32_t qp_num) { return uint64_t{context} << 32 | qp_num; }
+
+/// The QP that a completion of `cq` names. May miss, as find_queue() may.
+inline Queue* find_qp(const Queue& cq, const void* context_address, uint32_t qp_num) {
+  return QpsByNumber::find(qps_by_number[number_hash(context_address, qp_num)], number_key(cq.context, qp_num));
+}
+
+/// Repeats find_qp() until no QP was made meanwhile, so null means that there is no such QP. It takes no lock, since
+/// every completion of a QP that we do not know comes here.
+[[gnu::cold]] Queue* find_qp_again(const Queue& cq, const void* context_address, uint32_t qp_num);
 
 /// The QP of a CQ that has exactly one.
-inline Object* only_qp_of(const Object& cq) {
+inline Queue* only_qp_of(const Queue& cq) {
   const uintptr_t attached = load_acquire(cq.attached);
   // Unless a QP came or went in between, which would leave an XOR that points nowhere.
   const bool is_one = load_acquire(cq.attached_count) == 1 && load_acquire(cq.attached) == attached;
-  return is_one ? reinterpret_cast<Object*>(attached) : nullptr;
+  return is_one ? reinterpret_cast<Queue*>(attached) : nullptr;
 }
 
-/// Looks again under the lock.
-Object* find_object_surely(const Thread& thread, ObjectKind kind, const void* address);
+/// An object of any kind. After a miss it looks again under the lock, so null means that there is none.
+Object* find_object(const Thread& thread, ObjectKind kind, const void* address);
 
-/// Gives a new id to what is at `address`, in place of any object that was there. Null once tracing has stopped.
+/// Gives a new id to what is at `address`, in place of any object that was there. Null if the lock cannot be had.
 Object* add_object(Thread& thread, ObjectKind kind, const void* address);
 
-/// Adds an object whose making was not seen, and records what can be read of it. Null if `address` is not readable.
-[[gnu::cold]] Object* adopt_object(Thread& thread, ObjectKind kind, const void* address);
+/// Finds an object or, if its making was not seen, adds it and records what can be read of it. Null if `address` is
+/// not readable. Leaves errno as it was.
+Object* find_or_adopt(Thread& thread, ObjectKind kind, const void* address);
 
-inline Object* find_or_adopt(Thread& thread, ObjectKind kind, const void* address) {
-  Object* object = find_object(kind, address);
-  return object != nullptr ? object : adopt_object(thread, kind, address);
+[[gnu::cold]] Queue* adopt_queue(Thread& thread, ObjectKind kind, const void* address);
+
+/// find_or_adopt() for the data path.
+inline Queue* find_or_adopt_queue(Thread& thread, ObjectKind kind, const void* address) {
+  Queue* queue = find_queue(address);
+  return queue != nullptr ? queue : adopt_queue(thread, kind, address);
 }
 
 /// Says whether a new QP takes datagrams, which decides what is recorded of its completions.
-void set_takes_datagrams(Object& qp, bool takes_datagrams);
+void set_takes_datagrams(Queue& qp, bool takes_datagrams);
 
-/// Does nothing if `object` has meanwhile become another than `id`.
+/// To be called when a queue gets its first request, so that its records outrank those of idle objects.
+[[gnu::cold]] void note_first_post(const Thread& thread, const Queue& queue);
+
+/// Does nothing if `object` has meanwhile been reused for another object than `id`.
 void remove_object(const Thread& thread, Object& object, ObjectId id);
 
-/// In a forked child.
-void forget_all_objects();
+/// Makes the tables of a new trace. A forked child's hold its parent's objects until then.
+void start_object_tables();
 
 }  // namespace rdmatrace::record

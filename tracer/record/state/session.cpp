@@ -1,94 +1,75 @@
 #include "tracer/record/state/session.hpp"
 
-#include <pthread.h>
-
-#include "tracer/record/evidence/modules.hpp"
-#include "tracer/record/evidence/process.hpp"
-#include "tracer/record/lifecycle/ending.hpp"
-#include "tracer/record/loader/backtrace.hpp"
 #include "tracer/record/runtime/arena.hpp"
-#include "tracer/record/runtime/environment.hpp"
-#include "tracer/record/runtime/fork_gate.hpp"
+#include "tracer/record/runtime/atomics.hpp"
 #include "tracer/record/runtime/mutex.hpp"
 #include "tracer/record/runtime/output.hpp"
-#include "tracer/record/runtime/private_stack.hpp"
-#include "tracer/record/state/objects.hpp"
-#include "tracer/record/state/thread.hpp"
+#include "tracer/record/runtime/per_process.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::record {
 namespace {
 
-constinit Mutex mutex;
+RDMATRACE_PER_PROCESS Mutex mutex;
 // Stored with release order once it is whole; every load acquires.
-constinit std::atomic<Session*> session = nullptr;
-constinit std::atomic<bool> given_up = false;
-constinit std::atomic<bool> is_watching = false;
-
-void give_up(const char* reason) {
-  given_up.store(true, std::memory_order_relaxed);
-  if (TraceFile* file = trace_file()) file->set_flag(format::kStopped);
-  warn(std::string("tracing has stopped: ") + reason);
-}
+RDMATRACE_PER_PROCESS std::atomic<Session*> session = nullptr;
+RDMATRACE_PER_PROCESS std::atomic<bool> given_up = false;
 
 bool take_lock() {
+  if (!has_given_up() && arena::is_exhausted()) give_up("there is no memory left");
   if (has_given_up()) return false;
-  if (arena::is_exhausted()) {
-    give_up("there is no memory left");
-  } else if (!mutex.lock()) {
-    give_up("a thread never came back from the recorder");
-  } else {
-    return true;
-  }
+  if (mutex.lock()) return true;
+  warn(
+      "a thread has been in the recorder for two seconds, perhaps waiting for the disk; until it comes back, some "
+      "calls are only counted");
   return false;
-}
-
-/// The child is a new process that happens to hold objects. All that the parent recorded with is left behind.
-void start_afresh_in_child() {
-  reset_fork_gate();
-  arena::reset_after_fork();
-  mutex.reset();
-  forget_thread();
-  reset_stacks_after_fork();
-  Session* parents = session.exchange(nullptr, std::memory_order_acq_rel);
-  if (parents == nullptr) return;
-  parents->file->unmap();
-  forget_all_objects();
-  forget_modules();
-}
-
-void watch_process() {
-  if (is_watching.exchange(true, std::memory_order_relaxed)) return;
-  pthread_atfork(close_fork_gate, open_fork_gate, start_afresh_in_child);
-  watch_exit();
-}
-
-/// Returns whether this call made the trace.
-bool create_session(const config::Launcher& launcher) {
-  if (!take_lock()) return false;
-  std::unique_ptr<TraceFile> file;
-  const bool is_first = session.load(std::memory_order_acquire) == nullptr && !has_given_up();
-  if (is_first) with_spare_descriptors([&] { file = TraceFile::create(launcher); });
-  const bool made = file != nullptr;
-  if (made) session.store(new Session(std::move(file)), std::memory_order_release);
-  if (is_first && !made) given_up.store(true, std::memory_order_relaxed);
-  mutex.unlock();
-  return made;
 }
 
 }  // namespace
 
 Locked::Locked(const Thread& /*proof*/) {
   Session* current = session.load(std::memory_order_acquire);
-  if (current != nullptr && take_lock()) session_ = current;
+  while (current != nullptr && !has_given_up()) {
+    current->file->grow_if_needed();
+    if (!take_lock()) return;
+    // Other threads may have taken the new chunks meanwhile.
+    if (!current->file->needs_growth()) {
+      session_ = current;
+      return;
+    }
+    mutex.unlock();
+  }
 }
 
 Locked::~Locked() {
   if (session_ != nullptr) mutex.unlock();
 }
 
+bool open_session(const config::Launcher& launcher, Work prepare) {
+  if (!take_lock()) return false;
+  std::unique_ptr<TraceFile> file;
+  if (trace_file() == nullptr && !has_given_up()) {
+    with_spare_descriptors([&] { file = TraceFile::create(launcher); });
+    given_up.store(file == nullptr, std::memory_order_relaxed);
+  }
+  const bool is_made = file != nullptr;
+  if (is_made) {
+    prepare();
+    session.store(new Session(std::move(file)), std::memory_order_release);
+  }
+  mutex.unlock();
+  return is_made;
+}
+
 TraceFile* trace_file() {
   Session* current = session.load(std::memory_order_acquire);
   return current != nullptr ? current->file.get() : nullptr;
+}
+
+uint64_t append_control(const Locked& locked, format::CallRecord& record, Milestone milestone) {
+  const uint64_t serial = locked ? locked->pool.append_control(record, milestone) : 0;
+  if (serial == 0) add_shared(trace_file()->header().loss.unrecorded_calls, 1);
+  return serial;
 }
 
 void keep_time(const Thread& thread, uint64_t now) {
@@ -98,32 +79,12 @@ void keep_time(const Thread& thread, uint64_t now) {
   if (current) current->file->keep_time(now);
 }
 
+void give_up(std::string_view reason) {
+  given_up.store(true, std::memory_order_relaxed);
+  if (TraceFile* file = trace_file()) file->set_flag(format::kStopped);
+  warn(std::string("tracing has stopped: ").append(reason));
+}
+
 bool has_given_up() { return given_up.load(std::memory_order_relaxed); }
-
-bool ensure_started(Thread& first) {
-  if (trace_file() != nullptr || has_given_up()) return !has_given_up();
-  on_private_stack([&] {
-    watch_process();
-    const Environment& start = environment();
-    // A Python program may set its own rank.
-    const config::Launcher launcher = start.launcher.rank >= 0 ? start.launcher : config::find_launcher();
-    if (!create_session(launcher)) return;
-    std::string complaints;
-    for (const std::string& complaint : start.complaints) complaints += (complaints.empty() ? "" : "; ") + complaint;
-    if (!complaints.empty()) warn(complaints);
-    if (!start.rules.empty())
-      say("injecting faults into pid " + std::to_string(getpid()) + ": " + start.settings.inject);
-    record_process(first, launcher);
-    if (start.settings.stacks) load_unwinder();
-    if (start.settings.signals) watch_fatal_signals();
-    watch_exec();
-  });
-  return trace_file() != nullptr;
-}
-
-void on_load() {
-  environment();
-  watch_process();
-}
 
 }  // namespace rdmatrace::record

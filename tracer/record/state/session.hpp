@@ -1,8 +1,10 @@
-// The trace of this process, from its first RDMA call on.
+// The trace of this process, and the recorder's one lock.
 #pragma once
 
 #include <memory>
+#include <string_view>
 
+#include "tracer/record/runtime/private_stack.hpp"
 #include "tracer/record/storage/chunk_pool.hpp"
 #include "tracer/record/storage/trace_file.hpp"
 
@@ -15,13 +17,14 @@ struct Session {
 
   std::unique_ptr<TraceFile> file;  // Its header and counts may be changed atomically without the lock.
   ChunkPool pool;
-  std::vector<Thread*> idle_threads;
+  std::vector<Thread*> ended_threads;  // The state of threads that have ended, for new threads to take over.
   uint32_t thread_count = 0;
-  std::vector<format::QueueSlot*> idle_queue_slots;
+  std::vector<format::QueueSlot*> free_queue_slots;
 };
 
-/// The session under the recorder's one lock, which is the only way to reach its pool. False once tracing has
-/// stopped. Taking it needs the calling thread's state, which a thread that is already in the recorder cannot get.
+/// The session under the recorder's lock, which is the only way to reach its pool. It is false once tracing has
+/// stopped, and while a stalled thread holds the lock. The argument proves that the caller has claimed its thread's
+/// state, so a signal handler that interrupted the recorder can never wait for its own thread. Changes errno.
 class Locked {
  public:
   explicit Locked(const Thread& proof);
@@ -36,19 +39,23 @@ class Locked {
   Session* session_ = nullptr;
 };
 
-/// Starts tracing unless that was tried before. Returns whether it is going on.
-bool ensure_started(Thread& first);
+/// Makes the trace, unless another thread has made it or has failed to. `prepare` runs once the file exists, before any
+/// other thread can record. Returns whether this call made the trace.
+bool open_session(const config::Launcher& launcher, Work prepare);
 
 /// Null before the start, and if there is no trace.
 TraceFile* trace_file();
 
-/// For a thread that writes no records, and so never reaches the pool's own timekeeping.
+/// Appends a record to the control stream. Returns its serial, or 0 after counting it as unrecorded.
+uint64_t append_control(const Locked& locked, format::CallRecord& record, Milestone milestone = Milestone::None);
+
+/// Ties ticks to the wall clock if that is due. It is for a thread that fills no chunks, since the pool does so too.
 void keep_time(const Thread& thread, uint64_t now);
 
-/// Whether tracing failed to start or has stopped, for good.
-bool has_given_up();
+/// Stops tracing for good, and says why.
+void give_up(std::string_view reason);
 
-/// To be called when the library is loaded.
-void on_load();
+/// Whether tracing failed to start or has stopped.
+bool has_given_up();
 
 }  // namespace rdmatrace::record

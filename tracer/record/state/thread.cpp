@@ -1,11 +1,12 @@
 #include "tracer/record/state/thread.hpp"
 
 #include <pthread.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "tracer/record/calls/control.hpp"
+#include <algorithm>
+
 #include "tracer/record/state/session.hpp"
+#include "tracer/record/state/upcalls.hpp"
 
 namespace rdmatrace::record {
 
@@ -13,10 +14,22 @@ constinit thread_local Thread* idle_self = nullptr;
 
 namespace {
 
-/// Set from the moment that a thread asks for its state, so that it cannot ask twice.
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_attached = false;
+struct Attachment {
+  bool has_asked;            // Set from the moment that the thread asks for its state, so that it cannot ask twice.
+  Thread* state;             // Whether or not it is claimed.
+  pid_t forking_pid;         // While the thread is in fork(): the parent.
+  Thread* idle_during_fork;  // Takes the place of idle_self meanwhile.
+};
+[[gnu::tls_model("initial-exec")]] constinit thread_local Attachment attachment{};
+
+// Set when the library is loaded, or under the recorder's lock.
 constinit pthread_key_t exit_key{};
-constinit bool has_exit_key = false;  // Under the recorder's lock.
+constinit bool has_exit_key = false;
+
+/// A thread that has had this many records dropped is busy, and may use the chunks that are held back for such threads.
+constexpr uint32_t kRefusalsOfBusyThread = 8;
+/// Otherwise it asks for a chunk again after this many, since each try takes the lock.
+constexpr uint32_t kRefusalsPerRetry = 1024;
 
 void on_thread_exit(void* /*value*/) {
   const KeepErrno keep;
@@ -24,20 +37,20 @@ void on_thread_exit(void* /*value*/) {
   if (thread == nullptr) return;
   abandon_calls(*thread, 0);
   const Locked session(*thread);
-  if (session) session->idle_threads.push_back(thread);
+  if (session) session->ended_threads.push_back(thread);
   // A later destructor of the program's may call a verb.
-  is_attached = false;
+  attachment = {};
 }
 
-/// Returns `fresh`, or an idle one in its place.
-Thread* enlist(Thread* fresh) {
+/// Returns the state of a thread that has ended if there is one, and otherwise `fresh` with a stream and a slot.
+Thread* register_thread(Thread* fresh) {
   const Locked session(*fresh);
   if (!session) return nullptr;
-  if (!has_exit_key) has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
-  if (!session->idle_threads.empty()) {
-    Thread* idle = session->idle_threads.back();
-    session->idle_threads.pop_back();
-    return idle;
+  watch_thread_exits();
+  if (!session->ended_threads.empty()) {
+    Thread* ended = session->ended_threads.back();
+    session->ended_threads.pop_back();
+    return ended;
   }
   fresh->token = ++session->thread_count;
   fresh->slot = static_cast<format::ThreadSlot*>(
@@ -50,53 +63,95 @@ Thread* enlist(Thread* fresh) {
   return fresh;
 }
 
-format::ChunkHeader* next_chunk(Thread& thread, uint64_t now) {
+/// An ended thread keeps its chunk for its successor, but only while no running thread needs one.
+void close_chunks_of_ended_threads(const Locked& session) {
+  for (Thread* ended : session->ended_threads) {
+    if (!session->pool.has_too_many_streams(false)) return;
+    session->pool.close_traffic(ended->token - 1, ended->last_ticks);
+    ended->chunk = nullptr;
+    ended->cursor = ended->limit = nullptr;
+  }
+}
+
+format::ChunkHeader* next_chunk(Thread& thread, uint64_t now, bool is_busy) {
   format::ChunkHeader* chunk = nullptr;
   bool is_new = false;
+  // The index rises even if there is no chunk to be had, and the gap tells readers that records are missing.
+  const uint64_t index = thread.next_stream_index++;
   if (const Locked session(thread); session) {
+    session->pool.close_traffic(thread.token - 1, now);
+    close_chunks_of_ended_threads(session);
     const uint32_t count_before = session->file->chunk_count();
-    chunk = session->pool.next_traffic(thread.chunk, thread.token - 1, thread.next_stream_index++, now);
+    if (!session->pool.has_too_many_streams(is_busy)) chunk = session->pool.open_traffic(thread.token - 1, index, now);
     is_new = session->file->chunk_count() != count_before;
   }
   if (chunk != nullptr && is_new) trace_file()->fault_in(chunk);
   return chunk;
 }
 
+void move_idle_slot(Thread*& from, Thread*& to) {
+  if (attachment.state != nullptr) attachment.state->idle_slot = &to;
+  to = std::exchange(from, nullptr);
+}
+
 }  // namespace
 
+void watch_thread_exits() {
+  if (!has_exit_key) has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
+}
+
 Thread* attach_thread() {
-  if (is_attached || has_given_up()) return nullptr;
   const KeepErrno keep;
-  is_attached = true;
+  if (attachment.forking_pid != 0 && attachment.forking_pid != getpid()) end_fork_in_child();
+  if (attachment.idle_during_fork != nullptr) return std::exchange(attachment.idle_during_fork, nullptr);
+  if (attachment.has_asked || has_given_up()) return nullptr;
+  attachment.has_asked = true;
   auto* fresh = new Thread;
-  fresh->tid = syscall(SYS_gettid);
-  Thread* thread = ensure_started(*fresh) ? enlist(fresh) : nullptr;
+  fresh->tid = current_tid();
+  Thread* thread = ensure_started(*fresh) ? register_thread(fresh) : nullptr;
   if (thread != nullptr) {
     thread->tid = thread->slot->tid = fresh->tid;
+    thread->idle_slot = attachment.forking_pid != 0 ? &attachment.idle_during_fork : &idle_self;
     thread->errno_location = &errno;
     thread->open_post = nullptr;
+    thread->refusals = 0;
     // No time is within reach of this base, so the next record brings a new one with the new tid.
     thread->base_ticks = ticks() + (uint64_t{1} << 63);
     thread->last_ticks = ticks();
     if (has_exit_key) pthread_setspecific(exit_key, thread);
   }
   if (thread != fresh) delete fresh;
+  attachment.state = thread;
+  // If the lock was stuck, the thread's next call tries again.
+  attachment.has_asked = thread != nullptr;
   return thread;
 }
 
-void forget_thread() {
-  idle_self = nullptr;
-  is_attached = false;
+void begin_fork() {
+  attachment.forking_pid = getpid();
+  move_idle_slot(idle_self, attachment.idle_during_fork);
+}
+
+void end_fork_in_parent() {
+  move_idle_slot(attachment.idle_during_fork, idle_self);
+  attachment.forking_pid = 0;
+}
+
+void end_fork_in_child() {
+  if (attachment.forking_pid == 0) return;  // An earlier handler called a verb, which has done all this.
+  attachment = {};
+  start_afresh_in_child();
 }
 
 bool Thread::prepare(size_t size, uint64_t now, uint64_t site) {
   if (chunk == nullptr || cursor + size + sizeof(format::BaseRecord) >= limit) {
     const KeepErrno keep;
-    // A thread that was refused asks again only now and then.
-    if (chunk != nullptr || refusals++ % 1024 == 0) chunk = next_chunk(*this, now);
+    if (refusals % kRefusalsPerRetry == 0 || refusals == kRefusalsOfBusyThread)
+      chunk = next_chunk(*this, now, chunk != nullptr || refusals != 0);
     open_post = nullptr;
     cursor = limit = nullptr;
     if (chunk == nullptr) {
+      ++refusals;
       add_shared(trace_file()->header().loss.unrecorded_calls, 1);
       return false;
     }

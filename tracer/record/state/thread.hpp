@@ -2,12 +2,12 @@
 #pragma once
 
 #include <array>
-#include <cerrno>
 #include <cstring>
 
 #include "tracer/api/calls.hpp"
 #include "tracer/record/runtime/atomics.hpp"
 #include "tracer/record/runtime/clock.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 #include "tracer/record/storage/chunk_pool.hpp"
 
 namespace rdmatrace::record {
@@ -22,18 +22,26 @@ struct OpenCall {
   uint16_t offset;  // Of its record in ThreadSlot::open_calls.
 };
 
-/// Keeps a failure that repeats from costing more than its record.
+/// A kind of failure that this thread had lately. If it repeats, most repeats get no evidence and no line in the log.
 struct RecentFailure {
   FailureKind kind{};
-  RateLimit evidence{4, kSecondNs / 10};
+  RateLimit<4, kSecondNs / 10> evidence;
   const format::ChunkHeader* chunk = nullptr;
-  uint64_t passed_over = 0;
+  uint64_t unlogged = 0;
 };
 
 /// Every record but a chain or a batch is shorter than this, with its result and a BaseRecord.
 inline constexpr size_t kShortRecord = 256;
 
-/// When its thread ends, it passes to the next new one with its stream and its counts.
+/// A system call that keeps failing in the same way. Only the first is recorded at once. `record` is the second, and
+/// is written when the repeats end, with their number.
+struct RepeatedSyscall {
+  uint64_t digest = 0;  // Of the call, its errno and its arguments; 0 if there is none.
+  uint64_t repeats = 0;
+  alignas(8) std::array<std::byte, 512> record{};
+};
+
+/// The state of a thread. When the thread ends, the next new thread takes it over, with its stream and its counts.
 struct Thread {
   // The data path.
   std::byte* cursor = nullptr;
@@ -45,13 +53,14 @@ struct Thread {
   format::ThreadSlot* slot = nullptr;
   format::CallCount* shared_counts = nullptr;  // The header's, if the file had no room for `slot`.
   format::Head* open_post = nullptr;           // The record of the post that the provider is working on.
+  Thread** idle_slot = nullptr;                // Where leave_recorder() puts this: &idle_self, except during a fork.
   int* errno_location = nullptr;
   int errno_before_post = 0;
   uint32_t token = 0;  // Its stream's number, plus one.
 
   uint32_t tid = 0;
   uint64_t next_stream_index = 0;
-  uint32_t refusals = 0;
+  uint32_t refusals = 0;   // How many records were dropped since the thread last had a chunk.
   bool injecting = false;  // The result of the current call is not the provider's own.
 
   std::array<OpenCall, 12> open_calls{};
@@ -59,6 +68,7 @@ struct Thread {
   std::array<RecentFailure, 8> recent_failures;
   size_t next_recent_failure = 0;
   format::CallRecord innermost_failure{};  // Within the outermost open call, for the log.
+  RepeatedSyscall repeated_syscall;
   alignas(8) std::array<std::byte, kLongestRecord - kShortRecord> scratch{};
 
   void count(format::Verb verb) const {
@@ -69,7 +79,7 @@ struct Thread {
     }
   }
 
-  /// Whether a record of at most kShortRecord bytes can be written with no more ado.
+  /// Whether a record of at most kShortRecord bytes can be written without prepare().
   [[nodiscard]] bool is_ready(uint64_t now, uint64_t site) const {
     return cursor < limit && ((now - base_ticks) | (site - base_site)) <= UINT32_MAX;
   }
@@ -137,23 +147,19 @@ inline Thread* enter_recorder() {
 
 inline void leave_recorder(Thread* thread) {
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  idle_self = thread;
+  *thread->idle_slot = thread;
 }
 
-/// In a forked child.
-void forget_thread();
+/// Makes the key that tells us when a thread ends. The first attach_thread() does so too, but a key that is made late
+/// may have a high number, for which glibc allocates from the program's heap in each thread.
+void watch_thread_exits();
 
-/// Restores errno when it goes out of scope.
-class KeepErrno {
- public:
-  KeepErrno() = default;
-  KeepErrno(const KeepErrno&) = delete;
-  KeepErrno& operator=(const KeepErrno&) = delete;
-  ~KeepErrno() { errno = value_; }
-  [[nodiscard]] int value() const { return value_; }
+// The fork handlers of libraries that were loaded before us run between these, and may call verbs. During that time the
+// thread's state is kept out of idle_self. Each call thus goes through attach_thread(), which notices when it is in the
+// child.
 
- private:
-  int value_ = errno;
-};
+void begin_fork();
+void end_fork_in_parent();
+void end_fork_in_child();
 
 }  // namespace rdmatrace::record

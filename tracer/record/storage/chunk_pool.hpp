@@ -5,15 +5,21 @@
 #include <span>
 #include <vector>
 
+#include "tracer/record/storage/chunk_contents.hpp"
 #include "tracer/record/storage/keeper.hpp"
 #include "tracer/record/storage/trace_file.hpp"
 
 namespace rdmatrace::record {
 
-inline std::byte* body_of(format::ChunkHeader* chunk) { return reinterpret_cast<std::byte*>(chunk + 1); }
-
-/// The longest record that any chunk can hold.
-inline constexpr size_t kLongestRecord = format::kSmallestChunk - sizeof(format::ChunkHeader);
+/// A failure that has just been recorded.
+struct RecordedFailure {
+  FailureKind kind;
+  format::ObjectId object;
+  uint64_t serial;                     // Of its control record, or 0.
+  uint64_t first_serial;               // Of the first call that was nested in it, or else `serial`.
+  const format::ChunkHeader* traffic;  // The failing thread's current chunk.
+  bool has_evidence;
+};
 
 class ChunkPool {
  public:
@@ -23,36 +29,52 @@ class ChunkPool {
   uint64_t append_control(format::CallRecord& record, Milestone milestone);
   /// Adds a call record that is never overwritten, if there is room.
   bool append_fact(const format::CallRecord& record);
-
-  /// Takes a stream's full chunk, if it has one, and gives it its next. Null if none can be spared.
-  format::ChunkHeader* next_traffic(format::ChunkHeader* full, uint32_t stream, uint64_t stream_index, uint64_t now);
   /// Zeroed room in a chunk of Threads or Queues, or null.
   void* table_slot(format::ChunkKind kind, size_t size);
 
-  /// Keeps a failure with what led to it. `serial` is its control record, or 0; `first_serial` the first that was
-  /// nested in it; `own` the failing thread's current chunk.
-  void keep_failure(const FailureKind& kind, uint64_t serial, uint64_t first_serial, const format::ChunkHeader* own,
-                    bool has_evidence);
-  [[nodiscard]] uint64_t next_serial() const { return serial_ + 1; }
-  void forget(format::ObjectId id) { keeper_.forget(id); }
+  /// Ends the stream's current chunk, if it has one, so that it can be overwritten in its turn.
+  void close_traffic(uint32_t stream, uint64_t last_ticks);
+  /// Whether so many streams have a chunk that no other can get one. Some are held back for streams that are busy.
+  [[nodiscard]] bool has_too_many_streams(bool for_busy_stream) const;
+  /// A new chunk for a stream that has none, or null.
+  format::ChunkHeader* open_traffic(uint32_t stream, uint64_t stream_index, uint64_t now);
+
+  /// Keeps a failure, with what led to it and the objects that it involves.
+  void keep_failure(const RecordedFailure& failure);
+  /// Ranks a queue, and the objects that it depends on, above idle ones. See Keeper::note_used().
+  void keep_described(format::ObjectId id, uint64_t failure = 0);
+
+  Keeper& keeper() { return keeper_; }
 
  private:
-  struct Full {
+  struct Closed {
     format::ChunkHeader* chunk;
     uint64_t last_ticks;
   };
 
-  [[nodiscard]] size_t share(size_t eighths, size_t least) const {
-    return std::max(file_.capacity() * eighths / 8, least);
+  /// A share of the file, given in 32nds, as a number of chunks.
+  [[nodiscard]] size_t share(size_t parts, size_t least) const {
+    return std::max(file_.capacity() * parts / 32, least);
   }
   [[nodiscard]] bool fits(const format::ChunkHeader* chunk, size_t size) const;
+  [[nodiscard]] std::span<const std::byte> records_of(const format::ChunkHeader* chunk, size_t most = SIZE_MAX) const;
   static void append(format::ChunkHeader* chunk, const format::CallRecord& record);
+  format::ChunkHeader* unused_chunk(format::ChunkKind wanted_for);
   format::ChunkHeader* take(format::ChunkKind kind, uint64_t first_ticks);
   format::ChunkHeader* begin(format::ChunkHeader* chunk, format::ChunkKind kind, uint64_t first_ticks);
+  format::ChunkHeader* table_with_room(format::ChunkKind kind, size_t size);
   void reclaim(format::ChunkKind wanted_for);
   bool overwrite_traffic();
+  [[nodiscard]] const format::ChunkHeader* earlier_chunk(const format::ChunkHeader* chunk, uint64_t back) const;
+  [[nodiscard]] std::vector<const format::ChunkHeader*> traffic_around(const format::ChunkHeader* own) const;
+
+  // In archive.cpp.
   void sweep(std::deque<format::ChunkHeader*>& from);
-  bool archive(const format::CallRecord& record, bool has_priority);
+  void release(format::ChunkHeader* chunk);
+  [[nodiscard]] size_t archive_limit(Rank rank, bool is_archived) const;
+  bool archive(const format::CallRecord& record, size_t limit);
+  void restore(format::ObjectId id, uint64_t failure);
+  void restore_regions(std::span<const std::byte> traffic, uint64_t failure);
 
   TraceFile& file_;
   Incidents incidents_;
@@ -61,11 +83,11 @@ class ChunkPool {
   uint64_t sequence_ = 0;
 
   std::vector<format::ChunkHeader*> free_;
-  format::ChunkHeader* spare_ = nullptr;  // Always at hand for the archive, which grows when nothing is free.
+  format::ChunkHeader* spare_ = nullptr;  // Held for the archive, which has to grow just when no chunk is free.
   std::deque<format::ChunkHeader*> control_;
   std::deque<format::ChunkHeader*> archive_;
-  std::deque<Full> full_traffic_;
-  std::deque<Full> held_traffic_;                   // Passed over for an incident's sake.
+  std::deque<Closed> closed_traffic_;               // The oldest first.
+  std::deque<Closed> held_traffic_;                 // Due to be overwritten, but held for a failure.
   std::vector<format::ChunkHeader*> open_traffic_;  // By stream.
   size_t open_traffic_count_ = 0;
   std::array<format::ChunkHeader*, 3> tables_{};  // The latest of Threads, Queues and Facts.

@@ -10,11 +10,11 @@ Incidents::Kind& Incidents::find_or_add(const FailureKind& what, size_t limit) {
   if (kinds_.size() < limit) return kinds_.emplace_back(Kind{what, 0, 0, {}});
   kind = std::min_element(kinds_.begin(), kinds_.end(),
                           [](const Kind& a, const Kind& b) { return a.latest_ticks < b.latest_ticks; });
-  for (Incident& incident : kind->kept) let_go(incident, 0);
+  for (Incident& incident : kind->kept) release_chunks(incident, 0);
   return *kind = {what, 0, 0, {}};
 }
 
-void Incidents::let_go(Incident& incident, size_t keep) {
+void Incidents::release_chunks(Incident& incident, size_t keep) {
   for (; incident.traffic.size() > keep; incident.traffic.pop_back()) {
     if (--held_[incident.traffic.back()] == 0) held_.erase(incident.traffic.back());
   }
@@ -24,26 +24,26 @@ void Incidents::add(const FailureKind& kind, Incident incident, bool has_evidenc
   Kind& known = find_or_add(kind, limits.kinds);
   known.latest_ticks = incident.ticks;
   for (const format::ChunkHeader* chunk : incident.traffic) ++held_[chunk];
-  let_go(known.kept.back(), 0);
+  release_chunks(known.kept.back(), 0);
   known.kept.back() = {};
   Incident& slot = !has_evidence
                        ? known.kept.back()
                        : known.kept[known.with_evidence < 2 ? known.with_evidence : 2 + known.with_evidence % 2];
   known.with_evidence += has_evidence ? 1 : 0;
-  let_go(slot, 0);
+  release_chunks(slot, 0);
   slot = std::move(incident);
   is_indexed_ = false;
 
-  // Over the limit, whichever holds most gives up its least telling chunk.
+  // Over the limit, the incident that holds the most chunks gives up its least useful one.
   while (held_.size() > limits.chunks) {
-    Incident* richest = &kinds_.front().kept.front();
+    Incident* largest = &kinds_.front().kept.front();
     for (Kind& each : kinds_) {
       for (Incident& kept : each.kept) {
-        if (std::pair(kept.traffic.size(), richest->ticks) > std::pair(richest->traffic.size(), kept.ticks))
-          richest = &kept;
+        if (std::pair(kept.traffic.size(), largest->ticks) > std::pair(largest->traffic.size(), kept.ticks))
+          largest = &kept;
       }
     }
-    let_go(*richest, richest->traffic.size() - 1);
+    release_chunks(*largest, largest->traffic.size() - 1);
   }
 }
 

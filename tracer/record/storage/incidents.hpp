@@ -1,4 +1,4 @@
-// The failures whose surroundings are kept: of each kind, the first few and the latest few.
+// The failures that are kept with the calls and traffic around them: of each kind, the first few and the latest few.
 #pragma once
 
 #include <array>
@@ -22,7 +22,7 @@ struct Incident {
   uint64_t ticks = 0;
   uint64_t first_serial = 0;  // The control records that led to it.
   uint64_t last_serial = 0;
-  std::vector<const format::ChunkHeader*> traffic;  // The most telling first.
+  std::vector<const format::ChunkHeader*> traffic;  // The most useful first.
 };
 
 class Incidents {
@@ -31,10 +31,11 @@ class Incidents {
     size_t kinds;
     size_t chunks;
   };
-  /// One without evidence is kept only while it is the very last of its kind.
+  /// An incident without evidence is kept only until the next of its kind.
   void add(const FailureKind& kind, Incident incident, bool has_evidence, const Limits& limits);
 
   [[nodiscard]] bool holds(const format::ChunkHeader* chunk) const { return held_.contains(chunk); }
+  /// Whether the control record with this serial belongs to a kept incident.
   bool covers(uint64_t serial);
   bool any_between(uint64_t first_ticks, uint64_t last_ticks);
 
@@ -47,12 +48,12 @@ class Incidents {
   };
 
   Kind& find_or_add(const FailureKind& what, size_t limit);
-  void let_go(Incident& incident, size_t keep);
+  void release_chunks(Incident& incident, size_t keep);
   void index();
 
   std::vector<Kind> kinds_;
   std::unordered_map<const format::ChunkHeader*, uint32_t> held_;
-  // Sorted, and made again when next needed.
+  // Sorted views of all kept incidents. index() makes them again after a change.
   std::vector<std::pair<uint64_t, uint64_t>> serials_;
   std::vector<uint64_t> times_;
   bool is_indexed_ = true;

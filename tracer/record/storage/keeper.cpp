@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tracer/api/calls.hpp"
+#include "tracer/record/storage/chunk_contents.hpp"
 
 namespace rdmatrace::record {
 namespace {
@@ -20,66 +21,143 @@ Role role_of(const format::CallRecord& record) {
   return call.has(format::kModifies) ? Role::Changes : Role::Other;
 }
 
-bool is_queue(format::ObjectId id) {
+/// Whether the object is a queue, or one of the few that queues are made from. A diagnosis can do less without these
+/// than without one of many MRs or AHs.
+bool is_queue_or_parent(format::ObjectId id) {
   using enum format::ObjectKind;
   const format::ObjectKind kind = format::kind_of(id);
-  return kind == Qp || kind == Cq || kind == Srq || kind == Wq || kind == Context;
+  return kind == Qp || kind == Cq || kind == Srq || kind == Wq || kind == Context || kind == Pd;
+}
+
+void append(std::vector<std::byte>& records, const format::CallRecord& record) {
+  const auto* bytes = reinterpret_cast<const std::byte*>(&record);
+  records.insert(records.end(), bytes, bytes + record.size);
 }
 
 }  // namespace
 
-void Keeper::note(const format::CallRecord& record, Milestone milestone) {
-  const Role role = role_of(record);
-  if (role == Role::Describes) {
-    Life& life = lives_[record.object];
-    if (life.descriptions++ == 0) life.born = record.start_ticks;
-  } else if (role == Role::Changes) {
-    // An id that a connection request brought has no call that made it.
-    lives_.try_emplace(record.object, Life{.born = record.start_ticks});
-    Changes& changes = changes_[record.object];
-    constexpr auto kMilestones = static_cast<size_t>(Milestone::None);
-    auto slot = static_cast<size_t>(milestone);
-    if (milestone == Milestone::None) {
-      slot += changes.others;
-      changes.others = (changes.others + 1) % (changes.serials.size() - kMilestones);
-    }
-    changes.serials[slot] = record.serial;
-  }
+void Keeper::note_made(format::ObjectId id, uint32_t lkey, const Dependencies& dependencies) {
+  lives_[id].lkey = lkey;
+  if (dependencies != Dependencies{}) dependencies_[id] = dependencies;
+}
+
+void Keeper::note_destroyed(format::ObjectId id) {
+  dependencies_.erase(id);
+  const auto found = lives_.find(id);
+  if (found == lives_.end()) return;
+  Life& life = found->second;
+  life.is_alive = false;
+  take_evicted(id, life);
+  if (life.descriptions == 0 && !life.has_end_record) forget(id);
 }
 
 void Keeper::forget(format::ObjectId id) {
+  if (const auto life = lives_.find(id); life != lives_.end()) take_evicted(id, life->second);
   lives_.erase(id);
   changes_.erase(id);
+}
+
+void Keeper::note_written(const format::CallRecord& record, Milestone milestone) {
+  const Role role = role_of(record);
+  const auto found = role != Role::Other ? lives_.find(record.object) : lives_.end();
+  if (found == lives_.end()) return;
+  Life& life = found->second;
+  if (life.born == 0) life.born = record.start_ticks;
+  if (role == Role::Describes) ++life.descriptions;
+  if (role == Role::Ends) life.has_end_record = true;
+  if (role != Role::Changes) return;
+  Changes& changes = changes_[record.object];
+  constexpr auto kMilestones = static_cast<size_t>(Milestone::None);
+  auto slot = static_cast<size_t>(milestone);
+  if (milestone == Milestone::None) {
+    slot += changes.next_other;
+    changes.next_other = (changes.next_other + 1) % (changes.serials.size() - kMilestones);
+  }
+  changes.serials[slot] = record.serial;
 }
 
 void Keeper::review(const format::CallRecord& record, const Budget& budget) {
   if (role_of(record) != Role::Ends) return;
   const auto life = lives_.find(record.object);
-  if (life == lives_.end() || life->second.is_past) return;
-  const bool affordable = is_queue(record.object) ? budget.keep_dead_queues : budget.keep_dead_others;
+  if (life == lives_.end() || life->second.is_obsolete) return;
+  const bool affordable = is_queue_or_parent(record.object) ? budget.keep_dead_queues : budget.keep_dead_others;
   const bool named = (affordable && record.end_ticks >= budget.traffic_since) || incidents_.covers(record.serial) ||
                      incidents_.any_between(life->second.born, record.end_ticks);
-  life->second.is_past = !named;
+  life->second.is_obsolete = !named;
 }
 
-Keeper::Worth Keeper::worth(const format::CallRecord& record) {
-  if (incidents_.covers(record.serial)) return Worth::Always;
-  const Role role = role_of(record);
-  const auto life = role != Role::Other ? lives_.find(record.object) : lives_.end();
-  if (life == lives_.end()) return Worth::Nothing;
-  if (role == Role::Ends && life->second.descriptions != 0) return Worth::Always;
-  if (life->second.is_past) return Worth::Nothing;
-  if (role != Role::Changes) return Worth::IfRoom;
+bool Keeper::is_kept_change(const format::CallRecord& record) {
   const auto& serials = changes_[record.object].serials;
-  return std::count(serials.begin(), serials.end(), record.serial) != 0 ? Worth::IfRoom : Worth::Nothing;
+  return std::count(serials.begin(), serials.end(), record.serial) != 0;
 }
 
-void Keeper::note_dropped(const format::CallRecord& record) {
+Rank Keeper::rank(const format::CallRecord& record) {
+  if (incidents_.covers(record.serial)) return Rank::Essential;
   const Role role = role_of(record);
-  if (role == Role::Ends) forget(record.object);
-  const auto life = role == Role::Describes ? lives_.find(record.object) : lives_.end();
-  // Also for an object that is never destroyed, or there would be no end to what is remembered.
-  if (life != lives_.end() && life->second.descriptions != 0 && --life->second.descriptions == 0) forget(record.object);
+  const auto found = role != Role::Other ? lives_.find(record.object) : lives_.end();
+  if (found == lives_.end()) return Rank::Unneeded;
+  const Life& life = found->second;
+  if (role == Role::Ends && life.descriptions != 0) return Rank::Essential;
+  if (life.is_obsolete || (role == Role::Changes && !is_kept_change(record))) return Rank::Unneeded;
+  if (life.failure != 0 && incidents_.covers(life.failure)) return Rank::Essential;
+  if (life.is_alive && life.is_in_use) return Rank::InUse;
+  return life.is_alive && is_queue_or_parent(record.object) ? Rank::IdleQueue : Rank::IdleObject;
+}
+
+void Keeper::note_dropped(const format::CallRecord& record, Rank rank) {
+  const Role role = role_of(record);
+  const auto found = role != Role::Other ? lives_.find(record.object) : lives_.end();
+  if (found == lives_.end()) return;
+  Life& life = found->second;
+  const bool was_last_description = role == Role::Describes && life.descriptions != 0 && --life.descriptions == 0;
+  if (role == Role::Ends || (was_last_description && !life.is_alive)) return forget(record.object);
+  if (life.is_alive && rank != Rank::Unneeded) evict(life, record);
+}
+
+void Keeper::evict(Life& life, const format::CallRecord& record) {
+  if (life.evicted.empty() && life.lkey != 0) evicted_regions_.emplace(life.lkey, record.object);
+  // Changes that were superseded since they were evicted go now, so that an object's records stay few.
+  std::vector<std::byte> records;
+  for_each_call_record(life.evicted, [&](const format::CallRecord& earlier) {
+    if (role_of(earlier) != Role::Changes || is_kept_change(earlier)) append(records, earlier);
+  });
+  append(records, record);
+  life.evicted = std::move(records);
+}
+
+std::vector<std::byte> Keeper::take_evicted(format::ObjectId id, Life& life) {
+  if (life.evicted.empty()) return {};
+  const auto [first, last] = evicted_regions_.equal_range(life.lkey);
+  const auto region = std::find_if(first, last, [&](const auto& entry) { return entry.second == id; });
+  if (region != last) evicted_regions_.erase(region);
+  return std::exchange(life.evicted, {});
+}
+
+std::vector<std::byte> Keeper::note_used(format::ObjectId id, uint64_t failure) {
+  const auto found = lives_.find(id);
+  if (found == lives_.end()) return {};
+  Life& life = found->second;
+  life.failure = std::max(life.failure, failure);
+  // An object that was evicted although it was in use returns only for a failure, or it would come and go for ever.
+  const bool returns = !life.is_in_use || failure != 0;
+  life.is_in_use = true;
+  return returns ? take_evicted(id, life) : std::vector<std::byte>();
+}
+
+void Keeper::note_restored(const format::CallRecord& record) {
+  const auto life = lives_.find(record.object);
+  if (life != lives_.end() && role_of(record) == Role::Describes) ++life->second.descriptions;
+}
+
+Dependencies Keeper::dependencies_of(format::ObjectId id) const {
+  const auto found = dependencies_.find(id);
+  return found != dependencies_.end() ? found->second : Dependencies{};
+}
+
+std::vector<format::ObjectId> Keeper::evicted_regions(uint32_t lkey) const {
+  std::vector<format::ObjectId> ids;
+  for (auto [entry, last] = evicted_regions_.equal_range(lkey); entry != last; ++entry) ids.push_back(entry->second);
+  return ids;
 }
 
 }  // namespace rdmatrace::record

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "tracer/config/retention.hpp"
 #include "tracer/config/store.hpp"
 #include "tracer/record/runtime/clock.hpp"
 #include "tracer/record/runtime/environment.hpp"
@@ -33,7 +34,7 @@ void make_folders(const std::string& path) {
   }
 }
 
-/// Takes `folder`, and closes it.
+/// Closes the descriptor `folder`.
 Placement create_in(int folder, const std::string& folder_path, const std::string& stem) {
   const unsigned mode = environment().settings.mode;
   Placement placed;
@@ -64,7 +65,7 @@ Placement refuse_own_folder(const std::string& path) {
   return refuse(path, errno == ELOOP || errno == ENOTDIR ? "it is a link or a file, not a folder" : error_text(errno));
 }
 
-Placement place_in_home(const std::string& stem, const config::Launcher& launcher, uint64_t needed) {
+Placement place_in_home(const std::string& stem, const config::Launcher& launcher, uint64_t needed, uint64_t wanted) {
   const config::Settings& settings = environment().settings;
   const std::string home_path = config::home_folder(settings.home);
   make_folders(home_path);
@@ -72,10 +73,12 @@ Placement place_in_home(const std::string& stem, const config::Launcher& launche
   const int home = config::open_own_folder(AT_FDCWD, home_path.c_str());
   if (home < 0) return refuse_own_folder(home_path);
 
-  const uint64_t min_free = std::min(settings.min_free, config::kUnlimited - needed) + needed;
-  config::prune(home, {settings.budget - std::min(settings.budget, needed), min_free});
+  const auto floor_plus = [&](uint64_t bytes) {
+    return std::min(settings.min_free, config::kUnlimited - bytes) + bytes;
+  };
   const std::string run = run_name(launcher);
-  const bool has_room = config::free_bytes(home) >= min_free;
+  config::prune_quickly(home, {settings.budget - std::min(settings.budget, wanted), floor_plus(wanted)}, run);
+  const bool has_room = config::free_bytes(home) >= floor_plus(needed);
   if (has_room) make_folder(home, run);
   const int folder = has_room ? config::open_own_folder(home, run.c_str()) : -1;
   const int error = errno;
@@ -90,22 +93,22 @@ Placement place_in_home(const std::string& stem, const config::Launcher& launche
 
 }  // namespace
 
-Placement place_trace(const std::string& host, const config::Launcher& launcher, uint64_t needed) {
+Placement place_trace(const std::string& host, const config::Launcher& launcher, uint64_t needed, uint64_t wanted) {
   std::string stem = config::file_name_part(host);
   if (launcher.rank >= 0) stem += ".rank" + std::to_string(launcher.rank);
   stem += '.' + std::to_string(getpid());
 
   const std::string& dir = environment().settings.dir;
-  if (dir.empty()) return place_in_home(stem, launcher, needed);
+  if (dir.empty()) return place_in_home(stem, launcher, needed, wanted);
   make_folders(dir);
   if (config::is_on_network(dir.c_str())) {
-    Placement placed = place_in_home(stem, launcher, needed);
+    Placement placed = place_in_home(stem, launcher, needed, wanted);
     if (placed.fd >= 0) warn(dir + " is on a network file system, so the trace goes to " + placed.path);
     return placed;
   }
   const int folder = open(dir.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (folder >= 0) return create_in(folder, dir, stem);
-  // Why it could not be made says more than that it is missing.
+  // Try mkdir again for its errno, which tells more than "No such file or directory".
   if (errno == ENOENT) mkdir(dir.c_str(), 0700);
   return refuse(dir, error_text(errno));
 }

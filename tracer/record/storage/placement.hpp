@@ -13,7 +13,8 @@ struct Placement {
   uint64_t min_free = 0;  // To be left free on its disk.
 };
 
-/// Makes the folder if need be, and in the default one makes room first. `needed` is the size that it will start at.
-Placement place_trace(const std::string& host, const config::Launcher& launcher, uint64_t needed);
+/// Makes the folder if need be. In the default folder, it first removes old runs to make room for `wanted` bytes, and
+/// refuses if there is no room for `needed`.
+Placement place_trace(const std::string& host, const config::Launcher& launcher, uint64_t needed, uint64_t wanted);
 
 }  // namespace rdmatrace::record

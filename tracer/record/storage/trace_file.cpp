@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "tracer/api/calls.hpp"
 #include "tracer/config/liveness.hpp"
@@ -16,6 +17,8 @@
 #include "tracer/record/runtime/environment.hpp"
 #include "tracer/record/runtime/output.hpp"
 #include "tracer/record/runtime/private_stack.hpp"
+#include "tracer/record/runtime/probe.hpp"
+#include "tracer/record/runtime/system_calls.hpp"
 #include "tracer/record/storage/placement.hpp"
 
 namespace rdmatrace::record {
@@ -44,7 +47,7 @@ int write_all(int fd, std::span<const std::byte> bytes, uint64_t offset) {
   return 0;
 }
 
-/// A store to a page with no disk behind it would be SIGBUS.
+/// Allocates the disk blocks now, since a store to a mapped page that has none raises SIGBUS once the disk is full.
 int reserve_disk(int fd, uint64_t from, uint64_t to) {
   if (fallocate(fd, 0, static_cast<off_t>(from), static_cast<off_t>(to - from)) == 0) return 0;
   if (errno != EOPNOTSUPP) return errno;
@@ -54,6 +57,12 @@ int reserve_disk(int fd, uint64_t from, uint64_t to) {
     error = write_all(fd, std::span(zeros).first(std::min(kGrain, to - at)), at);
   }
   return error;
+}
+
+/// Kernels before 5.14 refuse this, and then each page faults when it is first written.
+bool populate(void* start, size_t size) {
+  constexpr int kPopulateWrite = 23;
+  return madvise(start, size, kPopulateWrite) == 0;
 }
 
 /// The header, the counts and the schema.
@@ -100,14 +109,18 @@ std::unique_ptr<TraceFile> TraceFile::create(const config::Launcher& launcher) {
     return nullptr;
   }
   file->chunks_offset_ = header.chunks_offset;
-  file->capacity_ = (cap - header.chunks_offset) / file->chunk_size_;
+  file->chunks_at_cap_ = (cap - header.chunks_offset) / file->chunk_size_;
 
+  const bool reserves = environment().settings.reserve;
   const uint64_t size = std::min(cap, kFirstSize);
-  const Placement placed = place_trace(header.host.data(), launcher, size);
+  const Placement placed = place_trace(header.host.data(), launcher, size, reserves ? cap : size);
   if (placed.fd < 0) return nullptr;
+  file->path_ = placed.path;
   config::mark_in_use(placed.fd);
   int error = write_all(placed.fd, first_bytes, 0);
   if (error == 0) error = file->extend(placed.fd, size);
+  file->min_free_ = placed.min_free;
+  const int reserve_error = error == 0 && reserves ? file->reserve_whole(placed.fd, cap) : 0;
   struct stat status {};
   fstat(placed.fd, &status);
   close(placed.fd);
@@ -116,67 +129,101 @@ std::unique_ptr<TraceFile> TraceFile::create(const config::Launcher& launcher) {
     warn("not tracing: cannot write " + placed.path + ": " + error_text(error));
     return nullptr;
   }
-  file->path_ = placed.path;
-  file->min_free_ = placed.min_free;
   file->device_ = status.st_dev;
   file->inode_ = status.st_ino;
-  file->header_ = reinterpret_cast<format::FileHeader*>(file->unused_.data());
-  file->unused_ = file->unused_.subspan(header.chunks_offset);
+  file->header_ = reinterpret_cast<format::FileHeader*>(file->mappings_[0].data());
+  file->unused_ = file->mappings_[0].subspan(header.chunks_offset);
+  if (reserve_error != 0) file->warn_about_size(reserve_error);
   return file;
 }
 
 int TraceFile::extend(int fd, uint64_t size) {
   if (size > file_size_limit()) return EFBIG;
-  if (mapping_count_ == kMaxMappings) return ENOMEM;
+  const size_t count = mappings().size();
+  if (count == kMaxMappings) return ENOMEM;
   const uint64_t added = size - size_;
   const uint64_t free = config::free_bytes(fd);
   if (free < added || free - added < min_free_) return ENOSPC;
   if (const int error = reserve_disk(fd, size_, size)) return error;
   void* pages = mmap(nullptr, added, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(size_));
   if (pages == MAP_FAILED) return errno;
-  // After mlockall(MCL_FUTURE), they would use up the limit that the program needs for its registrations.
+  // After mlockall(MCL_FUTURE), the pages would use up the limit that the program needs for its registrations.
   munlock(pages, added);
-  unused_ = mappings_[mapping_count_] = {static_cast<std::byte*>(pages), added};
-  ++mapping_count_;
+  mappings_[count] = {static_cast<std::byte*>(pages), added};
   size_ = size;
+  mapping_count_.store(count + 1, std::memory_order_release);
+  mapped_chunks_.store((size - chunks_offset_) / chunk_size_, std::memory_order_release);
   return 0;
+}
+
+/// Where the disk has no room for all, takes what it can get. Either way the file never grows afterwards.
+int TraceFile::reserve_whole(int fd, uint64_t cap) {
+  const int error = size_ < cap ? extend(fd, cap) : 0;
+  for (uint64_t size = cap / 2 / kGrain * kGrain; error != 0 && size > size_; size = size / 2 / kGrain * kGrain) {
+    extend(fd, size);
+  }
+  chunks_at_cap_ = mapped_chunks();
+  for (const Mapping mapping : mappings()) {
+    if (populate(mapping.data(), mapping.size())) continue;
+    for (size_t at = 0; at < mapping.size(); at += kPageBytes) is_writable(&mapping[at]);
+  }
+  return error;
+}
+
+void TraceFile::warn_about_size(int error) const {
+  warn(path_ + " cannot grow (" + error_text(error) + "), so it keeps only the latest " + std::to_string(size_ >> 10) +
+       " KiB");
+  set_flag(format::kCouldNotGrow);
+}
+
+bool TraceFile::is_low() const {
+  constexpr size_t kMostPerCall = 2;  // The chunks that one holder of the recorder's lock may need.
+  return mapped_chunks() < std::min(chunk_count() + kMostPerCall, chunks_at_cap_);
+}
+
+void TraceFile::grow_if_needed() {
+  if (!is_low() || (!can_grow_.load(std::memory_order_relaxed) && !retries_.allow())) return;
+  if (!growth_.lock()) {
+    // The disk has stalled the thread that is growing the file. Until it is done, the file wraps at its present size.
+    can_grow_.store(false, std::memory_order_relaxed);
+    return;
+  }
+  if (is_low()) grow();
+  growth_.unlock();
 }
 
 void TraceFile::grow() {
   const uint64_t step = std::max(std::min(size_, kUsualStep), size_ / 16 / kGrain * kGrain);
-  const uint64_t size = std::min(size_ + step, chunks_offset_ + capacity_ * chunk_size_);
+  const uint64_t size = std::min(size_ + step, chunks_offset_ + chunks_at_cap_ * chunk_size_);
   int error = ENOMEM;
-  // Holding no descriptor means finding the file again, and making sure that it is the same one.
+  // We hold no descriptor, so the file is opened by name. It must still be the same file, and not truncated.
   with_spare_descriptors([&] {
     const int fd = open(path_.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat status {};
     error = fd < 0 || fstat(fd, &status) != 0 ? errno : 0;
-    if (error == 0) error = status.st_dev == device_ && status.st_ino == inode_ ? extend(fd, size) : ENOENT;
+    const bool is_same = status.st_dev == device_ && status.st_ino == inode_;
+    if (error == 0) error = is_same && static_cast<uint64_t>(status.st_size) >= size_ ? extend(fd, size) : ENOENT;
     if (fd >= 0) close(fd);
-    if (error == 0) return;
-    warn(path_ + " cannot grow (" + error_text(error) + "), so it keeps only the latest " +
-         std::to_string(size_ >> 10) + " KiB");
+    if (error != 0) warn_about_size(error);
   });
-  is_stunted_ = error != 0;
-  if (!is_stunted_) return;
-  set_flag(format::kCouldNotGrow);
-  retries_.allow();
+  can_grow_.store(error == 0, std::memory_order_relaxed);
+  if (error != 0) retries_.allow();  // The next try is in ten seconds.
 }
 
 format::ChunkHeader* TraceFile::add_chunk() {
-  if (unused_.empty() && chunk_count_ < capacity_ && (!is_stunted_ || retries_.allow())) grow();
-  if (unused_.empty()) return nullptr;
+  const uint32_t count = chunk_count();
+  if (count == mapped_chunks()) return nullptr;
+  if (unused_.empty()) unused_ = mappings_[next_mapping_++];
   auto* chunk = reinterpret_cast<format::ChunkHeader*>(unused_.data());
   unused_ = unused_.subspan(chunk_size_);
   chunk->magic = format::kChunkMagic;
-  store_release(header_->chunk_count, ++chunk_count_);
+  chunk_count_.store(count + 1, std::memory_order_relaxed);
+  store_release(header_->chunk_count, count + 1);
   return chunk;
 }
 
 void TraceFile::fault_in(format::ChunkHeader* chunk) const {
-  // Kernels before 5.14 refuse it, and fault as usual.
-  constexpr int kPopulateWrite = 23;
-  madvise(chunk, chunk_size_, kPopulateWrite);
+  if (!are_system_calls_restricted()) populate(chunk, chunk_size_);
 }
 
 void TraceFile::add_anchor() {
@@ -189,9 +236,23 @@ void TraceFile::add_anchor() {
   next_anchor_ticks_.store(now.ticks + (now.ticks - first.ticks) / seconds, std::memory_order_relaxed);
 }
 
-void TraceFile::unmap() {
-  for (const std::span<std::byte> mapping : std::span(mappings_).first(mapping_count_))
-    munmap(mapping.data(), mapping.size());
+bool TraceFile::contains(const void* address) const {
+  return std::ranges::any_of(mappings(), [&](Mapping mapping) {
+    return address >= mapping.data() && address < mapping.data() + mapping.size();
+  });
+}
+
+bool TraceFile::detach() const {
+  // The header's page may be the only one that is left, or may be gone too.
+  try_set_bits(&header_->flags, format::kStopped);
+  return std::ranges::all_of(mappings(), [](Mapping mapping) {
+    constexpr int kFlags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    return mmap(mapping.data(), mapping.size(), PROT_READ | PROT_WRITE, kFlags, -1, 0) != MAP_FAILED;
+  });
+}
+
+void TraceFile::unmap() const {
+  for (const Mapping mapping : mappings()) munmap(mapping.data(), mapping.size());
 }
 
 }  // namespace rdmatrace::record

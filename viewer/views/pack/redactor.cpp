@@ -38,6 +38,7 @@ void Redactor::header(format::FileHeader& header) {
   header.flags |= format::kDefinedFieldsOnly;
   rename(header.host, "host", names_);
   rename(header.boot_id, "boot", names_);
+  for (format::FailedCompletions& failed : header.failed_completions) failed.wr_id = names_.wr_id(failed.wr_id);
   format::Ending& ending = header.ending;
   ending.address = names_.address(ending.address);
   for (size_t i = 0; i < ending.frames.size(); ++i) {

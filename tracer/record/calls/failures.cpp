@@ -1,10 +1,11 @@
-#include "tracer/record/evidence/failures.hpp"
+#include "tracer/record/calls/failures.hpp"
 
 #include <algorithm>
 #include <charconv>
 
 #include "tracer/api/constants.hpp"
 #include "tracer/format/errors.hpp"
+#include "tracer/record/calls/call_record.hpp"
 #include "tracer/record/evidence/facts.hpp"
 #include "tracer/record/evidence/gatherer.hpp"
 #include "tracer/record/evidence/modules.hpp"
@@ -12,6 +13,7 @@
 #include "tracer/record/loader/elf.hpp"
 #include "tracer/record/runtime/log.hpp"
 #include "tracer/record/runtime/output.hpp"
+#include "tracer/record/runtime/per_process.hpp"
 #include "tracer/record/runtime/private_stack.hpp"
 #include "tracer/record/runtime/probe.hpp"
 #include "tracer/record/state/lanes.hpp"
@@ -22,10 +24,10 @@ namespace {
 using api::CallId;
 using format::CallRecord;
 
-/// However many kinds of failure there are.
-constinit RateLimit all_evidence{200, kSecondNs / 100};
+/// Limits the evidence of all kinds of failure together.
+RDMATRACE_PER_PROCESS RateLimit<200, kSecondNs / 100> all_evidence;
 
-RecentFailure& recall(Thread& thread, const FailureKind& kind) {
+RecentFailure& find_or_add_recent(Thread& thread, const FailureKind& kind) {
   for (RecentFailure& recent : thread.recent_failures) {
     if (recent.kind == kind) return recent;
   }
@@ -33,13 +35,13 @@ RecentFailure& recall(Thread& thread, const FailureKind& kind) {
   recent.kind = kind;
   recent.evidence.reset();
   recent.chunk = nullptr;
-  recent.passed_over = 0;
+  recent.unlogged = 0;
   return recent;
 }
 
 bool deserves_evidence(RecentFailure& recent) {
   const bool allowed = recent.evidence.allow() && all_evidence.allow();
-  recent.passed_over += allowed ? 0 : 1;
+  recent.unlogged += allowed ? 0 : 1;
   return allowed;
 }
 
@@ -74,16 +76,20 @@ int error_in(const CallRecord& record) {
 }
 
 void log_at(RecentFailure& recent, bool injected, const std::string& what) {
-  log_failure(what + (injected ? " [injected]" : "") + ", at " + site_text(recent.kind.site),
-              std::exchange(recent.passed_over, 0));
+  // Whoever asks for a log asks for its system calls, even with RDMATRACE_RESERVE.
+  const AllowSystemCalls allow;
+  on_private_stack([&] {
+    log_failure(what + (injected ? " [injected]" : "") + ", at " + site_text(recent.kind.site),
+                std::exchange(recent.unlogged, 0));
+  });
 }
 
 void log_call(const Thread& thread, RecentFailure& recent, const CallRecord& record, const Outcome& outcome) {
   std::string what = api::kCalls[record.call].name + describe_object(record.object);
   if ((record.flags & format::kFailed) != 0) {
     what += " failed: " + describe_error(error_in(record));
-  } else if (outcome.news_names != nullptr) {
-    what.append(" brought ").append(outcome.news_names->name_of(outcome.news));
+  } else if (outcome.event_names != nullptr) {
+    what.append(" brought ").append(outcome.event_names->name_of(outcome.event));
   } else {
     what += " found no device";
   }
@@ -97,13 +103,13 @@ void log_call(const Thread& thread, RecentFailure& recent, const CallRecord& rec
 }
 
 /// A QP, a PD and a CM id each begin with their context.
-ibv_context* context_of(const CallFrame& frame, const Outcome& outcome) {
+ibv_context* context_of(const Thread& thread, const CallFrame& frame, const Outcome& outcome) {
   if (outcome.subject_address == nullptr || frame.call->has(format::kDestroys)) return nullptr;
   const ObjectKind kind = format::kind_of(outcome.object);
   if (kind == ObjectKind::Context) return static_cast<ibv_context*>(outcome.subject_address);
   if (kind == ObjectKind::CmChannel || !is_readable(outcome.subject_address, sizeof(void*))) return nullptr;
   auto* context = *static_cast<ibv_context**>(outcome.subject_address);
-  return find_object(ObjectKind::Context, context) != nullptr ? context : nullptr;
+  return find_object(thread, ObjectKind::Context, context) != nullptr ? context : nullptr;
 }
 
 void gather_memory(const CallFrame& frame, Gatherer& gatherer) {
@@ -117,30 +123,53 @@ void gather_memory(const CallFrame& frame, Gatherer& gatherer) {
   if (start && length) gatherer.add_memory(*start, *length);
 }
 
-/// `describe` gives the line for the log.
+void gather_call_evidence(Thread& thread, const CallFrame& frame, const Outcome& outcome) {
+  Gatherer gatherer;
+  gatherer.add_stack();
+  gatherer.add_limits();
+  gather_memory(frame, gatherer);
+  if (api::id_of(*frame.call) == CallId::ibv_get_device_list) gatherer.add_kernel_devices();
+  add_evidence(thread, thread.scratch, gatherer.evidence());
+  if (frame.call->has(format::kUsesPort)) record_ports(thread, context_of(thread, frame, outcome));
+}
+
+/// Whether the call only asked if a feature exists. Such a failure does not mark the trace as worth keeping.
+bool is_probe(const CallFrame& frame, int error) {
+  const CallId id = api::id_of(*frame.call);
+  // NCCL and UCX register a dma-buf with the descriptor -1, and take EBADF for a yes.
+  const bool is_dmabuf = id == CallId::ibv_reg_dmabuf_mr || id == CallId::mlx5dv_reg_dmabuf_mr;
+  constexpr size_t kFdWord = 4;
+  return error == EOPNOTSUPP || error == ENOSYS || error == EPROTONOSUPPORT ||
+         (is_dmabuf && static_cast<int>(frame.words[kFdWord]) == -1);
+}
+
+/// Reports a failure of the data path. `describe` gives the line for the log.
 template <class Describe>
 void report(Thread& thread, format::Verb verb, ObjectId object, const api::IncidentFact& fact, uint64_t site,
             ibv_context* context, bool injected, const Describe& describe) {
   const KeepErrno keep;
   trace_file()->set_flag(format::kHadFailure);
   const FailureKind kind = {site, static_cast<uint32_t>(verb), fact.error - fact.status};
-  RecentFailure& recent = recall(thread, kind);
+  RecentFailure& recent = find_or_add_recent(thread, kind);
   const bool with_evidence = deserves_evidence(recent);
   if (!with_evidence && recent.chunk == thread.chunk) return;
   recent.chunk = thread.chunk;
   uint64_t serial = 0;
   if (with_evidence) {
     on_private_stack([&] {
-      record_new_modules(thread);
-      record_ports(thread, context);
       Gatherer gatherer;
-      gatherer.add_stack();
+      if (may_make_system_calls()) {
+        record_new_modules(thread);
+        record_ports(thread, context);
+        gatherer.add_stack();
+      }
+
       serial = record_fact(thread, CallId::fact_incident, &fact, object, &gatherer.evidence());
       if (is_logging()) log_at(recent, injected, describe());
     });
   }
   const Locked session(thread);
-  if (session) session->pool.keep_failure(kind, serial, serial, thread.chunk, with_evidence);
+  if (session) session->pool.keep_failure({kind, object, serial, serial, thread.chunk, with_evidence});
 }
 
 }  // namespace
@@ -159,7 +188,7 @@ void put_result(Thread& thread, const VerbFailure& failure, uint32_t accepted, u
   thread.commit(record + 1);
 }
 
-void record_post_failure(Thread& thread, format::Verb verb, Object& queue, format::LaneIndex lane,
+void record_post_failure(Thread& thread, format::Verb verb, Queue& queue, format::LaneIndex lane,
                          const VerbFailure& failure) {
   auto* post = reinterpret_cast<format::Post*>(std::exchange(thread.open_post, nullptr));
   // Unless a signal handler has recorded something in between.
@@ -190,29 +219,37 @@ void report_failed_completion(Thread& thread, format::Verb verb, ibv_context* co
   });
 }
 
+void count_failed_completion(const format::Completion& completion) {
+  auto& by_status = trace_file()->header().failed_completions;
+  format::FailedCompletions& failed = by_status[completion.status < by_status.size() ? completion.status : 0];
+  if (__atomic_fetch_add(&failed.count, 1, __ATOMIC_RELAXED) != 0) return;
+  failed.wr_id = completion.wr_id;
+  failed.qp = completion.qp;
+  failed.qp_num = completion.qp_num;
+  failed.vendor_err = completion.vendor_err;
+  failed.status = std::min<uint32_t>(completion.status, UINT16_MAX);
+  failed.injected = completion.injected;
+  store_release(failed.first_ticks, ticks());
+}
+
 void append_failed_call(Thread& thread, const CallFrame& frame, const Outcome& outcome, uint64_t first_serial) {
-  auto& record = *reinterpret_cast<CallRecord*>(thread.scratch.data());
+  CallRecord& record = scratch_record(thread);
   const int error = (record.flags & format::kFailed) != 0 ? error_in(record) : 0;
-  if (record.depth == 0 && error != EOPNOTSUPP && error != ENOSYS) trace_file()->set_flag(format::kHadFailure);
-  const FailureKind kind = {record.site, record.call, error - outcome.news};
-  RecentFailure& recent = recall(thread, kind);
+  if (record.depth == 0 && !is_probe(frame, error)) trace_file()->set_flag(format::kHadFailure);
+  const FailureKind kind = {record.site, record.call, error - outcome.event};
+  RecentFailure& recent = find_or_add_recent(thread, kind);
   const bool with_evidence = deserves_evidence(recent);
   if (with_evidence) {
     on_private_stack([&] {
-      Gatherer gatherer;
-      gatherer.add_stack();
-      gatherer.add_limits();
-      gather_memory(frame, gatherer);
-      if (api::id_of(*frame.call) == CallId::ibv_get_device_list) gatherer.add_kernel_devices();
-      add_evidence(thread, thread.scratch, gatherer.evidence());
-      if (frame.call->has(format::kUsesPort)) record_ports(thread, context_of(frame, outcome));
+      if (may_make_system_calls()) gather_call_evidence(thread, frame, outcome);
       if (record.depth == 0 && is_logging()) log_call(thread, recent, record, outcome);
     });
   }
   const Locked session(thread);
-  if (!session) return;
-  const uint64_t serial = session->pool.append_control(record, Milestone::None);
-  session->pool.keep_failure(kind, serial, first_serial != 0 ? first_serial : serial, thread.chunk, with_evidence);
+  const uint64_t serial = append_control(session, record);
+  if (session)
+    session->pool.keep_failure(
+        {kind, record.object, serial, first_serial != 0 ? first_serial : serial, thread.chunk, with_evidence});
 }
 
 }  // namespace rdmatrace::record
