@@ -3,7 +3,9 @@
 
 #include <gtest/gtest.h>
 
-#include "viewer/read/field_name.hpp"
+#include "tracer/record/evidence/encoder.hpp"
+#include "tracer/record/state/thread.hpp"
+#include "viewer/read/value.hpp"
 
 namespace rdmatrace {
 namespace {
@@ -52,6 +54,22 @@ TEST(Rows, EachThatMakesAWorkQueueNamesItsAttributes) {
     const bool has_role =
         std::ranges::any_of(call.fields, [](const api::Field& f) { return f.role != api::Role::None; });
     EXPECT_TRUE(!makes_queue || has_role || call.has(format::kHidesQpState)) << call.name;
+  }
+}
+
+TEST(Rows, OneMayRecordMoreThan255BytesAndSaysWhereItStops) {
+  const auto id = api::CallId::rdma_set_option;
+  const std::string option(600, 'x');
+  const auto thread = std::make_unique<record::Thread>();
+  for (const auto& [given, recorded] : {std::pair<size_t, size_t>{300, 300}, {600, 512}}) {
+    const api::Words words = {0, 0, 0, reinterpret_cast<uintptr_t>(option.data()), given};
+    std::string bytes(1024, '\0');
+    record::Encoder encoder(*thread, std::as_writable_bytes(std::span(bytes)), words, record::Encoder::Pass::Inputs);
+    encoder.encode(api::call(id).fields, words.data());
+    bytes.resize(encoder.size());
+    const read::Value args(*read::Schema::own().calls()[static_cast<size_t>(id)].fields, bytes);
+    EXPECT_EQ(args["optval"].bytes(), option.substr(0, recorded));
+    EXPECT_EQ(encoder.truncated(), given > recorded);
   }
 }
 

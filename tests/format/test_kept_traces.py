@@ -7,7 +7,7 @@ import pytest
 from harness.viewer import completions, outline, pick
 from kept import FOLDER, SMALL_MESSAGE_PARTS, parts_in, unpack
 
-VERSIONS = [1]
+VERSIONS = [1, 2]
 
 
 @pytest.fixture(params=VERSIONS, ids="version_{}".format)
@@ -93,7 +93,7 @@ def test_an_orderly_end_gives_only_notes(kept, rdmatrace):
 
 def test_counts_outlast_overwriting(kept, version, rdmatrace):
     traces = kept("wrapped")
-    polls, surviving_calls = {1: (5303, 6346)}[version]
+    polls, surviving_calls = {1: (5303, 6346), 2: (5377, 6233)}[version]
     counts = rdmatrace.counts(traces)
     assert pick(counts, "ibv_create_qp_ex", "ibv_wr_send", "ibv_post_recv", "ibv_poll_cq") == (2, 3000, 3994, polls)
     assert len(rdmatrace.show(traces)) == surviving_calls

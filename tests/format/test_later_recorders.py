@@ -87,7 +87,8 @@ def test_new_classes_conventions_and_kinds_cost_only_themselves(trace, calls):
     trace.change_call("ibv_reg_mr", {editor.CALL_CLASS: new_class, editor.CALL_CONVENTION: UNKNOWN})
     trace.change_parameter("ibv_reg_mr", "length", {editor.MEMBER_KIND: UNKNOWN})
     call = calls("--call", "ibv_reg_mr", trace.save())[0]
-    assert (*pick(call, "class", "ret", "error"), list(call["args"])) == ("firmware", "mr#1", None, ["pd", "addr", "access"])
+    assert pick(call, "class", "ret", "error") == ("firmware", "mr#1", None)
+    assert list(call["args"]) == ["pd", "addr", "access"]
 
 
 def test_a_new_kind_of_object_has_the_name_that_the_trace_gives_it(trace, calls, rdmatrace):

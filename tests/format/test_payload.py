@@ -16,7 +16,8 @@ def test_a_message_inside_the_completion_entry_is_not_recorded(mlx5, rdmatrace, 
     result = mlx5.trace("verbs_cases", "small", api)
     assert parts_in(result.trace_files[0].read_bytes(), SMALL_MESSAGE_PARTS) == []
     (wc,) = received(rdmatrace.show(result.traces))
-    assert pick(wc, "byte_len", "wc_flags", "src_qp", "slid", "sl", "dlid_path_bits") == (32, [], None, None, None, None)
+    assert pick(wc, "byte_len", "wc_flags") == (32, [])
+    assert pick(wc, "src_qp", "slid", "sl", "dlid_path_bits") == (None,) * 4
 
 
 def test_the_text_says_that_src_qp_was_left_out(mlx5, rdmatrace):

@@ -29,11 +29,14 @@ def decode(content):
     return fields
 
 
+def encode_field(number, value):
+    if isinstance(value, int):
+        return varint(number << 1) + varint(value)
+    return varint(number << 1 | 1) + varint(len(value)) + value
+
+
 def encode(fields):
-    return b"".join(
-        varint(number << 1) + varint(value) if isinstance(value, int) else varint(number << 1 | 1) + varint(len(value)) + value
-        for number, value in fields
-    )
+    return b"".join(encode_field(number, value) for number, value in fields)
 
 
 class Chunk:
@@ -58,7 +61,8 @@ class Trace:
     def __init__(self, path):
         self.path = path
         content = path.read_bytes()
-        counts_at, calls, schema_at, schema_size, chunks_at, self.chunk_size, chunks = struct.unpack_from("<7I", content, 16)
+        counts_at, calls, schema_at, schema_size = struct.unpack_from("<4I", content, 16)
+        chunks_at, self.chunk_size, chunks = struct.unpack_from("<3I", content, 32)
         self.header = bytearray(content[:counts_at])
         self.counts = [content[counts_at + index * COUNT_SIZE :][:COUNT_SIZE] for index in range(calls)]
         self.schema = decode(content[schema_at : schema_at + schema_size])
