@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from harness.build import SOURCE
+
 
 def headings(rdmatrace, *words):
     return re.findall(r"^\S.*", rdmatrace.text("explain", *words), re.M)
@@ -42,6 +44,54 @@ def test_an_errno_that_rdma_does_not_use_is_still_named(rdmatrace):
     assert headings(rdmatrace, "EDOM") == ['EDOM: errno 33, printed as "Numerical argument out of domain"']
 
 
+@pytest.mark.parametrize(
+    "term, heading, fact",
+    [
+        ("timeout", "timeout: attribute", "4.096 us"),
+        ("grh.sgid_index", "sgid_index, gid_index, GID index: attribute", "RoCE version"),
+        ("IBV_QPS_RTR", "RTR: concept", "Ready to receive"),
+        ("remote_write", "IBV_ACCESS_REMOTE_WRITE: flag", "qp_access_flags"),
+        ("link_downed", "link_downed: port counter", "cable"),
+        ("UCX_TLS=rc_x", "UCX_TLS: setting", "rc_v"),
+        ("ibv_modify_qp()", "ibv_modify_qp: function", "returns the error number itself"),
+        ("ibv_reg_mr", "ibv_reg_mr: function", "returns NULL and sets errno"),
+        ("rdma_connect", "rdma_connect: function", "returns -1 and sets errno"),
+        ("IBV_QP_AV", "IBV_QP_AV: constant", "value 128 of attr_mask"),
+        ("129", "0x81, 129: vendor_err of mlx5, known from public reports", "status 12"),
+        ("vendor_err", "vendor_err: completion field", "On a success it is undefined"),
+        ("sl", "sl: completion field", "UCX_UD_VERBS_ETH_DGID_CHECK=n"),
+    ],
+)
+def test_a_word_of_rdma_leads_with_its_usual_meaning(rdmatrace, term, heading, fact):
+    text = rdmatrace.text("explain", term)
+    assert text.splitlines()[0] == heading
+    assert fact in " ".join(text.split())
+
+
+# Words of findings that are not RDMA's, and the beginnings of names that a rule completes.
+ORDINARY = set("CONT CPU GPU IP MPI NULL PCI PID TCP TID UDP VLAN gai_strerror".split())
+
+
+def terms_of_findings():
+    """The names_like_this and CAPITALS in the sentences of the rules. A string with no space is only a key."""
+    terms = set()
+    for path in (SOURCE / "viewer/rules").rglob("*.*"):
+        if path.parent.name == "saw":
+            continue
+        for string in re.findall(r'//.*|"((?:[^"\\\n]|\\.)*)"', path.read_text()):
+            if " " not in string:
+                continue
+            terms |= set(re.findall(r"(?<![\w/])(?:[A-Za-z]\w*_\w*[A-Za-z0-9]|[A-Z][A-Z0-9]+)\b(?![*{])", string))
+    return terms - ORDINARY
+
+
+def test_every_term_of_a_finding_is_explained(rdmatrace):
+    terms = terms_of_findings()
+    assert {"max_cqe", "GRH", "RLIMIT_MEMLOCK"} <= terms
+    unknown = [term for term in sorted(terms) if rdmatrace("explain", term).status != 0]
+    assert unknown == [], "add a row for each to viewer/glossary, or add an everyday word to ORDINARY"
+
+
 def test_a_mistyped_term_gets_a_suggestion(rdmatrace):
     result = rdmatrace("explain", "scr_qp")
     assert (result.status, result.stdout) == (2, "")
@@ -50,7 +100,7 @@ def test_a_mistyped_term_gets_a_suggestion(rdmatrace):
 
 def test_topics_are_listed_and_each_lists_its_terms(rdmatrace):
     topics = re.findall(r"^  (\S+) +(\d+) terms", rdmatrace.text("explain"), re.M)
-    assert len(topics) == 7
+    assert len(topics) == 14
     for topic, count in topics:
         assert len(rdmatrace.text("explain", topic).splitlines()) == int(count)
 

@@ -2,15 +2,21 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <csignal>
 #include <cstring>
 
+#include "tracer/api/calls.hpp"
 #include "tracer/format/errors.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/base/terminal.hpp"
+#include "viewer/base/text.hpp"
 #include "viewer/commands/command.hpp"
 #include "viewer/commands/suggest.hpp"
+#include "viewer/glossary/calls.hpp"
 #include "viewer/glossary/terms.hpp"
+#include "viewer/glossary/vocabulary.hpp"
 #include "viewer/rules/engine/rule.hpp"
 #include "viewer/views/output_file.hpp"
 #include "viewer/views/rules_page.hpp"
@@ -47,6 +53,32 @@ constexpr TopicName kTopics[] = {
     {Topic::RejectReason, "reject-reasons", "reject reason", "IB_CM_REJ_"},
     {Topic::Rule, "rules", "rule of `rdmatrace diagnose`", ""},
 };
+
+struct Vocabulary {
+  std::span<const glossary::Entry> (*entries)();
+  std::string_view plural;
+  std::string_view singular;
+  std::array<std::string_view, 3> prefixes = {};  // That a name may be typed with, or without.
+};
+
+constexpr Vocabulary kVocabularies[] = {
+    {glossary::concepts, "concepts", "concept", {"ibv_qps_", "ibv_qpt_", "ibv_wr_"}},
+    {glossary::attributes, "attributes", "attribute"},
+    {glossary::device_limits, "limits", "device limit, which `ibv_devinfo -v` shows"},
+    {glossary::flags, "flags", "flag", {"ibv_access_", "ibv_send_"}},
+    {glossary::counters, "counters", "port counter"},
+    {glossary::settings, "settings", "setting"},
+    {glossary::vendor_errors, "vendor-errors", "vendor_err of mlx5, known from public reports", {"vendor_err_"}},
+};
+
+std::vector<std::string_view> names_of(const glossary::Entry& entry) {
+  std::vector<std::string_view> names;
+  for (size_t at = 0, end = 0; at < entry.names.size(); at = end + 2) {
+    end = std::min(entry.names.find(", ", at), entry.names.size());
+    names.push_back(entry.names.substr(at, end - at));
+  }
+  return names;
+}
 
 /// Case, and the difference between spaces, dashes and underscores, do not count.
 std::string folded(std::string_view text) {
@@ -86,14 +118,34 @@ bool matches(const TopicName& topic, const Term& term, const std::string& text) 
          (!term.printed.empty() && folded(term.printed) == wanted);
 }
 
-void print_term(base::Terminal& out, const TopicName& topic, const Term& term) {
+bool matches(const Vocabulary& vocabulary, std::string_view name, const std::string& wanted) {
+  const std::string own = folded(name);
+  return std::any_of(vocabulary.prefixes.begin(), vocabulary.prefixes.end(),
+                     [&](std::string_view prefix) {
+                       return std::string(prefix) + own == wanted || own == std::string(prefix) + wanted;
+                     }) ||
+         own == wanted;
+}
+
+struct Article {
+  std::string name;
+  std::string kind;
+  std::string meaning;
+  std::string_view advice = {};
+};
+
+Article article_of(const TopicName& topic, const Term& term) {
+  std::string kind(topic.singular);
+  if (term.number != glossary::no_number) kind += fmt::format(" {}", term.number);
+  if (!term.printed.empty() && term.printed != term.name) kind += fmt::format(", printed as \"{}\"", term.printed);
+  return {std::string(term.name), kind, std::string(term.meaning), term.advice};
+}
+
+void print_article(base::Terminal& out, const Article& article) {
   const size_t width = std::min(out.width(), 100U);
-  std::string heading = fmt::format("{}: {}", out.paint(Style::Bold, term.name), topic.singular);
-  if (term.number != glossary::no_number) heading += fmt::format(" {}", term.number);
-  if (!term.printed.empty() && term.printed != term.name) heading += fmt::format(", printed as \"{}\"", term.printed);
-  out.line(heading);
-  out.line("  " + base::wrapped(term.meaning, 2, width));
-  if (!term.advice.empty()) out.line("  " + base::wrapped(fmt::format("What to do: {}", term.advice), 2, width));
+  out.line(fmt::format("{}: {}", out.paint(Style::Bold, article.name), article.kind));
+  out.line("  " + base::wrapped(article.meaning, 2, width));
+  if (!article.advice.empty()) out.line("  " + base::wrapped(fmt::format("What to do: {}", article.advice), 2, width));
 }
 
 void print_topics(base::Terminal& out) {
@@ -102,6 +154,12 @@ void print_topics(base::Terminal& out) {
     const auto terms = terms_of(topic.topic);
     out.line(fmt::format("  {:16}{:3} terms, such as {}", topic.plural, terms.size(), terms[terms.size() / 2].name));
   }
+  for (const Vocabulary& vocabulary : kVocabularies) {
+    const auto entries = vocabulary.entries();
+    out.line(
+        fmt::format("  {:16}{:3} terms, such as {}", vocabulary.plural, entries.size(), names_of(entries[1]).front()));
+  }
+  out.line("It also knows each function that `rdmatrace list` prints.");
 }
 
 void print_topic(base::Terminal& out, const TopicName& topic) {
@@ -126,29 +184,78 @@ void print_topic(base::Terminal& out, const TopicName& topic) {
     }
     known.emplace_back(topic.plural);
   }
+  for (const Vocabulary& vocabulary : kVocabularies) {
+    for (const glossary::Entry& entry : vocabulary.entries()) {
+      for (const std::string_view name : names_of(entry)) known.emplace_back(name);
+    }
+    known.emplace_back(vocabulary.plural);
+  }
+  for (const api::Call& call : api::kCalls) {
+    if (call.call_class != format::CallClass::Fact) known.emplace_back(call.name);
+  }
   throw InputError(
       fmt::format("nothing is known of \"{}\"{}; `rdmatrace explain` lists the topics, and `rdmatrace "
                   "diagnose --saw` takes a whole message",
                   text, suggestion(text, known)));
 }
 
-void print_matches(base::Terminal& out, const std::string& text) {
-  bool found = false;
-  for (const TopicName& topic : kTopics) {
-    if (folded(topic.plural) == folded(text)) return print_topic(out, topic);
-    for (const Term& term : terms_of(topic.topic)) {
-      if (!matches(topic, term, text)) continue;
-      if (found) out.line();
-      print_term(out, topic, term);
-      found = true;
+/// The name in "attr.timeout", "ibv_modify_qp()" or "UCX_TLS=rc", folded.
+std::string bare_name(const std::string& text) {
+  std::string name = folded(text.substr(0, text.find_first_of("(=")));
+  return name.erase(0, name.rfind('.') + 1);
+}
+
+/// Attributes come before constants, so that `timeout` leads with the QP's and not with a reject reason.
+std::vector<Article> articles_for(const std::string& text) {
+  std::vector<Article> articles;
+  const std::string wanted = bare_name(text);
+  for (const Vocabulary& vocabulary : kVocabularies) {
+    for (const glossary::Entry& entry : vocabulary.entries()) {
+      const std::vector<std::string_view> names = names_of(entry);
+      if (std::any_of(names.begin(), names.end(),
+                      [&](std::string_view name) { return matches(vocabulary, name, wanted); }))
+        articles.push_back(
+            {std::string(entry.names), std::string(vocabulary.singular), std::string(entry.meaning), entry.advice});
     }
   }
-  if (found) return;
+  const size_t words = articles.size();
+  for (const TopicName& topic : kTopics) {
+    for (const Term& term : terms_of(topic.topic)) {
+      if (matches(topic, term, text)) articles.push_back(article_of(topic, term));
+    }
+  }
   const std::optional<int> error = as_errno(text);
-  if (!error || !format::errno_name(*error).starts_with('E')) refuse(text);
-  print_term(out, kTopics[0],
-             {Topic::Errno, format::errno_name(*error), *error, std::strerror(*error),
-              "It has no meaning of its own in RDMA; see errno(3).", ""});
+  if (articles.size() == words && error && format::errno_name(*error).starts_with('E')) {
+    articles.push_back(article_of(kTopics[0], {Topic::Errno, format::errno_name(*error), *error, std::strerror(*error),
+                                               "It has no meaning of its own in RDMA; see errno(3).", ""}));
+  }
+  for (int signal = 1; signal <= SIGSYS; ++signal) {
+    if (folded(base::signal_name(signal)) != wanted) continue;
+    articles.push_back({base::signal_name(signal), fmt::format("signal {}", signal),
+                        fmt::format("Shells print it as \"{}\", and give a process that it ended the exit status {}.",
+                                    strsignal(signal), 128 + signal)});
+  }
+  std::optional<glossary::Description> described = glossary::describe_call(wanted);
+  if (!described && articles.empty()) described = glossary::describe_argument(wanted);
+  if (described) articles.insert(articles.begin(), {described->name, std::string(described->kind), described->meaning});
+  return articles;
+}
+
+void print_matches(base::Terminal& out, const std::string& text) {
+  for (const TopicName& topic : kTopics) {
+    if (folded(topic.plural) == folded(text)) return print_topic(out, topic);
+  }
+  for (const Vocabulary& vocabulary : kVocabularies) {
+    if (folded(vocabulary.plural) != folded(text)) continue;
+    for (const glossary::Entry& entry : vocabulary.entries()) out.line(entry.names);
+    return;
+  }
+  const std::vector<Article> articles = articles_for(text);
+  if (articles.empty()) refuse(text);
+  for (const Article& article : articles) {
+    if (&article != articles.data()) out.line();
+    print_article(out, article);
+  }
 }
 
 int explain(const ExplainOptions& options) {

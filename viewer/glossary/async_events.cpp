@@ -20,7 +20,7 @@ constexpr Term table[] = {
      "The peer tried to reach memory here that its rkey does not allow, and the QP is in the error state.",
      "Compare the peer's request, which fails with IBV_WC_REM_ACCESS_ERR, with the MR on this side."},
     {Topic::AsyncEvent, "IBV_EVENT_COMM_EST", 4, "communication established",
-     "The first packet reached a QP that was still in RTR. It is no error.",
+     "The first packet reached a QP that was still in RTR. It is not an error.",
      "With rdma_cm, pass it to rdma_notify if the connection is not yet established."},
     {Topic::AsyncEvent, "IBV_EVENT_SQ_DRAINED", 5, "send queue drained",
      "The QP was moved to SQD, and the sends that were in progress have finished.",

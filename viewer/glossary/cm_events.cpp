@@ -34,7 +34,7 @@ constexpr Term table[] = {
      "reports a refusal, with a positive status.",
      "Check the path in both directions, and that the server takes its events and answers in time."},
     {Topic::CmEvent, "RDMA_CM_EVENT_REJECTED", 8, "RDMA_CM_EVENT_REJECTED",
-     "The peer, or its kernel, refused the connection. On InfiniBand and RoCE the status is a reject reason and no "
+     "The peer, or its kernel, refused the connection. On InfiniBand and RoCE the status is a reject reason, not an "
      "errno. On iWARP it is a negative errno.",
      "Reason 8 means that nothing listens on that port. Reason 28 means that the peer's program refused: see its log "
      "and the private data."},

@@ -7,8 +7,8 @@ namespace {
 constexpr Term table[] = {
     {Topic::Errno, "EPERM", 1, "Operation not permitted",
      "The call needs a privilege: raw packet QPs and flow rules need CAP_NET_RAW, and ibv_reg_mr gives it when the "
-     "locked-memory limit is 0. From a synchronous rdma_cm call it is often no permission problem: librdmacm reports a "
-     "local failure as an event with status -1, then reads that as errno 1.",
+     "locked-memory limit is 0. From a synchronous rdma_cm call it often has nothing to do with permissions: librdmacm "
+     "reports a local failure as an event with status -1, then reads that as errno 1.",
      "For an rdma_* call, look at the nested call that failed. Otherwise check `ulimit -l` and the capabilities of the "
      "process."},
     {Topic::Errno, "ENOENT", 2, "No such file or directory",
@@ -36,12 +36,12 @@ constexpr Term table[] = {
      "Unless it is that probe, look for code that closes every descriptor, or for a channel used after it was "
      "destroyed."},
     {Topic::Errno, "EAGAIN", 11, "Resource temporarily unavailable",
-     "A non-blocking channel has no event yet. That is routine, and no failure of RDMA.",
+     "A non-blocking channel has no event yet. That is routine: nothing has failed.",
      "Wait for the channel's descriptor with poll or epoll, then call again."},
     {Topic::Errno, "ENOMEM", 12, "Cannot allocate memory",
-     "Rarely a lack of RAM. From a post it means that the queue is full. From ibv_reg_mr or a constructor it usually "
-     "means that the locked-memory limit was reached, or that the device has no more objects of that kind. librdmacm "
-     "also reports it in place of other errors, such as EMFILE and EACCES.",
+     "It rarely means that the host is out of memory. From a post it means that the queue is full. From ibv_reg_mr or "
+     "a constructor it usually means that the locked-memory limit was reached, or that the device has no more objects "
+     "of that kind. librdmacm also reports it in place of other errors, such as EMFILE and EACCES.",
      "For a post, poll completions before posting more. For a registration, check `ulimit -l`. For an rdma_* call, "
      "look at the nested call that failed."},
     {Topic::Errno, "EACCES", 13, "Permission denied",
@@ -83,9 +83,9 @@ constexpr Term table[] = {
      "usually only left over in errno.",
      "Ignore it unless the call itself failed with it."},
     {Topic::Errno, "ENOSPC", 28, "No space left on device",
-     "Never about a disk. ibv_open_device leaves it in errno after a harmless probe, and perror prints it later for "
-     "any call that returns its error without setting errno. Some providers also return it from ibv_wr_complete for a "
-     "full send queue or an oversized request.",
+     "In RDMA this is not about a disk. ibv_open_device leaves it in errno after a harmless probe, and perror prints "
+     "it later for any call that returns its error without setting errno. Some providers also return it from "
+     "ibv_wr_complete for a full send queue or an oversized request.",
      "Print strerror of the call's return value in place of errno."},
     {Topic::Errno, "ERANGE", 34, "Numerical result out of range",
      "A value lies outside what the driver accepts for that attribute.",

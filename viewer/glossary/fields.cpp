@@ -7,17 +7,19 @@ namespace {
 constexpr Term table[] = {
     {Topic::Field, "wr_id", no_number, "",
      "Always valid. It is the value that the program put in the request, and need not be unique.",
-     "After an error it is the only way to tell a send from a receive, so encode that in it."},
+     "Mark in it whether the request is a send or a receive: after an error, no other field tells."},
     {Topic::Field, "status", no_number, "",
-     "Always valid. It is an ibv_wc_status and no errno. Unless it is IBV_WC_SUCCESS, only wr_id, qp_num and "
-     "vendor_err may be read beside it.",
+     "Always valid. It is an ibv_wc_status, not an errno. After a failure, the only other valid fields are wr_id, "
+     "qp_num and vendor_err.",
      "Print it with ibv_wc_status_str, never with strerror or perror."},
     {Topic::Field, "opcode", no_number, "",
      "Valid only on success. After an error it may hold anything, so a failed receive can look like a send.",
      "Check status first, and use wr_id to identify a failed request."},
     {Topic::Field, "vendor_err", no_number, "",
-     "Always valid, and of interest only after an error. Its values are the vendor's own.",
-     "Act on status, and quote vendor_err to the vendor."},
+     "Valid only when status is an error. On a success it is undefined: mlx5 leaves whatever the array held. Its "
+     "values are the vendor's own. NCCL prints them in decimal and rdmatrace in hex, so NCCL's 81 is 0x51.",
+     "Act on status, and quote vendor_err to the vendor. `rdmatrace explain vendor-errors` lists the values that are "
+     "known for mlx5."},
     {Topic::Field, "byte_len", no_number, "",
      "Valid on success for a receive, an RDMA read or an atomic. On UD it includes 40 bytes for the GRH. Some devices "
      "do not write it for a send or an RDMA write.",
@@ -29,7 +31,7 @@ constexpr Term table[] = {
     {Topic::Field, "invalidated_rkey", no_number, "",
      "Valid on a successful receive whose wc_flags has IBV_WC_WITH_INV. It shares its storage with imm_data, and is in "
      "host byte order.",
-     "Test the flag to know which of the two is there."},
+     "Test wc_flags to know whether the completion has imm_data or invalidated_rkey."},
     {Topic::Field, "qp_num", no_number, "",
      "Always valid. It is the number of the local QP that the request belongs to, also for a receive from an SRQ. An "
      "extended CQ has it only if it was made with IBV_WC_EX_WITH_QP_NUM.",
@@ -49,8 +51,11 @@ constexpr Term table[] = {
      "Valid on a successful UD receive on InfiniBand, where it is the sender's LID. RoCE has no LIDs.",
      "To answer a datagram use ibv_create_ah_from_wc. On a connected QP, use the ah_attr that ibv_query_qp returns."},
     {Topic::Field, "sl", no_number, "",
-     "Valid on a successful UD receive on InfiniBand, where it is the service level of the packet.",
-     "On a connected QP, use the ah_attr that ibv_query_qp returns."},
+     "Valid on a successful UD receive on InfiniBand, where it is the service level of the packet. On RoCE it is "
+     "undefined. But mlx5 puts the packet's type there, and UCX 1.13 reads 2 as IPv4. Soft-RoCE gives 0, so there that "
+     "UCX takes IPv4 datagrams for IPv6, drops them, and times out.",
+     "For that timeout, set UCX_UD_VERBS_ETH_DGID_CHECK=n or use a newer UCX; 1.22 does not have the fault. On a "
+     "connected QP, take the service level from the ah_attr that ibv_query_qp returns."},
     {Topic::Field, "dlid_path_bits", no_number, "",
      "Valid on a successful UD receive on InfiniBand that was not multicast. It tells which of the port's LIDs the "
      "packet was sent to.",

@@ -25,7 +25,8 @@ constexpr Term table[] = {
      "The message names a connection that does not match the peer's record of it.", "Connect again with a new id."},
     {Topic::RejectReason, "IB_CM_REJ_INVALID_SERVICE_ID", 8, "invalid service ID",
      "Nothing listens on that address and port in that port space. The peer's kernel answered, so the network works.",
-     "Start the server first, and check its address, port and port space. Reason 8 is not ENOEXEC."},
+     "Start the server first, and check its address, port and port space. If the program printed \"Exec format "
+     "error\", it took reason 8 for an errno."},
     {Topic::RejectReason, "IB_CM_REJ_INVALID_TRANSPORT_TYPE", 9, "invalid transport type",
      "The peer does not accept the transport that was asked for.", "Use the same QP type at both ends."},
     {Topic::RejectReason, "IB_CM_REJ_STALE_CONN", 10, "stale conn",
@@ -78,7 +79,8 @@ constexpr Term table[] = {
     {Topic::RejectReason, "IB_CM_REJ_CONSUMER_DEFINED", 28, "consumer defined",
      "The program at the other end refused: it called rdma_reject, failed in rdma_accept, or destroyed the id or "
      "exited without answering.",
-     "Look for the peer's own failure just before, and at the private data. Reason 28 is not ENOSPC."},
+     "Look for the peer's own failure just before, and at the private data. If the program printed \"No space left on "
+     "device\", it may have taken reason 28 for an errno."},
     {Topic::RejectReason, "IB_CM_REJ_INVALID_RNR_RETRY", 29, "invalid RNR retry",
      "The peer refuses the RNR retry count.", "Set rnr_retry_count to a value from 0 to 7 that the peer accepts."},
     {Topic::RejectReason, "IB_CM_REJ_DUPLICATE_LOCAL_COMM_ID", 30, "duplicate local comm ID",

@@ -54,13 +54,14 @@ constexpr Term table[] = {
      "Look at the peer's failed receive: its status, length and lkey."},
     {Topic::Status, "IBV_WC_RETRY_EXC_ERR", 12, "transport retry counter exceeded",
      "No acknowledgement came, after retry_cnt retries. If the QP never worked, the ends disagree on an address, QP "
-     "number or PSN, or the peer was not yet in RTR. If it did, the peer died, its QP failed or was destroyed, or the "
-     "path was lost.",
-     "Check first whether the peer was alive and its QP ready, and only then the fabric. Status 12 is not ENOMEM."},
+     "number or PSN, or the peer was not yet in RTR. If the QP had worked, the peer died, its QP failed or was "
+     "destroyed, or the path was lost.",
+     "Check first whether the peer was alive and its QP ready, and only then the fabric. If the program printed "
+     "\"Cannot allocate memory\", it took status 12 for an errno."},
     {Topic::Status, "IBV_WC_RNR_RETRY_EXC_ERR", 13, "RNR retry counter exceeded",
      "The peer was reached but had no receive posted, on each of rnr_retry retries.",
-     "Post receives before the sender may send, or add flow control. An rnr_retry of 7 retries for ever. Status 13 is "
-     "not EACCES."},
+     "Post receives before the sender may send, or add flow control. An rnr_retry of 7 retries for ever. If the "
+     "program printed \"Permission denied\", it took status 13 for an errno."},
     {Topic::Status, "IBV_WC_LOC_RDD_VIOL_ERR", 14, "local RDD violation error",
      "A QP and an end-to-end context were in different Reliable Datagram domains. Linux does not offer that transport.",
      "Check that the value really is a completion status, from a poll that returned it."},
