@@ -16,6 +16,8 @@ class CallFilter {
 
   [[nodiscard]] bool takes_all_calls() const { return !failed_ && takes_all_failures(); }
   [[nodiscard]] bool takes_all_failures() const { return calls_.empty() && classes_ == 0 && !names_qps(); }
+  /// Whether it asks for what failed for the program. With --call or --class, any failure of those calls is wanted.
+  [[nodiscard]] bool hides_absorbed_failures() const { return failed_ && calls_.empty() && classes_ == 0; }
   [[nodiscard]] bool names_qps() const { return !qp_ids_.empty() || !qp_numbers_.empty(); }
   /// A line for each --call that matches no call which these traces could hold.
   [[nodiscard]] std::vector<std::string> unknown_calls(const std::vector<const read::Trace*>& traces) const;

@@ -1,6 +1,7 @@
 #include "viewer/commands/listing.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <ctime>
 #include <utility>
 
@@ -54,24 +55,38 @@ void Listing::learn_qps_ahead(const std::vector<const Trace*>& traces) {
   }
 }
 
+/// A failure that a library absorbed beneath a call that succeeded, or a non-blocking channel that had no event yet.
+bool Listing::did_no_harm(const Event& event, const Caller* caller) {
+  if (event.unfinished || event.injected) return false;
+  if (event.depth != 0) return caller != nullptr && caller->program_saw_success;
+  return event.call->has(format::kTakesEvent) && event.error == EAGAIN;
+}
+
 void Listing::take(const Event& event, bool last) {
   qps_.learn(event);
   if (event.call->is_fact()) return;
   Thread& thread = processes_[event.trace].threads[event.tid];
 
   // The caller may have been overwritten, and an older call would then be taken for it.
-  thread.callers.resize(event.depth, {nullptr, 0, false, 0});
+  thread.callers.resize(event.depth, {nullptr, 0, false, 0, false});
   const Caller* caller =
       event.depth != 0 && thread.callers.back().end >= event.start ? &thread.callers.back() : nullptr;
   const bool beneath_shown = caller != nullptr && caller->shown;
-  const bool shown = beneath_shown || (in_window(event.start) && options_.filter.matches(event, qps_));
+  bool shown = beneath_shown || (in_window(event.start) && options_.filter.matches(event, qps_));
+  if (shown && !beneath_shown && options_.filter.hides_absorbed_failures() && did_no_harm(event, caller)) {
+    shown = false;
+    ++harmless_failures_;
+  }
   views::CallText::Place place;
   if (beneath_shown) place.indent = caller->indent + 1;
   if (!beneath_shown && event.depth != 0) {
     place.hidden_caller =
         caller != nullptr && caller->call != nullptr ? std::string_view(caller->call->name) : "another call";
   }
-  thread.callers.push_back({event.call, event.unfinished ? read::kEndOfTime : event.end, shown, place.indent});
+  const bool succeeded = !event.unfinished && !describe::reports_failure(event);
+  const bool program_saw_success = event.depth == 0 ? succeeded : caller != nullptr && caller->program_saw_success;
+  thread.callers.push_back(
+      {event.call, event.unfinished ? read::kEndOfTime : event.end, shown, place.indent, program_saw_success});
 
   const auto announced = thread.open.find(event.depth);
   const bool was_announced = announced != thread.open.end() && announced->second == event.call;

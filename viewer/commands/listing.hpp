@@ -24,6 +24,8 @@ class Listing {
 
   /// Prints what the traces hold that no earlier call printed. `last` says that they will not be looked at again.
   void print(bool last, base::Progress* progress = nullptr);
+  /// How many failures --failed has left out, because the program never saw them.
+  [[nodiscard]] uint64_t harmless_failures() const { return harmless_failures_; }
 
  private:
   struct Caller {
@@ -31,6 +33,7 @@ class Listing {
     read::Time end;
     bool shown;
     unsigned indent;
+    bool program_saw_success;  // The outermost call succeeded.
   };
   struct Thread {
     std::vector<Caller> callers;                     // By depth.
@@ -44,6 +47,7 @@ class Listing {
   };
 
   void learn_qps_ahead(const std::vector<const read::Trace*>& traces);
+  static bool did_no_harm(const read::Event& event, const Caller* caller);
   void take(const read::Event& event, bool last);
   void emit(const read::Event& event, const views::CallText::Place& place);
   void queue_endings(const std::vector<const read::Trace*>& traces, bool last);
@@ -56,6 +60,7 @@ class Listing {
   views::CallText text_;
   base::Json json_;
   std::optional<read::Time> start_;
+  uint64_t harmless_failures_ = 0;
   describe::QpOutlines qps_;
   std::map<const read::Trace*, Process> processes_;
   std::vector<const read::Trace*> endings_;  // The earliest is at the back.

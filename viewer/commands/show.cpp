@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "viewer/base/error.hpp"
+#include "viewer/base/text.hpp"
 #include "viewer/commands/input.hpp"
 #include "viewer/commands/listing.hpp"
 #include "viewer/describe/blind_spots.hpp"
@@ -57,6 +58,10 @@ int show(ShowOptions& options) {
   listing.print(true, &progress);
   progress.finish();
   out.finish();
+  if (listing.harmless_failures() != 0 && !options.listing.json) {
+    base::say("left out " + base::count_text(listing.harmless_failures(), "harmless failure") +
+              ", such as probes inside calls that succeeded; add --call '*' to see them");
+  }
   input.set.warn_about_damage();
   return 0;
 }

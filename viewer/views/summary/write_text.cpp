@@ -120,6 +120,8 @@ class Writer {
       add(describe::constant_name(api::kWcStatus, status), to_string(tally.failed), tally);
     for (const auto& [name, tally] : figures_.calls)
       add(name, fmt::format("{} of {}", tally.failed, tally.count), tally);
+    // Nearly all of these are probes that the libraries absorb. One that matters makes a call above it fail.
+    if (!all_) return;
     for (const auto& [name, tally] : figures_.system_calls)
       add(name + " (system call)", to_string(tally.failed), tally);
   }
