@@ -100,6 +100,7 @@ static void slow_growth(char** args) {
 
 static void stall_and_unprotect(int number) {
   stall();
+  /* NOLINTNEXTLINE(bugprone-signal-handler): on Linux it is a plain system call. */
   mprotect(trace.start, trace.end - trace.start, PROT_READ | PROT_WRITE);
 }
 

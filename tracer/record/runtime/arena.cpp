@@ -108,6 +108,8 @@ void release(void* block) {
 void map_ahead() {
   if (!mutex.lock()) return;
   mapped_ahead = map(kAheadBytes, MAP_NORESERVE);
+  // After mlockall(MCL_FUTURE), it would use up the limit that the program needs for its registrations.
+  munlock(mapped_ahead.data(), mapped_ahead.size());
   mutex.unlock();
 }
 

@@ -1,6 +1,7 @@
 // RDMATRACE_LOG: failures as they happen.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace rdmatrace::record {
