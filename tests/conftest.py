@@ -4,9 +4,11 @@ import resource
 
 import pytest
 
+from harness.builder import Job
 from harness.lab import Lab
 from harness.mlx5 import Mlx5
 from harness.standin import Standin
+from harness.trace_writer import Schema
 from harness.viewer import Viewer
 
 
@@ -53,3 +55,16 @@ def lab(tmp_path_factory):
     guest = Lab(tmp_path_factory.mktemp("lab"))
     yield guest
     guest.stop()
+
+
+@pytest.fixture(scope="session")
+def schema(tmp_path_factory):
+    """The tables of this build, as a real trace carries them."""
+    folder = tmp_path_factory.mktemp("schema")
+    return Schema(Standin(folder, folder / "home").trace("host_traffic", "writes", 1).trace_files[0])
+
+
+@pytest.fixture
+def job(schema, tmp_path, rdmatrace):
+    """An empty job to build traces of."""
+    return Job(schema, tmp_path / "built", rdmatrace)

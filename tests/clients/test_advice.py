@@ -43,7 +43,9 @@ def test_the_advice_for_ucx_shows_the_traffic(mlx5, rdmatrace, ucx):
 
     hidden = trace_perftest({"UCX_TLS": "^tcp"})
     assert sends(rdmatrace, hidden) == 0
-    assert sends(rdmatrace, trace_perftest(advised_settings(rdmatrace, hidden))) >= MESSAGES
+    visible = trace_perftest(advised_settings(rdmatrace, hidden))
+    assert sends(rdmatrace, visible) >= MESSAGES
+    assert "shows it" not in rdmatrace.text("diagnose", visible)
 
 
 def test_the_advice_for_ucx_keeps_a_job_working(mlx5, rdmatrace, ucx):

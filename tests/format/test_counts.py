@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-import trace_editor as editor
+from harness import trace_editor as editor
 
 
 def test_the_time_inside_each_control_call_is_added_up(standin, rdmatrace):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-import trace_editor as editor
+from harness import trace_editor as editor
 from harness.viewer import outline, pick, posted_ids
 
 UNKNOWN = 50  # As a kind, a convention, a shape, a privacy or a kind of chunk.

@@ -2,10 +2,10 @@ option(RDMATRACE_FUZZ "Build fuzz_viewer with libFuzzer, ASan and UBSan; needs c
 
 if(RDMATRACE_FUZZ)
   # Its own copy of what it tests, so that only that is instrumented.
-  file(GLOB fuzzed CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/viewer/read/*.cpp ${PROJECT_SOURCE_DIR}/viewer/model/*.cpp
-       ${PROJECT_SOURCE_DIR}/viewer/rules/*.cpp)
-  file(GLOB plain CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/viewer/glossary/*.cpp ${PROJECT_SOURCE_DIR}/viewer/symbols/*.cpp)
-  add_executable(fuzz_viewer fuzz_viewer.cpp ${fuzzed} ${plain})
+  set(viewer ${PROJECT_SOURCE_DIR}/viewer)
+  file(GLOB_RECURSE fuzzed CONFIGURE_DEPENDS ${viewer}/read/*.cpp ${viewer}/describe/*.cpp ${viewer}/model/*.cpp
+       ${viewer}/stats/*.cpp ${viewer}/rules/*.cpp ${viewer}/glossary/*.cpp ${viewer}/symbols/*.cpp)
+  add_executable(fuzz_viewer fuzz_viewer.cpp ${fuzzed} ${viewer}/base/text.cpp ${viewer}/base/ranges.cpp)
   set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
   target_compile_options(fuzz_viewer PRIVATE -O0 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
   target_link_options(fuzz_viewer PRIVATE ${sanitizers})

@@ -1,19 +1,35 @@
 """A seeded sample of what the fuzzer does, quick enough for every run."""
 
 import random
+import signal
 
 from condense import condensed
 from harness import process
 from harness.build import PROGRAMS, built
 
 
-def test_no_mutation_of_a_trace_crashes_the_reader_or_the_rules(standin, tmp_path):
-    (trace,) = standin.trace("host_traffic", "writes", 20, env={"RDMATRACE_SIZE": "256K"}).trace_files
-    seed = condensed(trace.read_bytes())
+def failing_job(job):
+    """Ranks with a failed call, a failed request, a wait and an abort, so that mutations reach most rules."""
+    ranks = job.ranks(3)
+    senders = job.ring(ranks, rounds=2)
+    ranks[0].register(addr=0x900000, access="IBV_ACCESS_REMOTE_WRITE", error="EINVAL")
+    senders[0].send("IBV_WR_RDMA_WRITE", length=9000)
+    senders[0].complete_send("IBV_WC_REM_ACCESS_ERR")
+    ranks[2].spin()
+    job.wait(40)
+    ranks[2].killed_by(signal.SIGABRT)
+    ranks[1].vanish()
+    assert len(job.problems()) >= 2
+    return b"".join(condensed(path.read_bytes()) for path in sorted(job.write().iterdir()))
+
+
+def test_no_mutation_of_a_trace_crashes_the_reader_or_the_rules(standin, job, tmp_path):
+    (healthy,) = standin.trace("host_traffic", "writes", 20, env={"RDMATRACE_SIZE": "256K"}).trace_files
+    seeds = [condensed(healthy.read_bytes()), failing_job(job)]
     chance = random.Random(1)
     inputs = [tmp_path / f"input{number}" for number in range(1000)]
     for path in inputs:
-        data = bytearray(seed)
+        data = bytearray(chance.choice(seeds))
         for _ in range(chance.choice([1, 4, 16])):
             data[chance.randrange(8, len(data))] = chance.choice([0, 1, 12, 128, 255, chance.randrange(256)])
         path.write_bytes(data)

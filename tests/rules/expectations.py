@@ -36,6 +36,8 @@ class Fault:
     values: str
     # Rules that are also true of the case, and may follow the first finding or stand in for it when a trace is missing.
     also: str = ""
+    severity: str = "error"
+    options: tuple = ()  # For `diagnose`.
 
     @property
     def true_rules(self):
@@ -60,6 +62,10 @@ QUEUE_FULL = f"{NO_SPACE}|returned=28"
 SEGFAULT = "exit=139"
 KILLED = "exit=137"
 NOTHING = "no completion"
+
+
+# A wait for a message is no hang until it has lasted 30 s, and these cases are killed sooner.
+SOON = ("--hang-after", "1s")
 
 
 def status(number):
@@ -101,8 +107,10 @@ FAULTS = [
     Fault("rtr_missing_attribute", EITHER_API, INVALID, "qp-attribute-mask", "INIT, RTR, IBV_QP_MIN_RNR_TIMER"),
     Fault("rtr_surplus_attribute", ALONE, INVALID, "qp-attribute-mask", "INIT, RTR, IBV_QP_SQ_PSN"),
     Fault("init_to_rts", EITHER_API, INVALID, "qp-transition", "INIT, RTS, RTR"),
-    Fault("pd_busy", EITHER_API, "Device or resource busy", "object-busy", "qp#, mr#, end.cpp"),
-    Fault("cq_busy", EITHER_API, "Device or resource busy", "object-busy", "qp#, end.cpp"),
+    Fault("pd_busy", EITHER_API, "Device or resource busy", "object-busy", "qp#, mr#, end.cpp",
+          severity="warning"),
+    Fault("cq_busy", EITHER_API, "Device or resource busy", "object-busy", "qp#, end.cpp",
+          severity="warning"),
 
     # Addresses
     Fault("rtr_without_grh", EITHER_API, INVALID, "grh-required", "is_global, Ethernet, 192.0.2.1, fe80:"),
@@ -187,8 +195,10 @@ FAULTS = [
           "lab, rxe_a, wire_a, DOWN, link_downed"),
 
     # Hangs
-    Fault("spins_on_silent_peer", BUSY_PAIR, KILLED, "peer-silent", "8001, {b_qp}"),
-    Fault("blocks_on_silent_peer", BUSY_PAIR, KILLED, "peer-silent", "ibv_get_cq_event, 8001, {b_qp}"),
+    Fault("spins_on_silent_peer", BUSY_PAIR, KILLED, "peer-silent", "8001, {b_qp}",
+          options=SOON),
+    Fault("blocks_on_silent_peer", BUSY_PAIR, KILLED, "peer-silent", "ibv_get_cq_event, 8001, {b_qp}",
+          options=SOON),
     Fault("spins_on_unknown_peer", EITHER_API, KILLED, "hang", "7001, {qp}, {wrong_qp}"),
     Fault("unacked_cq_event", BUSY_PAIR, KILLED, "unacked-event", "ibv_destroy_cq, 1, ibv_ack_cq_events"),
     Fault("unacked_async_event", EITHER_API, KILLED, "unacked-event",

@@ -31,12 +31,12 @@ def problems(findings):
     return [finding for finding in findings if finding["severity"] != "note"]
 
 
-def assert_first(findings, rule, *values):
-    """The first finding is an error of `rule`, which may be "this|that", and states `values`."""
+def assert_first(findings, rule, *values, severity="error"):
+    """The first finding is of `rule`, which may be "this|that", has that severity and states `values`."""
     assert findings, "no finding"
     first = findings[0]
     assert first["rule"] in rule.split("|"), findings
-    assert first["severity"] == "error", first
+    assert first["severity"] == severity, first
     assert first["message"] and first["fix"], first
     assert_mentions(text_of(first), *values)
     return first

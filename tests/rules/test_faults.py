@@ -10,8 +10,8 @@ from harness.build import SOURCE
 @each_run(FAULTS)
 def test_the_first_finding_names_the_fault(rdmatrace, recorded):
     fault = FAULT_OF[recorded.run.case]
-    findings = rdmatrace.findings(recorded.traces)
-    assert_first(findings, fault.rule, *fault.values_given(recorded.facts))
+    findings = rdmatrace.findings(*fault.options, recorded.traces)
+    assert_first(findings, fault.rule, *fault.values_given(recorded.facts), severity=fault.severity)
     # Flushes, and the other end's view of the same fault, are folded into it.
     others = {finding["rule"] for finding in problems(findings)[1:]}
     assert others <= fault.true_rules - {findings[0]["rule"]}, findings
@@ -76,15 +76,15 @@ def test_src_qp_of_a_datagram_needs_no_note(rdmatrace, recorded):
     assert "src-qp-undefined" not in [finding["rule"] for finding in rdmatrace.findings(recorded.traces)]
 
 
-@recording_of("pd_busy")
+@recording_of("register_bad_flags")
 def test_an_error_is_printed_and_gives_exit_status_1(rdmatrace, recorded):
     result = rdmatrace("diagnose", recorded.traces)
     assert result.status == 1
-    assert "error[object-busy]" in result.stdout
+    assert "error[mr-access-flags]" in result.stdout
 
 
-@recording_of("ok_drains")
-def test_notes_give_exit_status_0(rdmatrace, recorded):
+@recording_of("ok_drains", "pd_busy")
+def test_notes_and_warnings_give_exit_status_0(rdmatrace, recorded):
     assert rdmatrace("diagnose", recorded.traces).status == 0
 
 

@@ -39,7 +39,7 @@ def test_a_wrong_clock_at_the_peer_changes_no_finding(rdmatrace, recorded, tmp_p
     shutil.copy(recorded.trace_of("a"), tmp_path)
     moved(recorded.trace_of("b"), tmp_path, "far", shift_s)
     fault = FAULT_OF[recorded.run.case]
-    findings = rdmatrace.findings(tmp_path)
+    findings = rdmatrace.findings(*fault.options, tmp_path)
     assert_first(findings, fault.rule, *fault.values_given(recorded.facts))
     assert len(problems(findings)) == 1
 

@@ -2,6 +2,7 @@
 
 import re
 
+from expectations import SOON
 from findings import assert_first, problems, text_of
 from harness.build import PRELOAD, built
 from recording import facts_in, trace_of
@@ -23,15 +24,15 @@ def ranks_in(text):
 
 
 def assert_blames_rank_2(rdmatrace, result, rule):
-    findings = rdmatrace.findings(result.traces)
+    findings = rdmatrace.findings(*SOON, result.traces)
     first = assert_first(findings, rule)
     assert len(problems(findings)) == 1, findings
-    assert re.search(r"\brank 2\b", first["message"]), first
+    assert first["message"].startswith("rank 2 ") and [each["rank"] for each in first["culprits"]] == [2], first
     assert ranks_in(text_of(first)) == {0, 1, 2, 3}
 
     # Without the culprit's trace, the blame must not move to a rank that only suffered.
     trace_of(result.traces, facts_in(result.stdout)["pid_of_2"]).unlink()
-    weaker = problems(rdmatrace.findings(result.traces))
+    weaker = problems(rdmatrace.findings(*SOON, result.traces))
     assert weaker
     for finding in weaker:
         assert finding["likely"] or finding["rule"] in {"hang", "unexplained"} or 2 in ranks_in(finding["message"])
@@ -40,7 +41,7 @@ def assert_blames_rank_2(rdmatrace, result, rule):
 def test_a_healthy_ring_has_no_error_or_warning(rdmatrace, lab):
     result = run_ring(lab)
     assert (result.status, result.stdout.count(": done")) == (0, 4)
-    assert problems(rdmatrace.findings(result.traces)) == []
+    assert problems(rdmatrace.findings(*SOON, result.traces)) == []
 
 
 def test_a_killed_rank_is_named_once(rdmatrace, lab):

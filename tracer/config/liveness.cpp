@@ -61,7 +61,13 @@ bool is_running(const format::FileHeader& header, int fd) {
   struct flock lock = first_byte(F_RDLCK);
   if (fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) return true;
   // An overlay file system drops the lock with the descriptor.
-  return here.pid_namespace == header.pid_namespace && header.start_time != 0 &&
+  return is_visible_here(header);
+}
+
+bool is_visible_here(const format::FileHeader& header) {
+  format::FileHeader here{};
+  stamp_machine(here);
+  return here.boot_id == header.boot_id && here.pid_namespace == header.pid_namespace && header.start_time != 0 &&
          start_time_of(std::to_string(header.pid)) == header.start_time;
 }
 

@@ -11,6 +11,9 @@ void stamp_identity(format::FileHeader& header);
 /// Locks `fd` for as long as a mapping of it lasts, which shows readers in other containers that it is in use.
 void mark_in_use(int fd);
 
+/// Whether /proc/PID here is the process that wrote `header`.
+bool is_visible_here(const format::FileHeader& header);
+
 /// `fd` is the open trace. A process on another machine counts as not running.
 bool is_running(const format::FileHeader& header, int fd);
 

@@ -1,9 +1,17 @@
 // rdmatrace diagnose
 #include "viewer/commands/diagnose.hpp"
 
+#include <strings.h>
+
+#include <algorithm>
+#include <sstream>
+
 #include "viewer/base/error.hpp"
 #include "viewer/base/progress.hpp"
+#include "viewer/base/text.hpp"
 #include "viewer/commands/input.hpp"
+#include "viewer/commands/moment.hpp"
+#include "viewer/commands/verdict_options.hpp"
 #include "viewer/views/diagnosis.hpp"
 
 namespace rdmatrace::commands {
@@ -14,8 +22,27 @@ constexpr size_t kLongestQuestion = 64 << 10;
 struct DiagnoseOptions {
   InputOptions input;
   bool json = false;
+  views::LeastSeverity least;
   rules::DiagnoseOptions rules;
 };
+
+rules::Severity severity_named(const std::string& text) {
+  for (const rules::Severity severity : {rules::Severity::Error, rules::Severity::Warning, rules::Severity::Note}) {
+    if (strcasecmp(text.c_str(), std::string(rules::name_of(severity)).c_str()) == 0) return severity;
+  }
+  throw InputError("expected error, warning or note");
+}
+
+/// Takes ids that are separated by commas or spaces.
+void ignore_rules(std::string list, std::set<rules::Rule>& ignored) {
+  std::replace(list.begin(), list.end(), ',', ' ');
+  std::istringstream ids(list);
+  for (std::string id; ids >> id;) {
+    const std::optional<rules::Rule> rule = rules::rule_named(id);
+    if (!rule) throw InputError("no rule is called " + base::printable(id) + "; `rdmatrace explain rules` lists them");
+    ignored.insert(*rule);
+  }
+}
 
 int diagnose(const DiagnoseOptions& options) {
   Input input(options.input);
@@ -31,9 +58,9 @@ int diagnose(const DiagnoseOptions& options) {
   base::Terminal out;
   try {
     if (options.json) {
-      views::write_diagnosis_json(out, job, diagnosis, input.symbolizer);
+      views::write_diagnosis_json(out, job, diagnosis, input.symbolizer, options.least);
     } else {
-      views::write_diagnosis(out, job, diagnosis, input.symbolizer);
+      views::write_diagnosis(out, job, diagnosis, input.symbolizer, options.least);
     }
     out.finish();
   } catch (const base::OutputClosed&) {
@@ -43,6 +70,13 @@ int diagnose(const DiagnoseOptions& options) {
 }
 
 }  // namespace
+
+void add_verdict_options(Command& command, rules::DiagnoseOptions& options) {
+  command.option("--hang-after", "TIME", "Call a standstill a hang after this long, such as 5s or 10m (30s)",
+                 [&](const std::string& text) { options.hang_after = positive_duration(text); });
+  command.option("--ignore", "RULE", "Leave out this rule's findings; may be repeated, or a list with commas",
+                 [&](const std::string& text) { ignore_rules(text, options.ignored); });
+}
 
 void print_errors_found(const std::vector<std::string>& paths) {
   read::TraceSet set([](const std::string&) {});
@@ -54,7 +88,7 @@ void print_errors_found(const std::vector<std::string>& paths) {
     const rules::Diagnosis diagnosis = diagnoser.diagnose(job, symbolizer);
     if (!diagnosis.has_error()) return;
     base::Terminal out(base::Terminal::Stream::Stderr);
-    views::write_diagnosis(out, job, diagnosis, symbolizer, true);
+    views::write_errors(out, diagnosis, symbolizer);
     out.line();
     out.finish();
   } catch (const InputError& error) {
@@ -75,6 +109,9 @@ void define_diagnose(Command& command) {
                    }
                    options.rules.saw = text;
                  });
+  add_verdict_options(command, options.rules);
+  command.option("--min-severity", "LEVEL", "Print findings of this level and above: error, warning or note",
+                 [&](const std::string& text) { options.least = severity_named(text); });
   add_window_options(command, options.input);
   add_input_options(command, options.input);
   command.run = [&] { return diagnose(options); };

@@ -67,6 +67,18 @@ Time time_of(tm date, bool utc) {
 
 }  // namespace
 
+Time positive_duration(const std::string& text) {
+  const char* const expected = "expected a duration above 0, such as 500ms, 5s or 10m";
+  Time ns = 0;
+  try {
+    ns = duration(text);
+  } catch (const InputError&) {
+    throw InputError(expected);
+  }
+  if (ns == 0) throw InputError(expected);
+  return ns;
+}
+
 Moment::Moment(const std::string& text) {
   tm date{};
   const char* rest = strptime(text.c_str(), "%Y-%m-%d", &date);

@@ -8,6 +8,9 @@
 
 namespace rdmatrace::commands {
 
+/// Nanoseconds, from seconds or a duration such as "250ms" or "1h30m". Throws InputError.
+read::Time positive_duration(const std::string& text);
+
 class Moment {
  public:
   /// Seconds or a duration from the start ("1.5", "250ms", "1h30m"), a date and time ("2026-03-01 14:05:09.5", local

@@ -4,6 +4,7 @@
 #include "viewer/base/error.hpp"
 #include "viewer/base/progress.hpp"
 #include "viewer/commands/input.hpp"
+#include "viewer/commands/verdict_options.hpp"
 #include "viewer/views/output_file.hpp"
 
 namespace rdmatrace::commands {
@@ -12,6 +13,7 @@ namespace {
 struct ReportOptions {
   InputOptions input;
   std::string output;
+  rules::DiagnoseOptions rules;
 };
 
 int make_report(const ReportOptions& options) {
@@ -24,7 +26,7 @@ int make_report(const ReportOptions& options) {
   const summary::Summary summary(
       input.traces(),
       diagnoser.watching({input.since, input.until, {}, [&](uint64_t done) { progress.update(done); }}));
-  report::write_report(out, summary, diagnoser.diagnose(summary.job, input.symbolizer), input.symbolizer,
+  report::write_report(out, summary, diagnoser.diagnose(summary.job, input.symbolizer, options.rules), input.symbolizer,
                        [&](uint64_t done) { progress.update(pass + done); });
   progress.finish();
   out.commit();
@@ -37,6 +39,7 @@ int make_report(const ReportOptions& options) {
 void define_report(Command& command) {
   auto& options = command.options<ReportOptions>();
   command.option("-o,--output", "FILE.html", "The page to write, or - for standard output", options.output);
+  add_verdict_options(command, options.rules);
   add_window_options(command, options.input);
   add_input_options(command, options.input);
   command.run = [&] { return make_report(options); };

@@ -17,7 +17,7 @@ std::string hidden_path(const Trace& trace, std::string_view vendor, std::string
 }
 
 /// The same kinds in the same order for every trace; those that do not apply are empty.
-std::array<std::string, 10> spots_of(const Trace& trace, Time start) {
+std::array<std::string, 10> spots_of(const Trace& trace, Time start, bool may_hide) {
   const format::Loss& loss = trace.header().loss;
   const auto seconds = [&](uint64_t ticks) { return static_cast<double>(trace.clock().time(ticks) - start) / 1e9; };
   const auto when = [](bool applies, const std::string& text) { return applies ? text : ""; };
@@ -34,15 +34,17 @@ std::array<std::string, 10> spots_of(const Trace& trace, Time start) {
       when(trace.has(format::kCouldNotGrow), "the trace could not grow to its cap"),
       when(trace.has(format::kStopped), "tracing stopped before the process did"),
       when(trace.has(format::kControlOnly), "the data path was not recorded (RDMATRACE_RECORD=control)"),
-      hidden_path(trace, "mlx5dv_", "; in UCX, UCX_TLS=rc_v,sm,self shows it (add cuda to that list for GPU memory)"),
-      hidden_path(trace, "efadv_", "; in libfabric, FI_EFA_USE_DATA_PATH_DIRECT=0 shows it"),
+      when(may_hide, hidden_path(trace, "mlx5dv_",
+                                 "; in UCX, UCX_TLS=rc_v,sm,self shows it (add cuda to that list for GPU memory)")),
+      when(may_hide, hidden_path(trace, "efadv_", "; in libfabric, FI_EFA_USE_DATA_PATH_DIRECT=0 shows it")),
       when(trace.succeeded_with(format::kHidesRequests) != nullptr, "requests built with mlx5dv_wr_* are not visible"),
   };
 }
 
 }  // namespace
 
-std::vector<std::string> blind_spots(std::span<const Trace* const> traces, Time start) {
+std::vector<std::string> blind_spots(std::span<const Trace* const> traces, Time start,
+                                     const std::set<const Trace*>& hiding_nothing) {
   struct Spot {
     const Trace* first = nullptr;
     std::string text;
@@ -50,7 +52,7 @@ std::vector<std::string> blind_spots(std::span<const Trace* const> traces, Time 
   };
   std::map<size_t, Spot> spots;
   for (const Trace* trace : traces) {
-    const auto texts = spots_of(*trace, start);
+    const auto texts = spots_of(*trace, start, !hiding_nothing.contains(trace));
     for (size_t kind = 0; kind < texts.size(); ++kind) {
       if (texts[kind].empty()) continue;
       const auto [spot, is_first] = spots.try_emplace(kind, Spot{trace, texts[kind]});

@@ -76,8 +76,11 @@ struct Failure {
   std::optional<ErrnoOrigin> stale;  // Of what errno held when the call began.
   uint64_t count = 1;
   Time last_time = 0;
-  std::optional<Moment> recovered;               // The later call that succeeded at the same purpose.
-  const read::CallType* recovered_by = nullptr;  // Null if only the queue's counters show it.
+  uint64_t traffic_before = 0;  // Process::traffic_seen and creations_seen, at `last_time`.
+  uint64_t creations_before = 0;
+  std::optional<Moment> recovered;        // The later call that succeeded at the same thing.
+  std::optional<Moment> similar_success;  // A later one of the same kind, which may have been for something else.
+  const read::CallType* recovered_by = nullptr;  // The call of either. Null if only the queue's counters show it.
 
   const Qp* qp = nullptr;
   int qp_state = IBV_QPS_UNKNOWN;

@@ -18,6 +18,8 @@ constexpr size_t kMaxFailures = 256;
 /// Failures of one call, error and site that differ in their arguments and are each kept.
 constexpr size_t kMaxVariants = 4;
 constexpr size_t kMaxUsers = 8;
+/// A program that asks for less after ENOMEM divides the size by a small number. A far smaller buffer is another one.
+constexpr uint64_t kLargestStepDown = 64;
 
 /// Purposes that are not simply one call's. They follow the CallIds.
 enum Shared : uint32_t {
@@ -53,6 +55,8 @@ FailureTracker::Purpose FailureTracker::purpose_of(const Event& event) {
   if (event.call->has(format::kListsDevices)) return {kListing};
   const ObjectKind made =
       event.call->makes_inside != ObjectKind::None ? event.call->makes_inside : event.call->returns();
+  if (event.call->has(format::kHidesObject))
+    return {static_cast<uint32_t>(event.call->id), event.args["opcode"].number()};
   if (made != ObjectKind::None) return {kMaking, static_cast<uint64_t>(made)};
   return {static_cast<uint32_t>(event.call->id), format::kind_of(event.object) == ObjectKind::Qp ? event.object : 0};
 }
@@ -106,7 +110,7 @@ std::optional<CmEvent> FailureTracker::take_cm_event(const Event& event) {
   const Value got = event.args["event"];
   const CmId* id = find_in(process_.ids, event.object);
   const CmEvent taken = {static_cast<int>(got["event"].integer()), static_cast<int>(got["status"].integer()),
-                        id != nullptr ? *id : CmId{}};
+                         id != nullptr ? *id : CmId{}};
   if (api::is_bad_cm_event(taken.type)) return taken;
   // A synchronous call has not yet returned, and so not yet stamped its step.
   const Time began = event.depth != 0 ? event.start : taken.id.last_step.time;
@@ -118,7 +122,8 @@ void FailureTracker::take_outermost(const Event& event, Thread& thread) {
   if (!thread.nested.empty())
     std::erase_if(thread.nested, [&](const Call& call) { return call.at.time < event.start; });
   const bool found_none = event.call->has(format::kListsDevices) && !event.args["devices"];
-  const bool reports_failure = !event.abandoned && (found_none || (thread.event && event.is(CallId::rdma_get_cm_event)));
+  const bool reports_failure =
+      !event.abandoned && (found_none || (thread.event && event.is(CallId::rdma_get_cm_event)));
   const bool is_empty_channel = event.error == EAGAIN && event.call->has(format::kTakesEvent);
   if ((event.failed && !is_empty_channel) || reports_failure) {
     if (event.end >= since_) add(event, thread);
@@ -151,26 +156,60 @@ void FailureTracker::note_errno(const Event& event, Thread& thread) {
   }
 }
 
+FailureTracker::Target FailureTracker::target_of(const Event& event) const {
+  Target target = {event.site, event.args.parameter("addr").number(), event.args.parameter("length").number(), {}};
+  if (target.start == 0) target.start = event.args.parameter("iova").number();
+  if (const CmId* id = find_in(process_.ids, event.object)) target.address = id->destination;
+  if (event.is(CallId::ibv_create_ah)) {
+    const Path path = Path::from(event.args["attr"]);
+    target.address = path.is_global ? std::string(path.dgid.begin(), path.dgid.end()) : std::to_string(path.dlid);
+  }
+  return target;
+}
+
+bool FailureTracker::is_second_try(const Purpose& purpose, const Failure& failure, const Target& failed,
+                                   const Target& tried) {
+  if (!failed.address.empty()) return failed.address == tried.address;
+  if (purpose.what != kMaking) return true;
+  if (purpose.detail != static_cast<uint64_t>(ObjectKind::Mr)) return failed.site == tried.site;
+  const bool overlaps = tried.start - failed.start < failed.length || failed.start - tried.start < tried.length;
+  // A library registers all its memory at one site, so a smaller size there is a second try only if size was the
+  // trouble.
+  return overlaps || (failure.call.error == ENOMEM && failed.site == tried.site && tried.length < failed.length &&
+                      tried.length >= failed.length / kLargestStepDown);
+}
+
 void FailureTracker::note_success(const Purpose& purpose, const Event& event, Time began) {
-  for (auto [entry, end] = open_.equal_range(purpose); entry != end;) {
-    Failure& failure = process_.failures[entry->second];
-    // What another thread makes elsewhere in the program is not a second try.
+  auto [entry, end] = open_.equal_range(purpose);
+  if (entry == end) return;
+  const Target target = target_of(event);
+  while (entry != end) {
+    Failure& failure = process_.failures[entry->second.index];
+    // What another thread makes elsewhere in the program has nothing to do with it.
     const bool is_unrelated =
         purpose.what == kMaking && failure.call.tid != event.tid && failure.call.at.site != event.site;
-    if (is_unrelated || began < failure.last_time) {
-      ++entry;
-      continue;
+    const bool is_later = began >= failure.last_time;
+    const bool recovers = is_later && is_second_try(purpose, failure, entry->second.target, target);
+    if (recovers || (is_later && !is_unrelated && !failure.similar_success)) {
+      (recovers ? failure.recovered : failure.similar_success) = Moment{event.start, event.site};
+      failure.recovered_by = event.call;
     }
-    failure.recovered = Moment{event.start, event.site};
-    failure.recovered_by = event.call;
-    entry = open_.erase(entry);
+    entry = recovers ? open_.erase(entry) : std::next(entry);
   }
+}
+
+void FailureTracker::note_latest(Failure& failure, const Event& event) const {
+  failure.last_time = event.end;
+  failure.traffic_before = process_.traffic_seen;
+  failure.creations_before = process_.creations_seen;
+  failure.similar_success.reset();
+  failure.recovered_by = nullptr;
 }
 
 Failure FailureTracker::describe(const Event& event, Thread& thread) {
   Failure failure;
   failure.call = Call(event);
-  failure.last_time = event.end;
+  note_latest(failure, event);
   failure.nested = thread.nested;
   failure.event = thread.event;
   if (thread.errno_origin && thread.errno_origin->value == event.errno_before) failure.stale = thread.errno_origin;
@@ -200,16 +239,17 @@ void FailureTracker::add(const Event& event, Thread& thread) {
   gist.at.site = event.site;
 
   // A repeat is only counted.
-  std::optional<size_t> twin;
+  Open* twin = nullptr;
   size_t variants = 0;
   for (auto [entry, end] = open_.equal_range(purpose); entry != end; ++entry) {
-    const Failure& failure = failures[entry->second];
+    const Failure& failure = failures[entry->second.index];
     if (!is_same_kind(failure, gist, thread.event)) continue;
-    if (++variants == kMaxVariants || failure.call.args.get().bytes() == event.args.bytes()) twin = entry->second;
+    if (++variants == kMaxVariants || failure.call.args.get().bytes() == event.args.bytes()) twin = &entry->second;
   }
-  if (twin) {
-    ++failures[*twin].count;
-    failures[*twin].last_time = event.end;
+  if (twin != nullptr) {
+    ++failures[twin->index].count;
+    note_latest(failures[twin->index], event);
+    twin->target = target_of(event);
     return;
   }
 
@@ -229,7 +269,7 @@ void FailureTracker::add(const Event& event, Thread& thread) {
     failures.emplace_back();
   }
   failures[place] = describe(event, thread);
-  open_.emplace(purpose, place);
+  open_.emplace(purpose, Open{place, target_of(event)});
   if (event.verb) thread.latest_refusal = place;
 }
 

@@ -17,11 +17,22 @@ class FailureTracker {
   void finish();
 
  private:
-  /// What a call is for. Calls with the same purpose can stand in for one another.
+  /// The kind of thing that a call is for, such as making an MR or moving one QP to RTR.
   struct Purpose {
     uint32_t what = 0;
     uint64_t detail = 0;
     bool operator<(const Purpose& other) const { return std::tie(what, detail) < std::tie(other.what, other.detail); }
+  };
+  /// What a call was to act on, which tells a second try from another call of the same kind.
+  struct Target {
+    uint64_t site = 0;
+    uint64_t start = 0;  // With `length`, the memory to register.
+    uint64_t length = 0;
+    std::string address;  // To bind, or to reach.
+  };
+  struct Open {
+    size_t index;  // In Process::failures.
+    Target target;
   };
   struct Thread {
     std::vector<Call> nested;
@@ -32,11 +43,14 @@ class FailureTracker {
 
   static Purpose purpose_of(const read::Event& event);
   static std::optional<Purpose> purpose_of_event(int type);
+  [[nodiscard]] Target target_of(const read::Event& event) const;
+  static bool is_second_try(const Purpose& purpose, const Failure& failure, const Target& failed, const Target& tried);
   std::optional<CmEvent> take_cm_event(const read::Event& event);
   void take_outermost(const read::Event& event, Thread& thread);
   void take_beneath_verb(const read::Event& event, Thread& thread);
   void note_errno(const read::Event& event, Thread& thread);
   void note_success(const Purpose& purpose, const read::Event& event, Time began);
+  void note_latest(Failure& failure, const read::Event& event) const;
   void add(const read::Event& event, Thread& thread);
   [[nodiscard]] Failure describe(const read::Event& event, Thread& thread);
 
@@ -45,7 +59,7 @@ class FailureTracker {
   TrafficTracker& traffic_;
   Time since_;
   std::unordered_map<uint32_t, Thread> threads_;
-  std::multimap<Purpose, size_t> open_;  // The failures that the program has not got over.
+  std::multimap<Purpose, Open> open_;  // The failures that the program has not got over.
 };
 
 }  // namespace rdmatrace::model

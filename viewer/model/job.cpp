@@ -1,7 +1,6 @@
 #include "viewer/model/job.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "viewer/model/failure_tracker.hpp"
 #include "viewer/model/object_tracker.hpp"
@@ -11,8 +10,6 @@
 namespace rdmatrace::model {
 namespace {
 
-constexpr int kLargestJob = 1 << 20;
-
 void judge_sight(Process& process) {
   const read::Trace& trace = *process.trace;
   const bool is_harmed =
@@ -20,7 +17,10 @@ void judge_sight(Process& process) {
   const format::Loss& loss = trace.header().loss;
   process.sees_end = process.sees_end && !is_harmed && loss.unrecorded_calls == 0;
   process.is_whole = !is_harmed && loss.object_records == 0;
-  process.sees_traffic = !trace.has(format::kControlOnly) && trace.succeeded_with(format::kHidesQueue) == nullptr;
+  process.sees_traffic = !trace.has(format::kControlOnly);
+  // The record of which queue was taken over may be among those that were dropped.
+  if (!process.is_whole && trace.succeeded_with(format::kHidesQueue | format::kHidesObject) != nullptr)
+    process.hides_traffic = true;
   process.has_unseen_keys =
       process.has_unseen_keys || trace.process().forked || trace.succeeded_with(format::kHidesKeys) != nullptr;
   if (loss.control_records != 0)
@@ -70,7 +70,8 @@ uint64_t load(Process& process, const LoadOptions& options, const Allowance& all
 
 }  // namespace
 
-Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options) : since_(options.since) {
+Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options)
+    : since_(options.since), until_(options.until) {
   const size_t count = std::max<size_t>(traces.size(), 1);
   const Allowance allowance = {std::max<size_t>(32768 / count, 32), std::max<size_t>(4096 / count, 4),
                                std::max<size_t>(1024 / count, 16)};
@@ -78,6 +79,7 @@ Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options)
   for (const read::Trace* trace : traces) {
     Process& process = processes_.emplace_back();
     process.trace = trace;
+    if (trace->is_running()) process.activity = config::activity_of(trace->header(), trace->read_at());
     process.index = processes_.size() - 1;
     start_ = std::min(start_, trace->start());
     bytes += load(process, options, allowance, bytes);
@@ -85,23 +87,8 @@ Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options)
   index_addresses();
   join_peers();
   align_clocks();
+  find_launches();
   find_missing_ranks();
-}
-
-void Job::find_missing_ranks() {
-  std::set<int> present;
-  std::set<std::pair<std::string, int>> jobs;
-  for (const Process& process : processes_) {
-    const read::ProcessInfo& info = process.trace->process();
-    if (!info.rank) continue;
-    present.insert(*info.rank);
-    jobs.emplace(info.job, info.world_size.value_or(0));
-  }
-  if (jobs.size() != 1) return;
-  const int size = std::min(std::max(jobs.begin()->second, *present.rbegin()), kLargestJob);
-  for (int rank = 0; rank < size; ++rank) {
-    if (!present.contains(rank)) missing_ranks_.push_back(rank);
-  }
 }
 
 }  // namespace rdmatrace::model

@@ -31,9 +31,13 @@ class Job {
   [[nodiscard]] const std::deque<Process>& processes() const { return processes_; }
   [[nodiscard]] Time start() const { return start_; }
   [[nodiscard]] Time since() const { return since_; }
+  [[nodiscard]] Time until() const { return until_; }
 
   /// The traced QP that `sender` would reach at `time` by that path and number, or null.
   [[nodiscard]] const Qp* qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time time) const;
+
+  /// The ranks that were started together, for each run of each job.
+  [[nodiscard]] const std::vector<std::vector<const Process*>>& launches() const { return launches_; }
 
   /// The ranks that the launcher started and that have no trace here. Empty unless all are of one job.
   [[nodiscard]] const std::vector<int>& missing_ranks() const { return missing_ranks_; }
@@ -48,11 +52,14 @@ class Job {
   void align_clocks();
   void index_addresses();
   void join_peers();
+  void find_launches();
   void find_missing_ranks();
 
   std::deque<Process> processes_;
   Time start_ = read::kEndOfTime;
   Time since_;
+  Time until_;
+  std::vector<std::vector<const Process*>> launches_;
   std::vector<int> missing_ranks_;
   std::vector<Time> clock_offsets_;  // By process.
   std::unordered_multimap<uint64_t, Qp*> by_address_;

@@ -40,6 +40,8 @@ void ObjectTracker::take(const Event& event) {
   if (!event.failed && !event.abandoned) {
     if (event.call->has(format::kCreates)) make(event, event.args["object"]);
     if (event.call->has(format::kDestroys)) destroy(event);
+    if (event.call->has(format::kCreates) || event.call->has(format::kHidesObject)) ++process_.creations_seen;
+    if (event.call->has(format::kHidesQueue) || event.call->has(format::kHidesObject)) hide_queues(event);
     if (event.is(CallId::ibv_modify_qp)) modify_qp(event);
     if (event.is(CallId::ibv_rereg_mr)) reregister(event);
     if (event.is(CallId::ibv_get_async_event)) take_async_event(event);
@@ -49,6 +51,24 @@ void ObjectTracker::take(const Event& event) {
     if (Qp* hidden = hides ? qp(event.object) : nullptr) hidden->is_opaque = true;
   }
   attribute_nested(event);
+}
+
+/// Only the queues that the call names are hidden. One that takes a PD's number, or makes a key, hides none.
+void ObjectTracker::hide_queues(const Event& event) {
+  constexpr uint64_t kDevxCreateQp = 0x500;
+  constexpr uint64_t kDevxCreateDct = 0x710;
+  const uint64_t command = event.args["opcode"].number();
+  if (command == kDevxCreateQp || command == kDevxCreateDct) process_.hides_traffic = true;
+  event.args.each([&](const Value& field) {
+    const ObjectId id = field.handle();
+    Qp* hidden_qp = qp(id);
+    Cq* cq = find_in(process_.cqs, id);
+    Srq* srq = find_in(process_.srqs, id);
+    if (hidden_qp != nullptr) hidden_qp->is_opaque = true;
+    if (cq != nullptr) cq->is_hidden = true;
+    if (srq != nullptr) srq->is_hidden = true;
+    if (hidden_qp != nullptr || cq != nullptr || srq != nullptr) process_.hides_traffic = true;
+  });
 }
 
 void ObjectTracker::attribute_nested(const Event& event) {
@@ -364,7 +384,13 @@ void ObjectTracker::forget_old_objects() {
   erase_oldest(process_.pds, keep, [](const auto& entry) { return entry.second.is_dead; });
   erase_oldest(process_.devices, keep / 8, [](const auto& entry) { return entry.second.is_closed; });
   const size_t before = process_.qps.size();
-  erase_oldest(process_.qps, keep, [](const auto& each) { return each->life.ended && !each->is_named; });
+  const auto may_go = [](const auto& each) { return each->life.ended && !each->is_named; };
+  auto surplus = std::count_if(process_.qps.begin(), process_.qps.end(), may_go) - static_cast<ptrdiff_t>(keep);
+  std::erase_if(process_.qps, [&](const auto& each) {
+    if (!may_go(each) || surplus-- <= 0) return false;
+    if (each->failure && each->failure->first_of_kind != nullptr) ++each->failure->first_of_kind->forgotten_repeats;
+    return true;
+  });
   process_.forgotten_qps += before - process_.qps.size();
 }
 
@@ -387,8 +413,12 @@ void ObjectTracker::finish() {
     const Cq* recv_cq = find_in(process_.cqs, each->recv_cq);
     const bool is_unplaced =
         (send_cq != nullptr && send_cq->lacks_qp_num) || (recv_cq != nullptr && recv_cq->lacks_qp_num);
+    const Srq* srq = find_in(process_.srqs, each->srq);
+    const bool uses_hidden_queue = (send_cq != nullptr && send_cq->is_hidden) ||
+                                   (recv_cq != nullptr && recv_cq->is_hidden) || (srq != nullptr && srq->is_hidden);
     each->is_opaque = each->is_opaque || !process_.is_whole;
-    if (each->is_opaque || !process_.sees_traffic || (is_unplaced && lost_traffic)) each->counts.exact = false;
+    if (each->is_opaque || uses_hidden_queue || !process_.sees_traffic || (is_unplaced && lost_traffic))
+      each->counts.exact = false;
   }
   for (const auto& [id, region] : regions_) process_.regions.push_back(region);
   std::sort(process_.regions.begin(), process_.regions.end(), [](const Region& a, const Region& b) {

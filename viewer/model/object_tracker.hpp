@@ -30,6 +30,7 @@ class ObjectTracker {
   void take_port(const read::Event& event);
   void take_cm(const read::Event& event);
   void take_async_event(const read::Event& event);
+  void hide_queues(const read::Event& event);
   void attribute_nested(const read::Event& event);
 
   void make(const read::Event& event, const read::Value& object);

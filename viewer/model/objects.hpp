@@ -142,6 +142,7 @@ struct Cq {
   Moment last_empty_poll;
 
   uint64_t empty_polls = 0;
+  bool is_hidden = false;     // The program reads its entries itself.
   bool lacks_qp_num = false;  // Some of its completions did not say which QP they were for.
 };
 

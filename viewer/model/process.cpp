@@ -1,8 +1,37 @@
 #include "viewer/model/process.hpp"
 
 #include <algorithm>
+#include <csignal>
 
 namespace rdmatrace::model {
+
+Fate Process::fate() const {
+  constexpr int kShellsSignalBase = 128;
+  const auto is_among = [](int signal, std::initializer_list<int> signals) {
+    return std::count(signals.begin(), signals.end(), signal) != 0;
+  };
+  const auto asks_to_stop = [&](int signal) { return is_among(signal, {SIGTERM, SIGINT, SIGHUP, SIGQUIT}); };
+  const int status = ending().status;
+  switch (ending().how) {
+    case read::Ending::How::Unknown: return Fate::Unrecorded;
+    case read::Ending::How::Running: return Fate::Running;
+    case read::Ending::How::Exec: return Fate::Finished;
+    case read::Ending::How::Exit:
+      return status == 0 ? Fate::Finished : asks_to_stop(status - kShellsSignalBase) ? Fate::ToldToStop : Fate::GaveUp;
+    case read::Ending::How::Signal: break;
+  }
+  if (is_among(status, {SIGSEGV, SIGBUS, SIGILL, SIGFPE})) return Fate::Crashed;
+  return status == SIGABRT ? Fate::GaveUp : asks_to_stop(status) ? Fate::ToldToStop : Fate::Killed;
+}
+
+bool Process::ended_badly() const {
+  const Fate own = fate();
+  return own == Fate::GaveUp || own == Fate::Crashed || own == Fate::Killed;
+}
+
+std::optional<Time> Process::known_until() const {
+  return activity ? std::optional(std::clamp(activity->seen_ns, last_seen, read::kEndOfTime)) : ending().time;
+}
 
 const Device* Process::device(ObjectId context) const { return find_in(devices, context); }
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "tracer/config/activity.hpp"
 #include "viewer/model/failure.hpp"
 #include "viewer/read/trace.hpp"
 
@@ -15,6 +16,17 @@ struct Action {
   Moment at;
   ObjectId object = 0;
   std::optional<uint64_t> wr_id;
+};
+
+/// How a process ended, as far as blame goes.
+enum class Fate {
+  Running,
+  Finished,    // It exited with 0, or ran another program.
+  GaveUp,      // It exited with another status, or aborted.
+  Crashed,     // A fault such as SIGSEGV.
+  ToldToStop,  // SIGTERM, SIGINT, SIGHUP or SIGQUIT, or the exit status that a shell gives for one of them.
+  Killed,      // Any other signal.
+  Unrecorded,  // Most often SIGKILL, at some time after its last sign of life.
 };
 
 struct Process {
@@ -44,12 +56,23 @@ struct Process {
   Action last_action;      // Its last call that did more than find nothing.
   Time last_progress = 0;  // Its last post, successful completion or connection.
   Time last_creation = 0;
+  uint64_t traffic_seen = 0;    // Sends and successful receives in the records that were kept.
+  uint64_t creations_seen = 0;  // Likewise, calls that made an object, even one that is not traced.
   Time traffic_whole_from = 0;  // No traffic after this was overwritten.
   Time last_seen = 0;           // Its last sign of life, short of its end.
   bool sees_end = true;         // False if the window of time, or damage, hides how things stood at the end.
-  bool sees_traffic = true;
-  bool is_whole = true;  // No control call is missing.
+  bool sees_traffic = true;     // False if the data path was not recorded at all.
+  bool hides_traffic = false;   // It drives some queues itself. The others are still seen.
+  bool is_whole = true;         // No control call is missing.
 
+  std::optional<config::Activity> activity;  // If it was running when it was read or packed.
+  std::optional<size_t> launch;              // In Job::launches, if it is a rank.
+
+  [[nodiscard]] Fate fate() const;
+  /// Whether it gave up, crashed or was killed.
+  [[nodiscard]] bool ended_badly() const;
+  /// When it ended, or when it was seen running. Unknown if it ended without a record.
+  [[nodiscard]] std::optional<Time> known_until() const;
   [[nodiscard]] const read::Ending& ending() const { return trace->ending(); }
   [[nodiscard]] std::optional<int> rank() const { return trace->process().rank; }
 

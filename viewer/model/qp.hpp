@@ -82,6 +82,7 @@ struct Srq {
   Life life;
   WorkQueue receives;
   Counts counts;
+  bool is_hidden = false;  // The program writes its entries itself.
 };
 
 /// A QP's failed completions.
@@ -96,6 +97,8 @@ struct QpFailure {
   read::KeptValue evidence;
   uint64_t flushes = 0;
   uint64_t others = 0;
+  uint64_t forgotten_repeats = 0;      // Other QPs that failed in the same way, and were forgotten once destroyed.
+  QpFailure* first_of_kind = nullptr;  // Set if this QP may be forgotten: the failure that then counts it.
   // What was outstanding at the first, oldest first.
   std::vector<Work> sends;
   std::vector<Work> receives;

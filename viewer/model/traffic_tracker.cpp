@@ -13,7 +13,9 @@ using read::Event;
 /// How far from the front of a queue a wr_id is looked for.
 constexpr size_t kSearchDepth = 1024;
 constexpr size_t kMaxStrayFailures = 16;
-constexpr size_t kMaxFailedQps = 8192;
+/// So many failed QPs of each kind are never forgotten. Of the later ones, the latest stay and the rest are counted.
+constexpr size_t kFailedQpsKept = 64;
+constexpr size_t kMaxFailureKinds = 1024;
 constexpr size_t kNone = SIZE_MAX;
 
 int32_t distance(uint32_t from, uint32_t to) { return static_cast<int32_t>(to - from); }
@@ -85,7 +87,8 @@ void TrafficTracker::take_frequent(const Event& event) {
   if (event.failed || event.unfinished || event.abandoned) return;
   if (event.is(CallId::fact_incident)) {
     const auto* latest = find_in(latest_failures_, event.tid);
-    QpFailure* failure = latest != nullptr ? latest->first->failure.get() : nullptr;
+    const Qp* qp = latest != nullptr ? objects_.qp(latest->first) : nullptr;
+    QpFailure* failure = qp != nullptr ? qp->failure.get() : nullptr;
     if (failure != nullptr && failure->polled.time == latest->second &&
         event.args["status"].number() == failure->wc.status && !failure->evidence) {
       failure->evidence = read::KeptValue(event.evidence);
@@ -95,13 +98,13 @@ void TrafficTracker::take_frequent(const Event& event) {
     armed->solicited_only = event.args["solicited_only"].number() != 0;
   } else if (Cq* woken = event.is(CallId::ibv_get_cq_event) ? cq(event.args["cq"].handle()) : nullptr) {
     woken->last_event = event.end;
-  } else if (const Qp* qp = event.is(CallId::ibv_bind_mw) ? objects_.qp(event.object) : nullptr) {
+  } else if (const Qp* binder = event.is(CallId::ibv_bind_mw) ? objects_.qp(event.object) : nullptr) {
     const read::Value info = event.args["mw_bind"]["bind_info"];
     const ObjectId mw = event.args["mw"].handle();
     const auto rkey = static_cast<uint32_t>(event.args["object"]["rkey"].number());
     objects_.bind_window(mw, {mw,
-                              qp->pd,
-                              qp->context,
+                              binder->pd,
+                              binder->context,
                               0,
                               rkey,
                               info["addr"].number(),
@@ -148,6 +151,7 @@ void TrafficTracker::take_post(const Event& event) {
 void TrafficTracker::note_send(Qp& qp, const Work& work) {
   const read::Request& request = work.request;
   ++qp.counts.sends;
+  ++process_.traffic_seen;
   qp.counts.signalled += work.is_signalled ? 1 : 0;
   qp.counts.bytes_sent += request.length;
   if (format::is_message(request.opcode)) {
@@ -218,8 +222,10 @@ Refusal TrafficTracker::refusal(const Event& event) {
 }
 
 void TrafficTracker::take_poll(const Event& event) {
+  if (event.failed) return;
+  Cq undescribed;  // The record of its making was dropped. Its completions still count.
   Cq* polled = cq(event.object);
-  if (polled == nullptr || event.failed) return;
+  if (polled == nullptr) polled = &undescribed;
   if (event.completions.empty()) {
     polled->last_empty_poll = {event.start, event.site};
     return;
@@ -273,6 +279,7 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
   own.last_success = queue.last_success = poll.start;
   own.guessed += wc.qp == 0 ? 1 : 0;
   if (is_receive) {
+    ++process_.traffic_seen;
     qp.counts.bytes_received += wc.byte_len;
     own.last_message = wc.position;
     own.last_message_time = wc.qp != 0 ? poll.start : 0;
@@ -304,6 +311,18 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
       queue.pending.pop(index + 1);
     }
   }
+}
+
+void TrafficTracker::keep_or_count(Qp& qp) {
+  QpFailure& failure = *qp.failure;
+  const uint64_t site = failure.work ? failure.work->posted.site : failure.polled.site;
+  // Past the limit, which only a damaged trace reaches, all further kinds count as one.
+  const bool has_room = failure_kinds_.size() < kMaxFailureKinds;
+  FailureKind& kind =
+      failure_kinds_[has_room ? std::pair(uint32_t{failure.wc.status}, site) : std::pair(0U, uint64_t{0})];
+  if (kind.first == nullptr) kind.first = &failure;
+  if (++kind.qps <= kFailedQpsKept) qp.is_named = true;
+  failure.first_of_kind = kind.first;
 }
 
 void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& wc, bool is_guess) {
@@ -346,7 +365,7 @@ void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& w
   const size_t index = is_receive ? receive : send;
 
   const bool is_expected = is_flush && qp->drained;
-  if (poll.start >= since_ && (qp->failure || failed_qps_ < kMaxFailedQps)) {
+  if (poll.start >= since_) {
     const bool is_first = !qp->failure;
     if (is_first) {
       qp->failure = std::make_unique<QpFailure>();
@@ -361,8 +380,8 @@ void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& w
     if (is_first || (!is_flush && failure.wc.status == IBV_WC_WR_FLUSH_ERR)) {
       describe(failure);
       failure.work = index != kNone ? std::optional(queue.pending[index]) : std::nullopt;
-      qp->is_named = qp->is_named || !is_expected;
-      if (!is_expected) latest_failures_[poll.tid] = {qp, poll.start};
+      if (!is_expected) keep_or_count(*qp);
+      if (!is_expected) latest_failures_[poll.tid] = {qp->id, poll.start};
     }
     ++(is_flush ? failure.flushes : failure.others);
   }

@@ -26,6 +26,7 @@ class TrafficTracker {
   void take_frequent(const read::Event& event);
   void take_success(Qp& qp, const read::Event& poll, const read::Completion& wc, bool by_id_alone);
   void take_failure(Qp* qp, const read::Event& poll, const read::Completion& wc, bool is_guess);
+  void keep_or_count(Qp& qp);
   Qp* guess_qp(const Cq& cq, const read::Completion& wc);
   WorkQueue& receives_of(Qp& qp);
 
@@ -35,8 +36,13 @@ class TrafficTracker {
   Allowance allowance_;
   const Observers& observers_;
   Time whole_from_ = 0;  // No traffic after this was overwritten.
+  struct FailureKind {
+    QpFailure* first = nullptr;
+    size_t qps = 0;
+  };
+  std::map<std::pair<uint32_t, uint64_t>, FailureKind> failure_kinds_;  // By status, and the site of the post.
   size_t failed_qps_ = 0;
-  std::unordered_map<uint32_t, std::pair<Qp*, Time>> latest_failures_;  // By thread.
+  std::unordered_map<uint32_t, std::pair<ObjectId, Time>> latest_failures_;  // By thread.
 };
 
 }  // namespace rdmatrace::model

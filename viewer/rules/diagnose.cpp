@@ -21,7 +21,8 @@ model::LoadOptions Diagnoser::watching(model::LoadOptions options) const {
 }
 
 Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbolizer, const DiagnoseOptions& options) {
-  const Context context = {job, symbolizer, checks_, options.saw ? fault_address_in(*options.saw) : std::nullopt};
+  const Context context = {job, symbolizer, checks_, options.hang_after,
+                           options.saw ? fault_address_in(*options.saw) : std::nullopt};
   Diagnosis diagnosis;
   Findings& findings = diagnosis.findings;
   auto next_check = checks_.begin();
@@ -31,6 +32,12 @@ Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbol
   fold(job, findings);
   for (Finding& finding : findings) write_sentences(job, finding);
   if (options.saw) diagnosis.saw = answer(context, *options.saw, findings);
+  // After folding, so that the consequences of an ignored finding do not come up in its place.
+  std::erase_if(findings, [&](const Finding& finding) {
+    const bool is_ignored = options.ignored.contains(finding.rule);
+    diagnosis.ignored += is_ignored && finding.severity != Severity::Note ? 1 : 0;
+    return is_ignored;
+  });
   return diagnosis;
 }
 

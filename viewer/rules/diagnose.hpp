@@ -1,6 +1,8 @@
 // Runs every rule over a job.
 #pragma once
 
+#include <set>
+
 #include "viewer/rules/engine/check.hpp"
 #include "viewer/rules/saw/answer.hpp"
 #include "viewer/symbols/symbolizer.hpp"
@@ -8,12 +10,15 @@
 namespace rdmatrace::rules {
 
 struct DiagnoseOptions {
-  std::optional<std::string> saw;
+  std::optional<std::string> saw = {};
+  std::optional<model::Time> hang_after = {};
+  std::set<Rule> ignored = {};
 };
 
 struct Diagnosis {
   Findings findings;  // Errors, warnings, then notes; of each, the root cause first.
   std::optional<Answer> saw;
+  size_t ignored = 0;  // Errors and warnings that the user asked to leave out.
 
   [[nodiscard]] bool has_error() const { return !findings.empty() && findings.front().severity == Severity::Error; }
 };

@@ -3,17 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "viewer/base/json.hpp"
-#include "viewer/base/ranges.hpp"
-#include "viewer/describe/blind_spots.hpp"
 #include "viewer/describe/values.hpp"
+#include "viewer/model/coverage.hpp"
+#include "viewer/rules/hangs/waiting.hpp"
 #include "viewer/views/call_json.hpp"
 
 namespace rdmatrace::views {
 namespace {
 
+using model::Coverage;
 using rules::Finding;
 using rules::Severity;
 using symbols::Location;
@@ -21,45 +21,6 @@ using symbols::Location;
 constexpr size_t kIndent = 12;
 constexpr size_t kFramesShown = 8;
 constexpr size_t kProcessesNamed = 4;
-
-struct Coverage {
-  std::set<std::string> hosts;
-  read::Time until = 0;
-  read::Time whole_from = 0;  // All traffic after this is there.
-  std::vector<int> missing_ranks;
-  std::vector<std::string> blind_spots;
-};
-
-Coverage coverage_of(const model::Job& job) {
-  Coverage coverage;
-  std::vector<const read::Trace*> traces;
-  size_t unjoined = 0;
-  uint64_t left_out = 0;
-  coverage.until = coverage.whole_from = job.start();
-  for (const model::Process& process : job.processes()) {
-    traces.push_back(process.trace);
-    coverage.hosts.insert(process.trace->process().host);
-    coverage.until =
-        std::max({coverage.until, process.last_seen, process.sees_end ? process.ending().time.value_or(0) : 0});
-    coverage.whole_from = std::max(coverage.whole_from, process.traffic_whole_from);
-    unjoined += std::count_if(process.qps.begin(), process.qps.end(),
-                              [](const auto& qp) { return qp->dest_qp_num && qp->peer == nullptr; });
-    left_out += process.failures_left_out;
-  }
-  coverage.missing_ranks = job.missing_ranks();
-  coverage.blind_spots = describe::blind_spots(traces, job.start());
-  auto& spots = coverage.blind_spots;
-  if (!coverage.missing_ranks.empty())
-    spots.push_back(fmt::format("there is no trace of rank{} {}", coverage.missing_ranks.size() == 1 ? "" : "s",
-                                base::ranges_text(coverage.missing_ranks)));
-  if (unjoined != 0)
-    spots.push_back(
-        fmt::format("the other end of {} is in none of these traces", base::count_text(unjoined, "connected QP")));
-  if (left_out != 0)
-    spots.push_back(fmt::format("{} not looked at, since a process had too many different ones",
-                                base::count_text(left_out, "failure") + (left_out == 1 ? " was" : " were")));
-  return coverage;
-}
 
 std::optional<Location> location_of(const Finding& finding, symbols::Symbolizer& symbolizer) {
   if (finding.at.site == 0) return std::nullopt;
@@ -89,9 +50,11 @@ class TextWriter {
     out_.line(fmt::format("{} on {}, over {}", base::count_text(processes.size(), "process"), hosts,
                           base::duration_text(coverage.until - job.start())));
     for (const model::Process& process : processes) {
+      const std::string_view state = rules::state_of(process);
       if (processes.size() <= kProcessesNamed)
-        out_.line(
-            fmt::format("  {}: {}", describe::process_name(*process.trace), describe::ending_text(*process.trace)));
+        out_.line(fmt::format("  {}: {}{}{}", describe::process_name(*process.trace),
+                              state == "stopped" ? "alive" : describe::ending_text(*process.trace),
+                              state.empty() ? "" : ", ", state));
     }
     for (const std::string& spot : coverage.blind_spots)
       out_.line("  " + out_.paint(base::Style::Warning, "not seen:") + " " + fit(spot, kIndent));
@@ -103,7 +66,19 @@ class TextWriter {
     out_.line("  " + fit(saw.answer, 2));
   }
 
+  /// For a run with no error or warning. One in which a process ended badly is not called clean.
+  void quiet_verdict(const rules::Findings& findings, bool is_clean) {
+    out_.line();
+    for (const Finding& finding : findings) {
+      if (finding.rule != rules::Rule::EndedBadly) continue;
+      out_.line(out_.paint(base::Style::Bold, fit(finding.message + ".", 2)));
+      is_clean = false;
+    }
+    if (is_clean) out_.line(out_.paint(base::Style::Good, "No error or warning in what was seen."));
+  }
+
   void finding(const Finding& finding) {
+    out_.line();
     const base::Style style = finding.severity == Severity::Error     ? base::Style::Error
                               : finding.severity == Severity::Warning ? base::Style::Warning
                                                                       : base::Style::Accent;
@@ -117,7 +92,9 @@ class TextWriter {
     const std::optional<Location> location = location_of(finding, symbolizer_);
     part("at", (location ? symbols::location_text(*location) + ", in " : "") +
                    describe::process_name(*finding.process->trace) +
-                   (finding.count > 1 ? fmt::format("; {} times", finding.count) : ""));
+                   (finding.count > 1
+                        ? fmt::format("; {}{} times", finding.count_is_partial ? "at least " : "", finding.count)
+                        : ""));
     part("cause", finding.cause);
     for (const std::string& line : finding.evidence) part(&line == finding.evidence.data() ? "evidence" : "", line);
     if (finding.has(rules::kShowsStack)) stack(stack_of(finding, symbolizer_));
@@ -168,6 +145,7 @@ void write_finding(base::Json& json, const model::Job& job, const Finding& findi
   json.field("evidence", evidence);
   json.field("fix", finding.fix);
   json.field("count", finding.count);
+  json.field("count_is_partial", finding.count_is_partial);
   write_identity(json, *finding.process);
   json.key("time").decimal(finding.at.time - job.start(), 9);
   json.field("qp_num", finding.qp != nullptr ? std::optional(finding.qp->qp_num) : std::nullopt);
@@ -195,6 +173,8 @@ void write_coverage(base::Json& json, const model::Job& job) {
         write_identity(json, process);
         json.field("name", describe::process_name(*process.trace));
         json.field("ending", describe::ending_text(*process.trace));
+        const std::string_view state = rules::state_of(process);
+        json.field("state", state.empty() ? std::nullopt : std::optional(state));
       });
     }
   });
@@ -210,24 +190,35 @@ void write_coverage(base::Json& json, const model::Job& job) {
 
 }  // namespace
 
-void write_diagnosis(base::Terminal& out, const model::Job& job, const rules::Diagnosis& diagnosis,
-                     symbols::Symbolizer& symbolizer, bool errors_only) {
+void write_errors(base::Terminal& out, const rules::Diagnosis& diagnosis, symbols::Symbolizer& symbolizer) {
   TextWriter writer(out, symbolizer);
-  if (!errors_only) writer.coverage(job);
-  if (diagnosis.saw) writer.answer(*diagnosis.saw);
-  if (!errors_only && (diagnosis.findings.empty() || diagnosis.findings.front().severity == Severity::Note)) {
-    out.line();
-    out.line(out.paint(base::Style::Good, "No error or warning in what was seen."));
-  }
   for (const Finding& finding : diagnosis.findings) {
-    if (errors_only && finding.severity != Severity::Error) break;
+    if (finding.severity == Severity::Error) writer.finding(finding);
+  }
+}
+
+void write_diagnosis(base::Terminal& out, const model::Job& job, const rules::Diagnosis& diagnosis,
+                     symbols::Symbolizer& symbolizer, LeastSeverity least) {
+  TextWriter writer(out, symbolizer);
+  writer.coverage(job);
+  if (diagnosis.saw) writer.answer(*diagnosis.saw);
+  const rules::Findings& findings = diagnosis.findings;
+  const bool has_problem = !findings.empty() && findings.front().severity != Severity::Note;
+  if (diagnosis.ignored != 0) {
     out.line();
-    writer.finding(finding);
+    out.line(fmt::format("--ignore left out {}.", base::count_text(diagnosis.ignored, "finding")));
+  }
+  if (!has_problem) writer.quiet_verdict(findings, diagnosis.ignored == 0);
+  for (const Finding& finding : findings) {
+    const bool is_verdict = finding.rule == rules::Rule::EndedBadly && !has_problem;
+    const bool matters =
+        finding.severity != Severity::Note || (finding.has(rules::kTellsVerdict) && !diagnosis.has_error());
+    if (least ? finding.severity <= *least : matters && !is_verdict) writer.finding(finding);
   }
 }
 
 void write_diagnosis_json(base::Output& out, const model::Job& job, const rules::Diagnosis& diagnosis,
-                          symbols::Symbolizer& symbolizer) {
+                          symbols::Symbolizer& symbolizer, LeastSeverity least) {
   base::Json json(out);
   json.object([&] {
     json.key("coverage").object([&] { write_coverage(json, job); });
@@ -242,8 +233,10 @@ void write_diagnosis_json(base::Output& out, const model::Job& job, const rules:
       });
     }
     json.key("findings").array([&] {
-      for (const Finding& finding : diagnosis.findings)
-        json.object([&] { write_finding(json, job, finding, symbolizer); });
+      for (const Finding& finding : diagnosis.findings) {
+        if (finding.severity <= least.value_or(Severity::Note))
+          json.object([&] { write_finding(json, job, finding, symbolizer); });
+      }
     });
   });
 }

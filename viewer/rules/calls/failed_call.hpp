@@ -1,7 +1,7 @@
 // What the rules that explain a failed call are given.
 //
-// Such a rule gives its reason, cause, evidence and fix. failed_calls.cpp adds the symptom and the place, and decides
-// whether the failure did harm.
+// Such a rule gives its reason, cause, evidence and fix. failed_calls.cpp adds the symptom and the place, and harm.cpp
+// decides whether the failure did harm.
 #pragma once
 
 #include "viewer/rules/engine/context.hpp"
@@ -35,6 +35,9 @@ bool is_known_probe(const Process& process, const model::Failure& failure);
 #define CALL(function) Verdict function(const Context& context, const FailedCall& failed);
 #define CALL_GUESS(function) CALL(function)
 #include "viewer/rules/engine/rules.def"
+
+/// "ibv_post_send failed with ENOMEM".
+std::string symptom_text(const FailedCall& failed);
 
 /// The whole finding, as if the program had not recovered.
 Finding explain_failure(const Context& context, const Process& process, const model::Failure& failure);

@@ -25,15 +25,6 @@ std::string event_text(const model::CmEvent& event) {
   return fmt::format("{} with status {}", describe::constant_name(api::kCmEventType, event.type), event.status);
 }
 
-/// "ibv_post_send failed with ENOMEM".
-std::string symptom_text(const FailedCall& failed) {
-  const Call& call = failed.failure.call;
-  if (!call.failed)
-    return call.name() +
-           (failed.failure.event ? " gave " + event_text(*failed.failure.event) : " returned an empty list");
-  return call.name() + " failed" + (call.error != 0 && !failed.errno_is_unset ? " with " + error_text(call.error) : "");
-}
-
 std::string innermost_text(const FailedCall& failed) {
   const Call& call = failed.syscall != nullptr ? *failed.syscall : failed.call;
   if (const Value path = call.args["path"])
@@ -161,38 +152,15 @@ void add_sightings(const Context& context, const FailedCall& failed, bool is_tru
   }
 }
 
-/// The program has often found this queue full and tried again. The trace merely ends before its next try.
-bool is_cut_off_retry(const Process& process, const Failure& failure) {
-  const read::Ending& ending = process.ending();
-  const bool gave_up = ending.how == read::Ending::How::Exit && ending.status != 0;
-  if (!failure.refusal || gave_up || process.last_seen - failure.call.end >= stuck_after(process)) return false;
-  return std::any_of(process.failures.begin(), process.failures.end(), [&](const Failure& other) {
-    return other.recovered && other.call.at.site == failure.call.at.site && other.call.error == failure.call.error;
-  });
-}
-
-Finding recovered(const Context& context, const Process& process, const Failure& failure, Finding finding) {
-  const std::string symptom = symptom_text(trace_inwards(process, failure));
-  if (finding.has(kGivesNoCause)) finding.cause = symptom;
-  finding.symptom =
-      symptom + ", and the program " + (failure.recovered || failure.refusal ? "recovered" : "did without");
-  finding.reason.clear();
-  finding.evidence = {failure.refusal ? "the queue took requests again after such failures"
-                                      : "programs make this call to find out whether it works"};
-  if (failure.recovered_by != nullptr)
-    finding.evidence = {fmt::format("{} then succeeded, {}", failure.recovered_by->name,
-                                    context.when_and_where(process, failure.recovered.value_or(Moment{})))};
-  finding.fix = "nothing, unless the program should not have had to fall back";
-  finding.rule = Rule::Recovered;
-  finding.severity = Severity::Note;
-  finding.blames = nullptr;
-  finding.blames_qp = nullptr;
-  finding.stack.clear();
-  for (Sighting& sighting : finding.sightings) sighting.is_cause = false;
-  return finding;
-}
-
 }  // namespace
+
+std::string symptom_text(const FailedCall& failed) {
+  const Call& call = failed.failure.call;
+  if (!call.failed)
+    return call.name() +
+           (failed.failure.event ? " gave " + event_text(*failed.failure.event) : " returned an empty list");
+  return call.name() + " failed" + (call.error != 0 && !failed.errno_is_unset ? " with " + error_text(call.error) : "");
+}
 
 Finding explain_failure(const Context& context, const Process& process, const Failure& failure) {
   const FailedCall failed = trace_inwards(process, failure);
@@ -239,24 +207,6 @@ Finding explain_failure(const Context& context, const Process& process, const Fa
   if (finding.qp == nullptr) finding.qp = failure.qp;
   add_sightings(context, failed, !mislabelled && !(breach && failure.event), finding);
   return finding;
-}
-
-void find_failed_calls(const Context& context, Findings& findings) {
-  for (const Process& process : context.job.processes()) {
-    for (const Failure& failure : process.failures) {
-      Finding finding = explain_failure(context, process, failure);
-      const bool is_harmless = failure.recovered || is_known_probe(process, failure) ||
-                               is_cut_off_retry(process, failure) || finding.severity == Severity::Note;
-      const format::Loss& loss = process.trace->header().loss;
-      const bool lacks_sequel =
-          !process.is_whole || (loss.control_records != 0 && !failure.refusal &&
-                                process.trace->clock().time(loss.control_until) > failure.last_time);
-      if (lacks_sequel)
-        finding.evidence.emplace_back(
-            "some later calls are missing, and the program may have recovered in one of them");
-      findings.push_back(is_harmless ? recovered(context, process, failure, std::move(finding)) : std::move(finding));
-    }
-  }
 }
 
 }  // namespace rdmatrace::rules

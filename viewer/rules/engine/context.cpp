@@ -18,8 +18,23 @@ std::string last_action_text(const Context& context, const Process& process) {
   if (last.call == nullptr) return process_text(process) + " made no call that the trace still has";
   return fmt::format("the last thing that {} did was {}{}{}, {}", process_text(process), last.call->name,
                      last.object != 0 ? " on " + object_name(last.object) : "",
-                     last.wr_id ? fmt::format(" (wr_id {})", *last.wr_id) : "",
-                     context.when_and_where(process, last.at));
+                     last.wr_id ? wr_id_text(*last.wr_id) : "", context.when_and_where(process, last.at));
+}
+
+std::string ended_text(const Process& process) {
+  const read::Ending::How how = process.ending().how;
+  const char* verb = how == read::Ending::How::Signal ? "was " : how == read::Ending::How::Running ? "is " : "";
+  return verb + describe::ending_text(*process.trace);
+}
+
+std::set<const Process*> affected_by_errors(const Findings& findings) {
+  std::set<const Process*> affected;
+  for (const Finding& finding : findings) {
+    if (finding.severity != Severity::Error) continue;
+    affected.insert(finding.process);
+    affected.insert(finding.sufferers.begin(), finding.sufferers.end());
+  }
+  return affected;
 }
 
 Time stuck_after(const Process& process) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "viewer/rules/engine/check.hpp"
 #include "viewer/rules/engine/phrases.hpp"
@@ -14,6 +15,7 @@ struct Context {
   const model::Job& job;
   symbols::Symbolizer& symbolizer;
   std::span<const std::unique_ptr<Check>> checks;
+  std::optional<Time> hang_after;         // Set if the user gave --hang-after.
   std::optional<uint64_t> fault_address;  // From a crash line that the user gave.
 
   /// The check of that class. A CHECK hook in rules.def must make one.
@@ -44,6 +46,12 @@ Verdict first_verdict(const Rules& rules, const Arguments&... arguments) {
 
 /// The sentence that says what the process last did.
 std::string last_action_text(const Context& context, const Process& process);
+
+/// "exited with 1", "was killed by SIGKILL" or "ended without a record", to follow the name of a process.
+std::string ended_text(const Process& process);
+
+/// The processes that an error among `findings` is in, or has made fail or wait.
+std::set<const Process*> affected_by_errors(const Findings& findings);
 
 /// How long the process must have waited for something that cannot come, to be called stuck.
 Time stuck_after(const Process& process);

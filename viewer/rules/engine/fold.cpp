@@ -48,8 +48,8 @@ class Causes {
  private:
   /// Of several views of one fault, the one with the lowest value is shown.
   [[nodiscard]] auto preference(const Finding& finding) const {
-    return std::tuple(finding.severity, !finding.has(kTellsMost), finding.likely, finding.is_wait,
-                      time_of(job_, finding));
+    return std::tuple(finding.severity, !finding.has(kTellsMost), finding.likely, !finding.symptom.empty(),
+                      finding.is_wait, time_of(job_, finding));
   }
 
   void add_to_indexes(size_t index) {
@@ -63,10 +63,11 @@ class Causes {
       keep(by_subject_, finding.subject, [&](const Finding& other) { return preference(finding) < preference(other); });
     if (finding.severity != Severity::Error) return;
     if (finding.qp != nullptr) keep(by_qp_, finding.qp, is_earlier);
-    // A process that worked on after an error did not stop because of it.
-    if (finding.noticed + kWindDown >= finding.process->last_progress || finding.has(kIsCrash))
+    // A process that worked on after an error did not stop because of it. Nor is its ending a reason for its ending.
+    const bool was_last = finding.noticed + kWindDown >= finding.process->last_progress || finding.has(kIsCrash);
+    if (was_last && !(finding.has(kIsEnding) && finding.blames == finding.process))
       keep(by_process_, finding.process, is_earlier);
-    for (const Process* sufferer : finding.sufferers) by_process_.try_emplace(sufferer, index);
+    for (const Process* sufferer : finding.sufferers) by_sufferer_.emplace(sufferer, index);
   }
 
   /// A killed process usually has a wait outstanding. If a peer reports its death, that wait is folded into the death.
@@ -87,19 +88,29 @@ class Causes {
   void follow_blame(size_t index) {
     const Finding& finding = findings_[index];
     const auto join_to = [&](const auto& map, const auto& key) {
-      const auto entry = map.find(key);
-      if (entry == map.end() || root_of(entry->second) == root_of(index)) return false;
-      const Finding& cause = findings_[entry->second];
-      const bool may_follow_wait = finding.is_wait || finding.has(kMayFollowWait);
-      const bool is_later =
-          cause.process == finding.process && cause.noticed > finding.noticed && cause.qp == finding.qp;
-      if (cause.severity != Severity::Error || (cause.is_wait && !may_follow_wait) || is_later) return false;
-      join(index, entry->second);
-      return true;
+      for (auto [entry, end] = map.equal_range(key); entry != end; ++entry) {
+        if (root_of(entry->second) == root_of(index) || !may_follow(finding, findings_[entry->second])) continue;
+        join(index, entry->second);
+        return true;
+      }
+      return false;
     };
-    if (root_of(index) != index) return;
-    if (!join_to(by_subject_, finding.blames_subject) && !join_to(by_qp_, finding.blames_qp))
-      join_to(by_process_, finding.blames);
+    if (root_of(index) != index || join_to(by_subject_, finding.blames_subject) || join_to(by_qp_, finding.blames_qp) ||
+        join_to(by_process_, finding.blames) || join_to(by_sufferer_, finding.blames))
+      return;
+    if (finding.has(kFollowsJobsEnd) && finding.blames != finding.process) join_to(by_sufferer_, finding.process);
+  }
+
+  [[nodiscard]] bool may_follow(const Finding& finding, const Finding& cause) const {
+    if (cause.severity != Severity::Error) return false;
+    if (cause.is_wait) return finding.is_wait || finding.has(kMayFollowWait);
+    // A wait that does not blame its peer's end began long before it. So that peer's abort or exit is not the reason.
+    const bool only_ended = cause.has(kMayFollowWait) && cause.blames == cause.process;
+    if (only_ended && finding.is_wait && !finding.has(kIsEnding) && finding.blames == cause.process) return false;
+    if (cause.process == finding.process) return cause.noticed <= finding.noticed || cause.qp != finding.qp;
+    // A rank's end explains only what failed after it. A wait has no such moment: it may have begun before.
+    const bool is_own_end = cause.has(kIsEnding) && cause.blames == cause.process;
+    return !is_own_end || finding.is_wait || time_of(job_, finding) + kEndedTogether >= time_of(job_, cause);
   }
 
   const model::Job& job_;
@@ -107,7 +118,8 @@ class Causes {
   std::vector<size_t> parents_;
   std::map<Subject, size_t> by_subject_;
   std::map<const Qp*, size_t> by_qp_;
-  std::map<const Process*, size_t> by_process_;  // The error that stopped it.
+  std::map<const Process*, size_t> by_process_;        // The error that stopped it.
+  std::multimap<const Process*, size_t> by_sufferer_;  // The errors of other processes that affected it.
 };
 
 void take_sightings(Finding& into, const Finding& from, bool is_same_fault) {

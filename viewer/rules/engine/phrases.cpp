@@ -31,10 +31,12 @@ std::string type_text(int qp_type) { return without("IBV_QPT_", describe::consta
 
 std::string state_text(int qp_state) { return without("IBV_QPS_", describe::constant_name(api::kQpState, qp_state)); }
 
+std::string wr_id_text(uint64_t wr_id) { return is_short_wr_id(wr_id) ? fmt::format(" with wr_id {}", wr_id) : ""; }
+
 std::string work_text(const Work& work) {
   const std::string what =
       work.is_receive ? "receive" : without("IBV_WR_", describe::constant_name(api::kWrOpcode, work.request.opcode));
-  return fmt::format("the {} with wr_id {}", what, work.request.wr_id);
+  return "the " + what + wr_id_text(work.request.wr_id);
 }
 
 std::string error_text(int error) { return error != 0 ? format::errno_name(error) : "no errno"; }

@@ -12,6 +12,7 @@ using base::count_text;
 using base::hex_text;
 using describe::object_name;
 using model::Call;
+using model::Fate;
 using model::find_in;
 using model::Moment;
 using model::mtu_bytes;
@@ -34,6 +35,10 @@ std::string qp_text(const Qp& qp, const Qp& seen_from);
 std::string type_text(int qp_type);
 /// "RTR".
 std::string state_text(int qp_state);
+/// Whether a wr_id is short enough to read in a sentence. Libraries store pointers in it.
+constexpr bool is_short_wr_id(uint64_t wr_id) { return wr_id < 100'000'000; }
+/// " with wr_id 7", or nothing if it is not short.
+std::string wr_id_text(uint64_t wr_id);
 /// "the RDMA_WRITE with wr_id 7", or "the receive with wr_id 8".
 std::string work_text(const Work& work);
 /// "ENOMEM", or "no errno".

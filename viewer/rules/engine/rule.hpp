@@ -30,7 +30,8 @@ enum Trait : uint32_t {
   kIsCrash = 1U << 8,          // It reports a fatal signal.
   kReasonIsSymptom = 1U << 9,  // The program was told the reason, so it is kept when listed as a consequence.
   kShowsStack = 1U << 10,      // The text has the stack too. JSON always has it.
-  kTellsVerdict = 1U << 11,    // The text has it even as a note, because it bears on the verdict.
+  kTellsVerdict = 1U << 11,    // Where there is no error, the text has it even as a note.
+  kFollowsJobsEnd = 1U << 12,  // In a rank that another rank's end or fault affected, it is one more consequence.
 };
 
 enum class Rule : uint8_t {

@@ -18,11 +18,13 @@ std::string headline(const model::Job& job, const Finding& finding, const Proces
   std::string plain = symptom_and_reason(finding);
   const bool is_alone = job.processes().size() == 1 && !finding.process->rank();
   if (!finding.act.empty() && !culprits.empty()) {
-    const std::string lead = culprits_text(culprits) + " " + finding.act;
+    const std::string lead = culprits_text(culprits) + (culprits.size() > 1 ? " each " : " ") + finding.act;
     if (finding.symptom.empty() || culprits.front() == finding.process) return lead;
     return fmt::format("{}; as a result, in {}, {}", lead, process_text(*finding.process), finding.symptom);
   }
-  if (is_alone || culprits.empty()) return plain;
+  if (is_alone || finding.severity == Severity::Note) return plain;
+  if (culprits.empty())
+    return finding.symptom.empty() ? plain : fmt::format("in {}, {}", process_text(*finding.process), plain);
   if (std::count(culprits.begin(), culprits.end(), finding.process) != 0) return culprits_text(culprits) + ": " + plain;
   return fmt::format("{} caused a failure in {}: {}", culprits_text(culprits), process_text(*finding.process), plain);
 }

@@ -14,12 +14,32 @@ inline constexpr read::Time kStuckAfter = kSecond;
 /// The same for a process that was killed. Someone judged it to be stuck, and a launcher may not have left it a second.
 inline constexpr read::Time kStuckAfterIfKilled = 400 * kMillisecond;
 
+/// The default of --hang-after. Ranks compute and write checkpoints for tens of seconds with their receives posted.
+inline constexpr read::Time kHangAfter = 30 * kSecond;
+/// A standstill must also last this many times as long as the longest pause that the process came back from.
+inline constexpr int kPauseFactor = 2;
+/// A running process that found a CQ empty this recently is spinning on it. The recorder times one empty poll in 256.
+inline constexpr read::Time kStillSpinning = kSecond;
+
+/// Processes that end this close together were ended by one thing. A busy host spreads a launcher's signals as much.
+inline constexpr read::Time kEndedTogether = 500 * kMillisecond;
+/// The longest that mpirun takes from a rank's death to stopping the others. It waits one second on purpose.
+inline constexpr read::Time kMpirunReaction = 2500 * kMillisecond;
+
+/// So many requests after a failed call show that the work went on. Telling the peers of an error takes fewer.
+inline constexpr uint64_t kRequestsThatShowWork = 32;
+/// The same in objects made, where the requests are not visible.
+inline constexpr uint64_t kCreationsThatShowWork = 3;
+/// The longest that a program takes from an error to its exit, while its other connections go on.
+inline constexpr read::Time kTimeToGiveUp = 2 * kSecond;
+
 /// A control call waits for the firmware, whose slowest commands take about a second.
 inline constexpr read::Time kSlowestControlCall = 5 * kSecond;
 /// Pinning hundreds of gigabytes takes tens of seconds.
 inline constexpr read::Time kSlowestRegistration = 60 * kSecond;
 
 /// A process may go on posting for a moment after the failure that ends it, until its other threads hear of it.
+/// It takes no longer to drain a CQ that it has armed.
 inline constexpr read::Time kWindDown = 100 * kMillisecond;
 
 /// Added to a QP's timeout for the delay between a post and its first packet on a busy host.

@@ -2,45 +2,77 @@
 
 #include <algorithm>
 
-#include "viewer/rules/requests/failed_request.hpp"
-
 namespace rdmatrace::rules {
 namespace {
 
-using How = read::Ending::How;
+using State = config::Activity::State;
+
+bool is_in_use(const model::Cq& cq) { return !cq.life.ended && !cq.qps.empty() && !cq.is_hidden; }
+
+/// The CQs on which the program itself may wait. Where a library sets up its connections over datagrams, a thread of
+/// its own arms and polls their CQs whatever the program does.
+std::vector<const model::Cq*> programs_cqs(const Process& process) {
+  const auto is_datagram = [](const auto& qp) { return qp->is_datagram(); };
+  const bool has_connections =
+      process.hides_traffic || !std::all_of(process.qps.begin(), process.qps.end(), is_datagram);
+  std::vector<const model::Cq*> cqs;
+  for (const auto& [id, cq] : process.cqs) {
+    const bool only_datagrams = !cq.qps.empty() && std::all_of(cq.qps.begin(), cq.qps.end(), is_datagram);
+    if (!has_connections || !only_datagrams) cqs.push_back(&cq);
+  }
+  return cqs;
+}
+
+/// Completes a wait in which the process sleeps from `wait.at` on.
+std::optional<Wait> asleep(const Process& process, Wait wait) {
+  if (wait.cqs.empty()) return std::nullopt;
+  const Time since = std::max(wait.at.time, process.last_progress);
+  wait.until = process.known_until();
+  if (wait.until) wait.lasted = *wait.until - since;
+  // A thread may wait for events all along, while another goes on with other work.
+  wait.is_long = wait.lasted ? wait.lasted >= stuck_after(process) : process.last_action.at.time <= since;
+  return wait;
+}
 
 std::optional<Wait> blocked_wait(const Process& process) {
-  if (process.ending().how == How::Exit) return std::nullopt;
-  Wait wait{.cqs = {}, .at = {}, .blocks = true, .lasted = {}};
+  Wait wait{.how = Wait::How::Blocks};
   for (const Call& call : process.unfinished) {
     if (!call.is(CallId::ibv_get_cq_event)) continue;
     if (call.at.time > wait.at.time) wait.at = call.at;
     for (const auto& [id, cq] : process.cqs) {
-      if (cq.channel == call.object && !cq.life.ended && !cq.qps.empty()) wait.cqs.push_back(&cq);
+      if (cq.channel == call.object && is_in_use(cq)) wait.cqs.push_back(&cq);
     }
   }
-  if (wait.cqs.empty()) return std::nullopt;
-  if (const std::optional<Time> end = end_of(process))
-    wait.lasted = *end - std::max(wait.at.time, process.last_progress);
-  // A thread may wait for events all along, while another goes on with other work.
-  const bool is_last_word = process.last_action.at.time <= std::max(wait.at.time, process.last_progress);
-  wait.is_long = wait.lasted ? wait.lasted >= stuck_after(process) : is_last_word;
-  return wait;
+  return asleep(process, wait);
+}
+
+std::optional<Wait> outside_wait(const Process& process) {
+  Wait wait{.how = Wait::How::Outside};
+  for (const model::Cq* cq : programs_cqs(process)) {
+    const Time armed = cq->last_notify.time;
+    // Some libraries arm a CQ once, and then poll it without ever taking the event.
+    const bool polled_on = cq->last_completion > armed || cq->last_empty_poll.time > armed + kWindDown;
+    if (cq->channel == 0 || armed <= cq->last_event || polled_on || !is_in_use(*cq)) continue;
+    wait.cqs.push_back(cq);
+    if (cq->last_notify.time > wait.at.time) wait.at = cq->last_notify;
+  }
+  return asleep(process, wait);
 }
 
 std::optional<Wait> polling_wait(const Process& process) {
+  const std::vector<const model::Cq*> polled = programs_cqs(process);
   Wait wait;
-  for (const auto& [id, cq] : process.cqs) {
-    if (cq.last_empty_poll.time > wait.at.time) wait.at = cq.last_empty_poll;
+  for (const model::Cq* cq : polled) {
+    if (cq->last_empty_poll.time > wait.at.time) wait.at = cq->last_empty_poll;
   }
   const Time lasted = wait.at.time - process.last_progress;
   if (lasted <= 0 || process.last_progress == 0) return std::nullopt;
-  for (const auto& [id, cq] : process.cqs) {
-    if (cq.last_empty_poll.time >= process.last_progress + lasted / 2) wait.cqs.push_back(&cq);
-  }
-  // It gave up and went on to other things. Giving up and leaving is part of the hang.
-  const Time afterwards = end_of(process).value_or(process.last_seen) - wait.at.time;
-  if (afterwards > std::max(lasted, kSecond) && process.ending().how != How::Unknown) return std::nullopt;
+  // It stopped polling and went on to other things. Giving up and leaving is still part of the wait.
+  const Time afterwards = process.known_until().value_or(wait.at.time) - wait.at.time;
+  if (afterwards > std::max(lasted, kStuckAfter)) return std::nullopt;
+  std::copy_if(polled.begin(), polled.end(), std::back_inserter(wait.cqs),
+               [&](const model::Cq* cq) { return cq->last_empty_poll.time >= process.last_progress + lasted / 2; });
+  wait.until = wait.at.time;
   wait.lasted = lasted;
   wait.is_long = lasted >= stuck_after(process);
   return wait;
@@ -51,41 +83,49 @@ std::optional<Wait> polling_wait(const Process& process) {
 std::string Wait::text() const {
   const std::string names = cqs.size() == 1 ? object_name(cqs.front()->id) : count_text(cqs.size(), "CQ");
   const std::string duration = lasted ? " for " + base::duration_text(*lasted) : " until it was killed";
-  return (blocks ? "was blocked in ibv_get_cq_event on " : "polled in vain on ") + names + duration;
-}
-
-std::optional<Time> end_of(const Process& process) {
-  if (process.ending().how != How::Running || process.trace->has(format::kPacked)) return process.ending().time;
-  return process.trace->read_at();
+  if (how == How::Polls) return fmt::format("polled {} and found nothing{}", names, duration);
+  if (how == How::Blocks) return fmt::format("was blocked in ibv_get_cq_event on {}{}", names, duration);
+  return fmt::format("waited for an event of {}{}, most likely in poll(2) or epoll", names, duration);
 }
 
 std::optional<Wait> wait_of(const Process& process) {
-  const read::Ending& ending = process.ending();
-  if (!process.sees_end || !process.sees_traffic || ending.how == How::Exec || ending.fault_address)
+  const bool is_stopped = process.activity && process.activity->state == State::Stopped;
+  if (!process.sees_end || !process.sees_traffic || is_stopped || process.fate() == Fate::Finished ||
+      process.fate() == Fate::Crashed)
     return std::nullopt;
-  if (ending.how == How::Exit && ending.status == 0) return std::nullopt;
   const std::optional<Wait> polling = polling_wait(process);
-  const std::optional<Wait> blocked = blocked_wait(process);
+  std::optional<Wait> sleeping = blocked_wait(process);
+  if (!sleeping) sleeping = outside_wait(process);
   // Many programs poll for a while, and then go to sleep.
   const bool polls_on =
-      polling && polling->is_long && (!blocked || !blocked->is_long || polling->at.time > blocked->at.time);
-  return blocked && !polls_on ? blocked : polling;
+      polling && polling->is_long && (!sleeping || !sleeping->is_long || polling->at.time > sleeping->at.time);
+  return sleeping && !polls_on ? sleeping : polling;
 }
-
-const Work* oldest_receive(const Qp& qp) { return qp.receive_queue().oldest_awaited(); }
 
 std::vector<const Qp*> listening_qps(const Process& process, const Wait& wait) {
   std::vector<const Qp*> qps;
   for (const auto& qp : process.qps) {
     const bool is_awaited =
         std::any_of(wait.cqs.begin(), wait.cqs.end(), [&](const model::Cq* cq) { return cq->id == qp->recv_cq; });
-    const bool was_open = qp->connected && !qp->failure && !qp->life.ended_before(wait.at.time) &&
-                          !(qp->drained && qp->drained->time < wait.at.time);
-    const bool has_receives =
-        qp->srq != 0 ? oldest_receive(*qp) != nullptr : qp->counts.receives > qp->counts.receives_done;
-    if (is_awaited && was_open && has_receives && qp->counts.exact) qps.push_back(qp.get());
+    const bool was_open = qp->connected && !(qp->closed() && qp->closed().value_or(Moment{}).time < wait.at.time) &&
+                          !(qp->failure && qp->failure->first_time < process.last_progress);
+    const bool has_receives = qp->srq != 0
+                                  ? qp->receive_queue().oldest_awaited() != nullptr || process.traffic_whole_from != 0
+                                  : qp->counts.receives > qp->counts.receives_done;
+    if (is_awaited && was_open && has_receives && qp->counts.exact && qp->peer != qp.get()) qps.push_back(qp.get());
   }
   return qps;
+}
+
+std::string_view state_of(const Process& process) {
+  if (!process.activity) return "";
+  const State state = process.activity->state;
+  if (state == State::Stopped) return "stopped";
+  const std::optional<Wait> wait = polling_wait(process);
+  if (wait && process.activity->seen_ns - wait->at.time < kStillSpinning) return "spinning";
+  if (state == State::OnCpu)
+    return process.activity->seen_ns - process.last_progress < kStillSpinning ? "working" : "computing";
+  return state == State::Sleeping ? "sleeping" : state == State::InKernel ? "in the kernel" : "";
 }
 
 }  // namespace rdmatrace::rules

@@ -5,27 +5,33 @@
 
 namespace rdmatrace::rules {
 
-/// A process that ends while it waits on its CQs.
+/// A process that was waiting on its CQs when its trace ends.
 struct Wait {
-  std::vector<const model::Cq*> cqs;
-  Moment at;
-  bool blocks = false;         // In ibv_get_cq_event, as opposed to polling.
-  std::optional<Time> lasted;  // Unknown if it was killed while it blocked.
-  bool is_long = false;        // Long enough to be called a hang.
+  enum class How {
+    Polls,
+    Blocks,   // In ibv_get_cq_event.
+    Outside,  // It armed a CQ and made no further call, so it most likely waits in poll(2) or epoll.
+  };
 
-  /// "spun on an empty cq#1 for 2.5 s".
+  How how = How::Polls;
+  std::vector<const model::Cq*> cqs = {};
+  Moment at = {};
+  std::optional<Time> until = {};   // Unknown if it was killed while it slept.
+  std::optional<Time> lasted = {};  // From its last progress to `until`.
+  bool is_long = false;             // Long enough that it is stuck, if what it waits for cannot come.
+
+  [[nodiscard]] bool sleeps() const { return how != How::Polls; }
+  /// "polled cq#1 and found nothing for 2.5 s".
   [[nodiscard]] std::string text() const;
 };
 
 std::optional<Wait> wait_of(const Process& process);
 
-/// The last moment at which the process is known to have existed, if more is known than its last call.
-std::optional<Time> end_of(const Process& process);
-
-/// The connected QPs on `cqs` that wait for a message from their peer.
+/// The connected QPs on the wait's CQs that have a receive posted. A QP that is connected to itself is left out.
 std::vector<const Qp*> listening_qps(const Process& process, const Wait& wait);
 
-/// The oldest receive that `qp` can take a message into.
-const Work* oldest_receive(const Qp& qp);
+/// For a running process: "stopped", "sleeping", "spinning" on an empty CQ, "working" with traffic, "computing"
+/// without any, or "in the kernel". Empty if unknown.
+std::string_view state_of(const Process& process);
 
 }  // namespace rdmatrace::rules

@@ -108,9 +108,11 @@ void add_symptom(const Context& context, const Process& process, const QpFailure
   const std::string vendor = failure.wc.vendor_err != 0 ? ", with vendor_err " + hex_text(failure.wc.vendor_err) : "";
   if (!is_flush) finding.evidence.push_back(fmt::format("the completion was polled {}{}", polled, vendor));
   if (failure.flushes != 0)
-    finding.evidence.push_back(fmt::format("{} with {} followed from it{}", count_text(failure.flushes, "completion"),
-                                           status_text(IBV_WC_WR_FLUSH_ERR),
+    finding.evidence.push_back(fmt::format("{}{} with {} followed from it{}",
+                                           process.traffic_whole_from > failure.first_time ? "at least " : "",
+                                           count_text(failure.flushes, "completion"), status_text(IBV_WC_WR_FLUSH_ERR),
                                            is_flush ? ", the first polled " + polled : ""));
+  if (!is_short_wr_id(failure.wc.wr_id)) finding.evidence.push_back("its wr_id is " + hex_text(failure.wc.wr_id));
   if (failure.is_guess) finding.evidence.emplace_back("the CQ gives no qp_num, so the QP was told by the wr_id");
   const auto origin = [&](uint32_t seen) {
     return fmt::format("{} polled it {}, as {}", process_text(process), polled, status_text(seen));
@@ -119,6 +121,7 @@ void add_symptom(const Context& context, const Process& process, const QpFailure
   if (failure.flushes != 0 && !is_flush)
     finding.sightings.push_back({glossary::Topic::Status, IBV_WC_WR_FLUSH_ERR, origin(IBV_WC_WR_FLUSH_ERR), false});
   finding.process = &process;
+  finding.count += failure.forgotten_repeats;
   finding.noticed = failure.first_time;
   finding.likely = finding.likely || failure.is_guess;
   finding.injected = failure.injected;
@@ -162,8 +165,7 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   const Work* work = failure.work ? &*failure.work : nullptr;
   const Verdict verdict = failure.injected ? std::nullopt : explain(context, qp, failure, work);
   Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);
-  const std::string request =
-      work != nullptr ? work_text(*work) : fmt::format("the request with wr_id {}", uint64_t{failure.wc.wr_id});
+  const std::string request = work != nullptr ? work_text(*work) : "a request" + wr_id_text(failure.wc.wr_id);
   add_symptom(context, process, failure, fmt::format("{} on {}", request, qp_text(qp)), finding);
   finding.at = work != nullptr ? work->posted : failure.polled;
   // The stack is the poll's.
@@ -189,8 +191,7 @@ void find_strays(const Context& context, const Process& process, Findings& findi
     }
     Finding finding = unexplained(context, nullptr, failure);
     add_symptom(context, process, failure,
-                fmt::format("the request with wr_id {} on {}", uint64_t{failure.wc.wr_id}, object_name(failure.cq)),
-                finding);
+                fmt::format("a request{} on {}", wr_id_text(failure.wc.wr_id), object_name(failure.cq)), finding);
     finding.at = failure.polled;
     finding.noticed = failure.polled.time;
     findings.push_back(std::move(finding));

@@ -165,14 +165,14 @@ Finding peer_died(const Context& context, const Process& dead) {
   const read::Ending& ending = dead.ending();
   const std::string name = process_text(dead);
   Finding finding{.rule = Rule::PeerGone,
-                  .reason = fmt::format("its peer, {}, had {}", name, ending.how == How::Exit ? "exited" : "died"),
+                  .reason = fmt::format("its peer, {}, {}", name, ended_text(dead)),
                   .evidence = {last_action_text(context, dead)},
-                  .blames = &dead};
-  finding.subject = &dead;
-  finding.culprits = Processes{&dead};
+                  .subject = &dead,
+                  .blames = &dead,
+                  .culprits = Processes{&dead},
+                  .act = ended_text(dead)};
   finding.cause = ending.time
-                      ? fmt::format("{} {}{} at {}", name, ending.how == How::Signal ? "was " : "",
-                                    describe::ending_text(*dead.trace), context.when(*ending.time))
+                      ? fmt::format("{} {} at {}", name, ended_text(dead), context.when(*ending.time))
                       : fmt::format("{} ended without a record, as after SIGKILL; its last sign of life was at {}",
                                     name, context.when(dead.last_seen));
   finding.fix =

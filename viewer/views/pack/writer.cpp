@@ -4,6 +4,7 @@
 
 #include <unordered_set>
 
+#include "tracer/config/activity.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/describe/values.hpp"
 #include "viewer/read/pack.hpp"
@@ -35,6 +36,8 @@ void copy_trace(const Trace& trace, Redactor* redactor, const Write& write) {
   const format::FileHeader& original = trace.header();
   format::FileHeader header = original;
   header.flags |= format::kPacked | (trace.is_running() ? format::kWasRunning : 0U);
+  if (const auto activity = trace.is_running() ? config::activity_of(original, trace.read_at()) : std::nullopt)
+    config::store_activity(header, *activity);
   header.counts_offset = sizeof header;
   header.schema_offset = header.counts_offset + header.call_count * trace.schema().layout().count_size;
   header.chunks_offset =

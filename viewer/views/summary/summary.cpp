@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "viewer/describe/blind_spots.hpp"
+#include "viewer/model/coverage.hpp"
 
 namespace rdmatrace::summary {
 namespace {
@@ -22,7 +22,7 @@ Summary::Summary(std::span<const read::Trace* const> traces, const model::LoadOp
       until(options.until),
       job(load(traces, options, stats::collect_figures(figures, since, has_window()))),
       end(job.start()),
-      blind_spots(describe::blind_spots(traces, job.start())) {
+      blind_spots(model::blind_spots_of(job)) {
   std::stable_sort(figures.slowest.begin(), figures.slowest.end(),
                    [](const SlowCall& a, const SlowCall& b) { return a.duration_ns > b.duration_ns; });
   for (const Process& process : job.processes())

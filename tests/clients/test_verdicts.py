@@ -1,0 +1,57 @@
+"""The verdict on real jobs: the odd rank out is the only culprit, and a healthy job is quiet."""
+
+import pytest
+
+from harness import mpi, nccl
+
+SOON = ("--hang-after", "1s")
+
+
+def verdict(rdmatrace, traces, *options):
+    """The ranks that each error and warning names as culprits."""
+    findings = [finding for finding in rdmatrace.findings(*options, traces) if finding["severity"] != "note"]
+    culprits = [[culprit["rank"] for culprit in finding["culprits"]] for finding in findings]
+    assert all(finding["message"].startswith(f"rank {ranks[0]} ") for finding, ranks in zip(findings, culprits) if ranks)
+    return culprits
+
+
+@pytest.mark.parametrize("scenario, culprits", [("ok", []), ("kill", [[2]]), ("stall", [[2]]), ("gid", [[2]])])
+def test_the_kept_traces_of_nccl(rdmatrace, tmp_path, scenario, culprits):
+    traces = nccl.kept_traces(scenario, tmp_path / "traces")
+    assert verdict(rdmatrace, traces) == culprits
+    rdmatrace.text("pack", "-o", tmp_path / "job.pack", traces)
+    assert verdict(rdmatrace, tmp_path / "job.pack") == culprits
+
+
+@pytest.mark.parametrize("transport", ["rc_v", "rc_x"])
+@pytest.mark.parametrize("scenario, culprits", [("ok", []), ("kill", [[2]])])
+def test_open_mpi(mlx5, rdmatrace, transport, scenario, culprits):
+    assert verdict(rdmatrace, mpi.allreduce(mlx5, transport, scenario, steps=9).traces) == culprits
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ranks", [4, 16])
+@pytest.mark.parametrize("transport, scenario", [("rc_v", "lost"), ("rc_x", "lost"), ("rc_v", "skip")])
+def test_open_mpi_with_a_rank_that_is_lost_or_sleeps(mlx5, rdmatrace, transport, scenario, ranks):
+    result = mpi.allreduce(mlx5, transport, scenario, ranks=ranks, steps=9, limit_s=15)
+    assert verdict(rdmatrace, result.traces, *SOON) == [[ranks // 2]]
+
+
+FAST_LAUNCHER = {"NCCL_IB_TIMEOUT": 20, "RING_GRACE": 100}
+WATCHDOG = {"RING_WATCHDOG": 3, "RING_GRACE": 500}
+
+
+@pytest.mark.conda
+@pytest.mark.parametrize("ranks", [4, 16])
+@pytest.mark.parametrize(
+    "scenario, env, is_fault",
+    [
+        *((scenario, {}, False) for scenario in ("ok", "pause", "resume", "queued")),
+        *((scenario, FAST_LAUNCHER, True) for scenario in ("kill", "quit")),
+        *((scenario, WATCHDOG, True) for scenario in ("stall", "hang", "dereg", "gid")),
+    ],
+)
+def test_nccl(mlx5, rdmatrace, scenario, env, is_fault, ranks):
+    roce = {"FAKE_MLX5_ROCE": 1} if scenario == "gid" else {}
+    result = nccl.ring(mlx5, scenario, ranks=ranks, steps=18, env={"RING_BYTES": 1024} | env | roce)
+    assert verdict(rdmatrace, result.traces) == [[ranks // 2]] * is_fault

@@ -1,0 +1,153 @@
+"""Which rank ended first, on built traces."""
+
+from signal import SIGABRT, SIGKILL, SIGSEGV, SIGSYS, SIGTERM
+
+import pytest
+
+ENDINGS = {
+    "killed": lambda rank: rank.killed_by(SIGKILL),
+    "exits": lambda rank: rank.exit(3),
+    "vanishes": lambda rank: rank.vanish(),
+}
+MPI = {"library": "/usr/lib/libopen-pal.so.40"}
+
+
+def stop(*ranks):
+    for rank in ranks:
+        rank.killed_by(SIGTERM)
+
+
+def others(ranks, odd):
+    return [rank for rank in ranks if rank is not odd]
+
+
+@pytest.mark.parametrize("size", [2, 4, 16])
+@pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)
+@pytest.mark.parametrize("visible", [True, False], ids=["visible", "hidden"])
+def test_the_rank_that_ended_first_is_the_culprit(job, size, end, visible):
+    ranks = job.ranks(size)
+    odd = ranks[size // 2]
+    job.ring(ranks) if visible else [rank.hide_data_path() for rank in ranks]
+    end(odd)
+    job.wait(0.01)
+    stop(*others(ranks, odd))
+    assert job.verdict() == [("error", "peer-gone", [odd])]
+    assert job.problems()[0]["message"].startswith(f"rank {size // 2} ")
+
+
+def test_a_job_that_is_stopped_as_a_whole_is_quiet(job):
+    ranks = job.ranks(4)
+    job.ring(ranks)
+    [rank.spin() for rank in ranks]
+    job.wait(5)
+    stop(ranks[0])
+    ranks[1].exit(143)
+    ranks[2].exit(1)  # Its own handler of SIGTERM.
+    job.wait(30)
+    ranks[3].stop_spinning()
+    ranks[3].killed_by(SIGKILL)
+    assert job.verdict("--hang-after", "1m") == []
+
+
+@pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)
+def test_ranks_that_all_end_alike_have_no_culprit_and_are_not_called_clean(job, end):
+    ranks = job.ranks(4)
+    job.ring(ranks)
+    [end(rank) for rank in ranks]
+    assert job.verdict() == []
+    assert "each of ranks 0-3" in job.text() and "No error" not in job.text()
+
+
+def test_a_victims_abort_is_a_consequence(job):
+    ranks = job.ranks(4)
+    [rank.hide_data_path() for rank in ranks]
+    ranks[2].killed_by(SIGKILL)
+    job.wait(0.2)
+    ranks[3].killed_by(SIGABRT)
+    job.wait(1)
+    stop(*ranks[:2])
+    assert job.verdict() == [("error", "peer-gone", [ranks[2]])]
+
+
+def test_a_crash_explains_the_end_of_its_rank(job):
+    ranks = job.ranks(4)
+    job.ring(ranks)
+    ranks[2].killed_by(SIGSEGV)
+    stop(*others(ranks, ranks[2]))
+    assert job.verdict() == [("error", "crash", [ranks[2]])]
+
+
+def test_a_rank_that_ends_first_because_of_its_neighbour_is_no_culprit(job):
+    ranks = job.ranks(4)
+    sender = job.ring(ranks)[1]
+    ranks[2].deregister(ranks[2].mr)
+    sender.send("IBV_WR_RDMA_WRITE")
+    sender.complete_send("IBV_WC_REM_ACCESS_ERR")
+    ranks[1].exit(1)
+    stop(*others(ranks, ranks[1]))
+    assert job.verdict() == [("error", "remote-buffer", [ranks[2]])]
+    assert job.problems()[0]["message"].startswith("rank 2 ")
+
+
+def test_all_ranks_of_a_node_that_were_killed_together_are_culprits(job):
+    ranks = [job.process(rank=rank, world_size=6, host=f"node{rank // 2}") for rank in range(6)]
+    job.ring(ranks)
+    [rank.killed_by(SIGKILL) for rank in ranks[2:4]]
+    job.wait(1)
+    stop(*ranks[:2], *ranks[4:])
+    assert job.verdict() == [("error", "peer-gone", ranks[2:4])]
+
+
+@pytest.mark.parametrize("error_s", [-90, -3, 3, 90])
+def test_a_wrong_clock_does_not_change_who_ended_first(job, error_s):
+    ranks = [job.process(rank=n, world_size=4, host=f"node{n}", clock_error_s=error_s * (n == 2)) for n in range(4)]
+    job.ring(ranks)
+    ranks[2].exit(1)
+    job.wait(0.8)
+    ranks[0].exit(1)
+    job.wait(1)
+    stop(ranks[1], ranks[3])
+    assert job.verdict() == [("error", "peer-gone", [ranks[2]])]
+
+
+@pytest.mark.parametrize("silent_s, is_blamed", [(1.1, True), (0.05, False)])
+def test_under_mpirun_a_missing_record_counts_only_if_the_others_outlived_it(job, silent_s, is_blamed):
+    ranks = job.ranks(4, **MPI)
+    job.ring(ranks, srq=True)
+    [rank.spin() for rank in ranks]
+    ranks[2].vanish()
+    job.wait(silent_s)
+    stop(*others(ranks, ranks[2]))
+    assert job.verdict() == [("error", "peer-gone", [ranks[2]])] * is_blamed
+
+
+def test_a_sleeping_rank_that_missed_mpiruns_sigterm_has_not_died(job):
+    ranks = job.ranks(4, **MPI)
+    job.ring(ranks, srq=True)
+    [rank.spin() for rank in others(ranks, ranks[2])]
+    job.wait(40)
+    stop(*others(ranks, ranks[2]))
+    ranks[2].vanish()
+    assert job.verdict() == [("error", "peer-silent", [ranks[2]])]
+    assert "died" not in job.text() and "OOM" not in job.text()
+
+
+def test_two_runs_of_one_job_are_not_mixed(job):
+    first = job.ranks(2)
+    [rank.exit(1) for rank in first]
+    job.wait(10)
+    stop(*job.ranks(2))
+    assert job.verdict() == []
+
+
+@pytest.mark.parametrize("end, words", [(lambda p: p.exit(3), "exited with 3"), (lambda p: p.killed_by(SIGSYS), "SIGSYS")])
+def test_a_bad_ending_with_no_rdma_failure_is_the_verdict(job, end, words):
+    end(job.process())
+    assert [finding["rule"] for finding in job.findings()] == ["ended-badly"]
+    verdict = job.text().splitlines()[-1]
+    assert words in verdict and "no RDMA failure before it" in verdict
+
+
+def test_a_server_that_was_shut_down_did_not_end_badly(job):
+    job.process().killed_by(SIGTERM)
+    assert job.text().splitlines()[-1] == "No error or warning in what was seen."

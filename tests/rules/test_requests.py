@@ -1,0 +1,87 @@
+"""Requests that fail, on built traces. test_faults.py has the same faults on Soft-RoCE."""
+
+import pytest
+
+from findings import assert_mentions, text_of
+
+
+@pytest.fixture
+def out(job):
+    """The sending end of a connection that has worked."""
+    sender, _ = job.connect(*job.processes(2), rnr_retry=2)
+    sender.deliver(3)
+    return sender
+
+
+@pytest.mark.parametrize("length, rule", [(8256, "local-buffer"), (8192, "unexplained")])
+def test_a_buffer_that_ends_past_its_mr(job, out, length, rule):
+    out.send(length=length)
+    out.complete_send("IBV_WC_LOC_PROT_ERR")
+    assert job.verdict() == [("error", rule, [out.process] * (rule != "unexplained"))]
+
+
+@pytest.mark.parametrize("has_receive", [False, True])
+def test_a_peer_with_no_receive(job, out, has_receive):
+    if has_receive:
+        out.peer.receive()
+    out.send()
+    out.complete_send("IBV_WC_SUCCESS" if has_receive else "IBV_WC_RNR_RETRY_EXC_ERR")
+    assert job.verdict() == [("error", "no-receive-posted", [out.peer.process])] * (not has_receive)
+
+
+def test_a_failed_completion_that_was_only_counted_is_still_an_error(job, out):
+    out.send(wr_id=4242)
+    out.fail_unrecorded("IBV_WC_LOC_PROT_ERR")
+    (finding,) = job.problems()
+    assert (finding["severity"], finding["rule"]) == ("error", "unexplained")
+    assert_mentions(text_of(finding), "4242", "IBV_WC_LOC_PROT_ERR", hex(out.qp_num), "dropped|overwritten")
+
+
+def test_both_ends_of_a_receive_that_is_too_small_are_one_finding(job, out):
+    out.peer.receive(length=64)
+    out.send(length=100)
+    out.peer.complete_receive("IBV_WC_LOC_LEN_ERR")
+    out.complete_send("IBV_WC_REM_OP_ERR")
+    (finding,) = job.problems()
+    assert finding["rule"] == "receive-too-small"
+    assert_mentions(text_of(finding), "100", "64", "IBV_WC_LOC_LEN_ERR")
+
+
+@pytest.mark.parametrize("outstanding, rule", [(5, "cq-overrun"), (4, "unexplained")])
+def test_more_signalled_sends_than_the_cq_holds(job, outstanding, rule):
+    out, _ = job.connect(job.process(cqe=4), job.process())
+    for _ in range(outstanding):
+        out.send("IBV_WR_RDMA_WRITE")
+    out.complete_send("IBV_WC_WR_FLUSH_ERR")
+    assert [finding["rule"] for finding in job.problems()] == [rule]
+
+
+def test_the_same_fault_in_many_ranks_is_one_finding_with_all_as_culprits(job):
+    ranks = job.ranks(4)
+    for sender in job.ring(ranks):
+        sender.send(length=9000 + sender.process.pid)
+        sender.complete_send("IBV_WC_LOC_PROT_ERR")
+    assert job.verdict() == [("error", "local-buffer", ranks)]
+
+
+def test_two_faults_at_one_site_stay_apart(job):
+    a, b = job.processes(2)
+    stale = a.register()
+    a.deregister(stale)
+    for fault in ({"length": 9000}, {"lkey": stale}):
+        out, _ = job.connect(a, b)
+        out.send(**fault)
+        out.complete_send("IBV_WC_LOC_PROT_ERR")
+    assert [(finding["rule"], finding["count"]) for finding in job.problems()] == [("local-buffer", 1)] * 2
+
+
+@pytest.mark.parametrize("error_s", [-90, 90])
+def test_the_order_of_two_hosts_faults_does_not_depend_on_their_clocks(job, error_s):
+    first, second = job.process(host="node1", clock_error_s=error_s), job.process(host="node2")
+    out, _ = job.connect(first, second)
+    out.deliver()
+    out.send(length=9000)
+    out.complete_send("IBV_WC_LOC_PROT_ERR")
+    job.wait(5)
+    second.register(addr=0x900000, access="IBV_ACCESS_REMOTE_WRITE", error="EINVAL")
+    assert job.verdict() == [("error", "local-buffer", [first]), ("error", "mr-access-flags", [second])]

@@ -1,0 +1,47 @@
+#include "tracer/config/activity.hpp"
+
+#include <filesystem>
+#include <string>
+
+#include "tracer/config/liveness.hpp"
+#include "tracer/config/small_file.hpp"
+
+namespace rdmatrace::config {
+namespace {
+
+using State = Activity::State;
+
+/// Each outranks those after it: a process whose helper threads sleep is still busy if one thread runs.
+constexpr std::string_view kStatesByRank = "TRDS";
+
+State state_of(uint32_t pid) {
+  size_t best = kStatesByRank.size();
+  std::error_code error;
+  for (std::filesystem::directory_iterator task("/proc/" + std::to_string(pid) + "/task", error), end; task != end;
+       task.increment(error)) {
+    std::array<char, 256> buffer{};
+    const std::string_view stat = read_small_file((task->path() / "stat").c_str(), buffer);
+    const size_t name_end = stat.rfind(") ");
+    if (name_end == std::string_view::npos || name_end + 2 >= stat.size()) continue;
+    const char letter = stat[name_end + 2];
+    best = std::min(best, kStatesByRank.find(letter == 't' ? 'T' : letter));  // 't' is stopped by a debugger.
+  }
+  return best < kStatesByRank.size() ? static_cast<State>(kStatesByRank[best]) : State::Unknown;
+}
+
+}  // namespace
+
+std::optional<Activity> activity_of(const format::FileHeader& header, int64_t now_ns) {
+  if ((header.flags & format::kPacked) == 0)
+    return Activity{is_visible_here(header) ? state_of(header.pid) : State::Unknown, now_ns};
+  if (header.wait.realtime_ns == 0) return std::nullopt;
+  const auto letter = static_cast<char>(header.wait.status);
+  const bool is_known = kStatesByRank.find(letter) != std::string_view::npos;
+  return Activity{is_known ? static_cast<State>(letter) : State::Unknown, header.wait.realtime_ns};
+}
+
+void store_activity(format::FileHeader& header, const Activity& activity) {
+  header.wait = {.present = 0, .status = static_cast<char>(activity.state), .realtime_ns = activity.seen_ns};
+}
+
+}  // namespace rdmatrace::config

@@ -1,0 +1,51 @@
+#include "viewer/model/coverage.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "viewer/base/ranges.hpp"
+#include "viewer/describe/blind_spots.hpp"
+
+namespace rdmatrace::model {
+
+std::vector<std::string> blind_spots_of(const Job& job) {
+  std::vector<const read::Trace*> traces;
+  std::set<const read::Trace*> hiding_nothing;
+  for (const Process& process : job.processes()) {
+    traces.push_back(process.trace);
+    if (!process.hides_traffic) hiding_nothing.insert(process.trace);
+  }
+  return describe::blind_spots(traces, job.start(), hiding_nothing);
+}
+
+Coverage coverage_of(const Job& job) {
+  Coverage coverage;
+  size_t unjoined = 0;
+  uint64_t left_out = 0;
+  coverage.until = coverage.whole_from = job.start();
+  for (const Process& process : job.processes()) {
+    coverage.hosts.insert(process.trace->process().host);
+    coverage.until =
+        std::max({coverage.until, process.last_seen, process.sees_end ? process.ending().time.value_or(0) : 0});
+    coverage.whole_from = std::max(coverage.whole_from, process.traffic_whole_from);
+    unjoined += std::count_if(process.qps.begin(), process.qps.end(),
+                              [](const auto& qp) { return qp->dest_qp_num && qp->peer == nullptr; });
+    left_out += process.failures_left_out;
+  }
+  coverage.missing_ranks = job.missing_ranks();
+  coverage.blind_spots = blind_spots_of(job);
+  auto& spots = coverage.blind_spots;
+  if (!coverage.missing_ranks.empty())
+    spots.push_back(fmt::format("there is no trace of rank{} {}", coverage.missing_ranks.size() == 1 ? "" : "s",
+                                base::ranges_text(coverage.missing_ranks)));
+  if (unjoined != 0)
+    spots.push_back(
+        fmt::format("the other end of {} is in none of these traces", base::count_text(unjoined, "connected QP")));
+  if (left_out != 0)
+    spots.push_back(fmt::format("{} not looked at, since a process had too many different ones",
+                                base::count_text(left_out, "failure") + (left_out == 1 ? " was" : " were")));
+  return coverage;
+}
+
+}  // namespace rdmatrace::model

@@ -1,0 +1,163 @@
+// Decides whether a failed call did harm. Libraries probe for what works, so most failures in a healthy job did none.
+#include <algorithm>
+
+#include "viewer/rules/calls/failed_call.hpp"
+#include "viewer/rules/engine/middleware.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using model::Failure;
+
+enum class Harm {
+  None,
+  Possible,  // It is a note, unless nothing else explains why the process gave up or stalled.
+  CleanUp,   // An object could not be destroyed.
+  Certain,
+};
+
+/// The program has often found this queue full and tried again. The trace merely ends before its next try.
+bool is_cut_off_retry(const Process& process, const Failure& failure) {
+  if (!failure.refusal || process.fate() == Fate::GaveUp ||
+      process.last_seen - failure.call.end >= stuck_after(process))
+    return false;
+  return std::any_of(process.failures.begin(), process.failures.end(), [&](const Failure& other) {
+    return other.recovered && other.call.at.site == failure.call.at.site && other.call.error == failure.call.error;
+  });
+}
+
+/// No library can do its work without the objects that these calls make or change.
+bool is_essential(const Failure& failure) {
+  const ObjectKind made = failure.call.type->returns();
+  return made == ObjectKind::Mr || made == ObjectKind::Qp || made == ObjectKind::Cq || made == ObjectKind::Srq ||
+         made == ObjectKind::Ah || made == ObjectKind::Pd || failure.qp != nullptr || failure.event ||
+         failure.call.type->has(format::kHidesObject);
+}
+
+bool ended_soon_after(const Process& process, const Failure& failure) {
+  return process.ending().time.value_or(process.last_seen) - failure.last_time < kTimeToGiveUp;
+}
+
+Harm harm_of(const Process& process, const Failure& failure) {
+  if (failure.recovered || is_known_probe(process, failure) || is_cut_off_retry(process, failure)) return Harm::None;
+  if (failure.refusal) return Harm::Certain;  // The request was dropped, however well the rest went.
+  if (failure.call.type->has(format::kDestroys)) return Harm::CleanUp;
+
+  const uint64_t requests = process.traffic_seen - failure.traffic_before;
+  const uint64_t creations = process.creations_seen - failure.creations_before;
+  const bool failed = process.fate() == Fate::GaveUp || process.fate() == Fate::Crashed;
+
+  const bool by_library = middleware_at(process, failure.call.at.site) != Middleware::None;
+  const bool did_more = failure.similar_success || requests != 0 || (process.hides_traffic && creations != 0);
+  if (process.fate() == Fate::Finished) return did_more || by_library ? Harm::None : Harm::Certain;
+  if (by_library && !is_essential(failure) && (did_more || creations != 0 || !failed)) return Harm::None;
+
+  const bool went_on =
+      requests >= kRequestsThatShowWork || (process.hides_traffic && creations >= kCreationsThatShowWork);
+  const bool interrupted_work = failed && failure.traffic_before != 0 && ended_soon_after(process, failure);
+  if (went_on && !interrupted_work) return Harm::None;
+  return did_more ? Harm::Possible : Harm::Certain;
+}
+
+std::string sequel_text(const Context& context, const Process& process, const Failure& failure) {
+  if (failure.recovered_by != nullptr) {
+    return fmt::format(
+        "{} then succeeded{}, {}", failure.recovered_by->name, failure.recovered ? "" : " for something else",
+        context.when_and_where(process, failure.recovered.value_or(failure.similar_success.value_or(Moment{}))));
+  }
+  if (failure.refusal) return "the queue took requests again after such failures";
+  if (is_known_probe(process, failure)) return "programs make this call to find out whether it works";
+  const uint64_t requests = process.traffic_seen - failure.traffic_before;
+  return requests != 0 ? "the process went on to carry traffic" : "the process went on without it";
+}
+
+Finding as_note(const Context& context, const Process& process, const Failure& failure, Finding finding) {
+  const std::string symptom = symptom_text(trace_inwards(process, failure));
+  if (finding.has(kGivesNoCause)) finding.cause = symptom;
+  finding.symptom = symptom + ", and the program " + (failure.recovered || failure.refusal ? "recovered" : "went on");
+  finding.reason.clear();
+  finding.act.clear();
+  finding.evidence = {sequel_text(context, process, failure)};
+  finding.fix = "nothing, unless the program should not have had to fall back";
+  finding.rule = Rule::Recovered;
+  finding.underlying.reset();
+  finding.severity = Severity::Note;
+  finding.blames = nullptr;
+  finding.blames_qp = nullptr;
+  finding.stack.clear();
+  for (Sighting& sighting : finding.sightings) sighting.is_cause = false;
+  return finding;
+}
+
+/// Calls that were overwritten may hold a recovery, and more repeats.
+void note_missing_records(const Process& process, const Failure& failure, Finding& finding) {
+  const format::Loss& loss = process.trace->header().loss;
+  const Time lost_until = failure.refusal             ? process.traffic_whole_from
+                          : loss.control_records != 0 ? process.trace->clock().time(loss.control_until)
+                                                      : 0;
+  finding.count_is_partial = !process.is_whole || lost_until > failure.call.end;
+  if (!process.is_whole || (!failure.refusal && lost_until > failure.last_time))
+    finding.evidence.emplace_back("some later calls are missing, and the program may have recovered in one of them");
+}
+
+/// The processes that gave up, or that others waited for, with no error to say why.
+std::set<const Process*> stopped_without_reason(const Context& context, const Findings& findings) {
+  std::set<const Process*> stopped;
+  for (const Process& process : context.job.processes()) {
+    if (process.fate() == Fate::GaveUp || process.fate() == Fate::Crashed) stopped.insert(&process);
+  }
+  for (const Finding& finding : findings) {
+    const bool has_stalled = finding.is_wait && finding.severity != Severity::Note && !finding.has(kIsEnding);
+    if (has_stalled && finding.blames != nullptr) stopped.insert(finding.blames);
+  }
+  for (const Finding& finding : findings) {
+    if (finding.severity != Severity::Error) continue;
+    const bool only_says_that_it_ended = finding.blames == finding.process && finding.has(kMayFollowWait);
+    if (!only_says_that_it_ended) stopped.erase(finding.process);
+    for (const Process* sufferer : finding.sufferers) stopped.erase(sufferer);
+  }
+  return stopped;
+}
+
+}  // namespace
+
+void find_failed_calls(const Context& context, Findings& findings) {
+  for (const Process& process : context.job.processes()) {
+    std::optional<size_t> clean_up;  // One warning stands for all of a process's.
+    for (const Failure& failure : process.failures) {
+      Finding finding = explain_failure(context, process, failure);
+      const Harm harm = finding.severity == Severity::Note ? Harm::None : harm_of(process, failure);
+      note_missing_records(process, failure, finding);
+      if (harm == Harm::CleanUp) {
+        finding.severity = Severity::Warning;
+        if (clean_up) finding.subject = findings[*clean_up].subject;
+        clean_up = clean_up.value_or(findings.size());
+      }
+      const bool is_harmless = harm == Harm::None || harm == Harm::Possible;
+      findings.push_back(is_harmless ? as_note(context, process, failure, std::move(finding)) : std::move(finding));
+    }
+  }
+}
+
+void find_fatal_failures(const Context& context, Findings& findings) {
+  const std::set<const Process*> stopped = stopped_without_reason(context, findings);
+  for (const Process& process : context.job.processes()) {
+    if (!stopped.contains(&process)) continue;
+    const Failure* latest = nullptr;
+    for (const Failure& failure : process.failures) {
+      const Harm harm = harm_of(process, failure);
+      const bool ends_with_it = harm == Harm::CleanUp && process.last_action.at.time <= failure.last_time;
+      if ((harm == Harm::Possible || ends_with_it) && (latest == nullptr || failure.last_time > latest->last_time))
+        latest = &failure;
+    }
+    if (latest == nullptr) continue;
+    Finding finding = explain_failure(context, process, *latest);
+    finding.likely = true;
+    finding.noticed = std::max(finding.noticed, process.last_progress);
+    finding.evidence.push_back(fmt::format("no later call made it good, and the process {}",
+                                           process.ended_badly() ? ended_text(process) : "stalled"));
+    findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace rdmatrace::rules

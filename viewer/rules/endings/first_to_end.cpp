@@ -1,0 +1,209 @@
+// The rank that ended first, with the rest of its job stopped after it. The kind of each ending tells most, since a
+// launcher stops ranks with SIGTERM. Times only order the ranks that ended by themselves.
+#include <algorithm>
+
+#include "viewer/rules/engine/middleware.hpp"
+#include "viewer/rules/requests/failed_request.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+class Launch {
+ public:
+  Launch(const Context& context, const Processes& ranks) : context_(context), ranks_(ranks) {
+    for (const Process* rank : ranks) {
+      if (rank->fate() == Fate::Unrecorded) unrecorded_.push_back(rank);
+      if (rank->fate() == Fate::ToldToStop) stopped_.push_back(rank);
+      if (rank->ended_badly()) failed_.push_back(rank);
+    }
+    const auto by_end = [&](const Process* a, const Process* b) { return end_of(*a) < end_of(*b); };
+    for (Processes* each : {&unrecorded_, &stopped_, &failed_}) std::stable_sort(each->begin(), each->end(), by_end);
+    // What ended after the launcher's signal was answering it, or was killed for ignoring it.
+    std::erase_if(failed_, [&](const Process* rank) { return ended_after_the_stop(*rank); });
+  }
+
+  [[nodiscard]] Verdict first_to_end() const {
+    if (Verdict verdict = vanished()) return verdict;
+    return failed_.empty() ? stopped_alone() : failed_first();
+  }
+
+  /// Takes the blame off an abort that may only be the answer to another rank's fault.
+  void weigh_abort(Finding& crash) const {
+    const auto alike = std::count_if(failed_.begin(), failed_.end(),
+                                     [&](const Process* rank) { return ended_alike(*crash.process, *rank); });
+    if (alike > 1 && 2 * static_cast<size_t>(alike) > ranks_.size()) {
+      crash.culprits = Processes{};
+      crash.evidence.emplace_back("most ranks aborted at the same time, as they do when a watchdog times out");
+    } else if (crash.process->hides_traffic) {
+      doubt(crash);
+    }
+  }
+
+ private:
+  void doubt(Finding& finding) const {
+    finding.likely = true;
+    finding.evidence.emplace_back("its traffic was not visible, so it may have given up because of another rank");
+    if (unrecorded_.empty()) return;
+    finding.evidence.push_back(processes_text(unrecorded_) + " left no record of ending, and may have ended before it");
+    finding.culprits = Processes{};
+    finding.reason = process_text(*finding.process) + " " + finding.act;
+    finding.symptom.clear();
+  }
+
+  /// For a rank that left no record, its last sign of life.
+  [[nodiscard]] Time end_of(const Process& rank) const {
+    return context_.job.common_time(rank, rank.known_until().value_or(rank.last_seen));
+  }
+
+  [[nodiscard]] bool ended_after_the_stop(const Process& rank) const {
+    if (stopped_.empty()) return false;
+    const auto neighbour = std::find_if(stopped_.begin(), stopped_.end(),
+                                        [&](const Process* other) { return model::share_a_clock(rank, *other); });
+    if (neighbour != stopped_.end()) return end_of(rank) >= end_of(**neighbour);
+    // Another host's clock may be a little off. Ranks that answer a signal do so with their neighbours.
+    const bool has_company = std::any_of(ranks_.begin(), ranks_.end(), [&](const Process* other) {
+      return other != &rank && model::share_a_clock(rank, *other) && ended_alike(rank, *other);
+    });
+    return end_of(rank) >= end_of(*stopped_.front()) + (has_company ? 0 : kEndedTogether);
+  }
+
+  [[nodiscard]] bool ended_alike(const Process& a, const Process& b) const {
+    return a.ending().how == b.ending().how && a.ending().status == b.ending().status &&
+           std::abs(end_of(a) - end_of(b)) < kEndedTogether;
+  }
+
+  static bool had_a_failed_request(const Process& rank) {
+    return std::any_of(rank.qps.begin(), rank.qps.end(), [](const auto& qp) { return qp->failure && !qp->drained; });
+  }
+
+  [[nodiscard]] Verdict failed_first() const {
+    const Process& first = *failed_.front();
+    Processes alike;
+    std::copy_if(failed_.begin(), failed_.end(), std::back_inserter(alike), [&](const Process* rank) {
+      return rank == &first || (ended_alike(first, *rank) && !had_a_failed_request(*rank));
+    });
+    if (alike.size() > 1 && 2 * alike.size() > ranks_.size()) return std::nullopt;  // The job ended as a whole.
+    // No rank is killed by the loss of another, but one may well exit or abort because of it.
+    Verdict verdict = blame(first.fate() == Fate::Killed ? alike : Processes{&first});
+    if (!verdict) return std::nullopt;
+    const bool may_be_victim = first.fate() == Fate::GaveUp;
+    const bool is_close = failed_.size() > 1 && end_of(*failed_[1]) - end_of(first) < kEndedTogether;
+    verdict->likely = may_be_victim && (first.hides_traffic || (is_close && !had_a_failed_request(*failed_[1])));
+    if (may_be_victim && first.hides_traffic) doubt(*verdict);
+    return verdict;
+  }
+
+  /// One rank was sent SIGTERM or the like, long before the others.
+  [[nodiscard]] Verdict stopped_alone() const {
+    if (stopped_.empty()) return std::nullopt;
+    const Process& first = *stopped_.front();
+    const bool all_lived_on = std::all_of(ranks_.begin(), ranks_.end(), [&](const Process* rank) {
+      return rank == &first || rank->fate() == Fate::Unrecorded || end_of(*rank) - end_of(first) >= kEndedTogether;
+    });
+    const bool one_was_seen = std::any_of(ranks_.begin(), ranks_.end(), [&](const Process* rank) {
+      return model::share_a_clock(first, *rank) && end_of(*rank) - end_of(first) >= kEndedTogether &&
+             (rank->fate() == Fate::ToldToStop || rank->fate() == Fate::Running);
+    });
+    Verdict verdict = all_lived_on && one_was_seen ? blame({&first}) : std::nullopt;
+    if (verdict) verdict->likely = true;
+    return verdict;
+  }
+
+  /// A rank that left no record, though it would have recorded the launcher's SIGTERM as the others did.
+  [[nodiscard]] Verdict vanished() const {
+    if (unrecorded_.empty()) return std::nullopt;
+    const Process& first = *unrecorded_.front();
+    const bool others_run = std::any_of(ranks_.begin(), ranks_.end(), [&](const Process* rank) {
+      return rank->fate() == Fate::Running && model::share_a_clock(first, *rank) && !rank->trace->has(format::kPacked);
+    });
+    if (!first.trace->process().records_signals || !failed_.empty() || (stopped_.empty() && !others_run))
+      return std::nullopt;
+
+    Processes gone;
+    if (stopped_.empty()) {
+      // A rank on another host cannot be asked whether it runs.
+      std::copy_if(unrecorded_.begin(), unrecorded_.end(), std::back_inserter(gone),
+                   [&](const Process* rank) { return model::share_a_clock(first, *rank); });
+    } else if (!has_loaded(first, Middleware::OpenMpi)) {
+      const Time stop = end_of(*stopped_.front());
+      std::copy_if(unrecorded_.begin(), unrecorded_.end(), std::back_inserter(gone),
+                   [&](const Process* rank) { return end_of(*rank) < stop; });
+    } else if (fell_silent_just_before_mpirun_reacted(first)) {
+      gone = {&first};
+    }
+    Verdict verdict = !gone.empty() && 2 * gone.size() <= ranks_.size() ? blame(gone) : std::nullopt;
+    if (verdict) verdict->likely = true;
+    return verdict;
+  }
+
+  /// mpirun's SIGKILL follows its SIGTERM so closely that any rank may fail to record the SIGTERM. So the lack of a
+  /// record means nothing, unless the other ranks were seen to poll on after this one's last sign of life.
+  [[nodiscard]] bool fell_silent_just_before_mpirun_reacted(const Process& rank) const {
+    const Time silence = end_of(*stopped_.front()) - end_of(rank);
+    const auto polled_on = std::count_if(ranks_.begin(), ranks_.end(), [&](const Process* other) {
+      return context_.job.common_time(*other, other->last_seen) - end_of(rank) >= kEndedTogether;
+    });
+    return silence <= kMpirunReaction && 2 * static_cast<size_t>(polled_on) >= ranks_.size();
+  }
+
+  /// Nothing if the other ranks finished well all the same.
+  [[nodiscard]] Verdict blame(const Processes& culprits) const {
+    const Process& first = *culprits.front();
+    Finding finding = peer_died(context_, first);
+    std::optional<Time> next_end;
+    for (const Process* rank : ranks_) {
+      if (rank->fate() == Fate::Finished || rank->rank() == first.rank() ||
+          std::count(culprits.begin(), culprits.end(), rank) != 0)
+        continue;
+      finding.sufferers.push_back(rank);
+      if (rank->ending().time) next_end = std::min(next_end.value_or(read::kEndOfTime), end_of(*rank));
+    }
+    const Time end = first.ending().time.value_or(first.last_seen);
+    if (finding.sufferers.empty() || !first.sees_end || end < context_.job.since()) return std::nullopt;
+
+    const Time lead = next_end.value_or(0) - end_of(first);
+    if (lead > 0) {
+      finding.act += first.ending().time ? fmt::format(", {} before any other rank ended", base::duration_text(lead))
+                                         : fmt::format(", and was last seen {} before the other ranks were stopped",
+                                                       base::duration_text(lead));
+    }
+    std::map<std::string, Processes> by_ending;
+    for (const Process* rank : finding.sufferers) by_ending[describe::ending_text(*rank->trace)].push_back(rank);
+    std::vector<std::string> endings;
+    for (const auto& [ending, ranks] : by_ending) {
+      if (endings.size() < kEndingsShown) endings.push_back(processes_text(ranks) + ": " + ending);
+    }
+    finding.evidence.push_back("then " + list_text(endings));
+    finding.reason.clear();
+    finding.culprits = culprits;
+    finding.process = &first;
+    finding.at = {end, 0};
+    finding.noticed = end;
+    return finding;
+  }
+
+  static constexpr size_t kEndingsShown = 4;
+
+  const Context& context_;
+  const Processes& ranks_;
+  // Each is in order of ending.
+  Processes failed_;
+  Processes stopped_;
+  Processes unrecorded_;
+};
+
+}  // namespace
+
+void find_first_to_end(const Context& context, Findings& findings) {
+  std::vector<Launch> launches;
+  for (const Processes& ranks : context.job.launches()) launches.emplace_back(context, ranks);
+  for (Finding& finding : findings) {
+    const bool is_plain_abort = finding.has(kIsCrash) && finding.blames == finding.process;
+    if (is_plain_abort && finding.process->launch) launches[*finding.process->launch].weigh_abort(finding);
+  }
+  for (const Launch& launch : launches) {
+    if (Verdict verdict = launch.first_to_end()) findings.push_back(std::move(*verdict));
+  }
+}
+
+}  // namespace rdmatrace::rules

@@ -1,0 +1,109 @@
+// Calls that do not return.
+#include <rdma/rdma_cma.h>
+
+#include <algorithm>
+
+#include "tracer/api/constants.hpp"
+#include "viewer/rules/engine/context.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using How = read::Ending::How;
+
+Verdict unacked_event(const Context& context, const Process& process, const Call& call) {
+  const uint64_t completion_events = call.args["unacked_cq_events"].number();
+  const uint64_t count = completion_events != 0 ? completion_events : call.args["unacked_events"].number();
+  if (count == 0) return std::nullopt;
+  const model::CmId* id = find_in(process.ids, call.object);
+  // A synchronous id holds its last event, and acknowledges that itself.
+  const bool is_inside = std::any_of(process.unfinished.begin(), process.unfinished.end(), [&](const Call& other) {
+    return other.tid == call.tid && other.depth > call.depth;
+  });
+  if (is_inside) return std::nullopt;
+  const char* ack = completion_events != 0 ? "ibv_ack_cq_events"
+                    : id != nullptr        ? "rdma_ack_cm_event"
+                                           : "ibv_ack_async_event";
+  const char* get = completion_events != 0 ? "ibv_get_cq_event"
+                    : id != nullptr        ? "rdma_get_cm_event"
+                                           : "ibv_get_async_event";
+  Finding finding{
+      .rule = Rule::UnackedEvent,
+      .reason = fmt::format("it waits for {} to be acknowledged", count_text(count, "event")),
+      .cause = fmt::format("{} of {} came from {}, and {} never acknowledged with {}", count_text(count, "event"),
+                           object_name(call.object), get, count == 1 ? "was" : "were", ack),
+      .fix = fmt::format("call {} for every event, before destroying {}", ack, object_name(call.object))};
+  if (id != nullptr && id->last_event)
+    finding.evidence.push_back("its last event was " + describe::constant_name(api::kCmEventType, *id->last_event));
+  for (const model::AsyncEvent& event : process.async_events) {
+    if (completion_events == 0 && event.element == call.object)
+      finding.evidence.push_back(fmt::format("{} was got {}", describe::constant_name(api::kEventType, event.type),
+                                             context.when_and_where(process, event.got)));
+  }
+  return finding;
+}
+
+/// An id that has asked for a connection, and had no answer.
+const model::CmId* unanswered_id(const Process& process, const Call& call) {
+  if (call.is(CallId::rdma_connect)) return find_in(process.ids, call.object);
+  if (!call.is(CallId::rdma_get_cm_event)) return nullptr;
+  for (const auto& [number, id] : process.ids) {
+    if (!id.life.ended && id.last_event == RDMA_CM_EVENT_ROUTE_RESOLVED && id.is_connecting) return &id;
+  }
+  return nullptr;
+}
+
+Verdict explain_stuck(const Context& context, const Process& process, const Call& call, std::optional<Time> lasted) {
+  if (lasted && *lasted < stuck_after(process)) return std::nullopt;
+  if (Verdict verdict = call.type->has(format::kDestroys) ? unacked_event(context, process, call) : std::nullopt)
+    return verdict;
+  if (call.depth != 0 || process.ending().how == How::Exit) return std::nullopt;
+  if (const model::CmId* id = unanswered_id(process, call)) {
+    return Finding{.rule = Rule::Hang,
+                   .reason = fmt::format("the connection request to {} has had no answer",
+                                         describe::socket_address_text(id->destination)),
+                   .cause = "the peer has neither accepted nor rejected it, and the retries have not run out",
+                   .fix = "check that the peer's host is up, and that its server reads its CM events and answers them",
+                   .likely = true};
+  }
+  // Waiting for an event or a client is what those calls are for, and pinning much memory is slow.
+  const bool may_wait = call.type->has(format::kWaitsForPeer);
+  if (may_wait || !lasted ||
+      *lasted < (call.type->call_class == format::CallClass::Memory ? kSlowestRegistration : kSlowestControlCall))
+    return std::nullopt;
+  return Finding{
+      .rule = Rule::Hang,
+      .reason = "the trace does not show why",
+      .cause = "the call has not returned",
+      .evidence = {call_text(call)},
+      .fix = "look at the thread's kernel stack in /proc/PID/task/TID/stack, and in the kernel's log (dmesg)",
+      .likely = true};
+}
+
+void stuck_calls_of(const Context& context, const Process& process, Findings& findings) {
+  if (!process.sees_end || process.ending().fault_address) return;
+  for (const Call& call : process.unfinished) {
+    const std::optional<Time> end = process.known_until();
+    std::optional<Time> lasted = end ? std::optional(*end - call.at.time) : std::nullopt;
+    if (!lasted && process.last_seen - call.at.time > stuck_after(process)) lasted = process.last_seen - call.at.time;
+    Verdict finding = explain_stuck(context, process, call, lasted);
+    if (!finding) continue;
+    const auto outermost = std::find_if(process.unfinished.begin(), process.unfinished.end(),
+                                        [&](const Call& other) { return other.tid == call.tid; });
+    finding->symptom =
+        fmt::format("stuck in {}{}{}", call.name(), &*outermost != &call ? ", beneath " + outermost->name() : "",
+                    lasted ? " for " + base::duration_text(*lasted) : "");
+    finding->process = &process;
+    finding->at = outermost->at;
+    finding->noticed = std::max(call.at.time, process.last_progress);
+    findings.push_back(std::move(*finding));
+  }
+}
+
+}  // namespace
+
+void find_stuck_calls(const Context& context, Findings& findings) {
+  for (const Process& process : context.job.processes()) stuck_calls_of(context, process, findings);
+}
+
+}  // namespace rdmatrace::rules
