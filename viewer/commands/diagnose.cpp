@@ -109,6 +109,11 @@ void define_diagnose(Command& command) {
                    }
                    options.rules.saw = text;
                  });
+  command.option("--saw-file", "FILE", "The same for the errors in a whole log; - is standard input",
+                 [&](const std::string& path) {
+                   if (options.rules.saw_log) throw InputError("give one log, or pipe several to `--saw-file -`");
+                   options.rules.saw_log = rules::saw::read_log(path);
+                 });
   add_verdict_options(command, options.rules);
   command.option("--min-severity", "LEVEL", "Print findings of this level and above: error, warning or note",
                  [&](const std::string& text) { options.least = severity_named(text); });

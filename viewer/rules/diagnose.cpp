@@ -21,17 +21,22 @@ model::LoadOptions Diagnoser::watching(model::LoadOptions options) const {
 }
 
 Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbolizer, const DiagnoseOptions& options) {
-  const Context context = {job, symbolizer, checks_, options.hang_after,
-                           options.saw ? fault_address_in(*options.saw) : std::nullopt};
+  const saw::Questions questions(options.saw, options.saw_log);
+  const Context context = {job, symbolizer, checks_, options.hang_after, questions.fault_address()};
   Diagnosis diagnosis;
   Findings& findings = diagnosis.findings;
   auto next_check = checks_.begin();
 #define CHECK(function) (*next_check++)->report(context, findings);
 #define FIND(function) function(context, findings);
 #include "viewer/rules/engine/rules.def"
+  const Findings unfolded = questions.any() ? findings : Findings{};
   fold(job, findings);
   for (Finding& finding : findings) write_sentences(job, finding);
-  if (options.saw) diagnosis.saw = answer(context, *options.saw, findings);
+  if (questions.any()) {
+    const saw::Symptoms symptoms(job, unfolded, findings);
+    if (questions.line) diagnosis.saw = saw::answer_line(context, symptoms, findings, *questions.line).answer;
+    if (questions.log != nullptr) diagnosis.saw_log = saw::answer_log(context, symptoms, findings, *questions.log);
+  }
   // After folding, so that the consequences of an ignored finding do not come up in its place.
   std::erase_if(findings, [&](const Finding& finding) {
     const bool is_ignored = options.ignored.contains(finding.rule);

@@ -5,12 +5,14 @@
 
 #include "viewer/rules/engine/check.hpp"
 #include "viewer/rules/saw/answer.hpp"
+#include "viewer/rules/saw/log.hpp"
 #include "viewer/symbols/symbolizer.hpp"
 
 namespace rdmatrace::rules {
 
 struct DiagnoseOptions {
   std::optional<std::string> saw = {};
+  std::optional<rules::saw::Log> saw_log = {};
   std::optional<model::Time> hang_after = {};
   std::set<Rule> ignored = {};
 };
@@ -18,6 +20,7 @@ struct DiagnoseOptions {
 struct Diagnosis {
   Findings findings;  // Errors, warnings, then notes; of each, the root cause first.
   std::optional<Answer> saw;
+  std::optional<LogAnswers> saw_log;
   size_t ignored = 0;  // Errors and warnings that the user asked to leave out.
 
   [[nodiscard]] bool has_error() const { return !findings.empty() && findings.front().severity == Severity::Error; }

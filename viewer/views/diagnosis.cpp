@@ -62,8 +62,20 @@ class TextWriter {
 
   void answer(const rules::Answer& saw) {
     out_.line();
-    out_.line(out_.paint(base::Style::Accent, "you saw") + ": " + fit(saw.question, 2));
+    std::string label = saw.line == 0 ? "you saw" : fmt::format("line {}", saw.line);
+    if (saw.count > 1) label += fmt::format(" (and {} like it)", saw.count - 1);
+    out_.line(out_.paint(base::Style::Accent, label) + ": " + fit(saw.question, 2));
     out_.line("  " + fit(saw.answer, 2));
+  }
+
+  void answers(const rules::LogAnswers& log) {
+    for (const rules::Answer& each : log.answers) answer(each);
+    if (!log.answers.empty() && log.left_out == 0) return;
+    out_.line();
+    out_.line(log.answers.empty()
+                  ? fmt::format("The log has {}, and no error message that rdmatrace knows.",
+                                base::count_text(log.lines, "line"))
+                  : fmt::format("Not shown: {} with other errors.", base::count_text(log.left_out, "line")));
   }
 
   /// For a run with no error or warning. One in which a process ended badly is not called clean.
@@ -165,6 +177,32 @@ void write_finding(base::Json& json, const model::Job& job, const Finding& findi
   write_processes(json, "likewise", finding.likewise);
 }
 
+void write_answer(base::Json& json, const rules::Answer& saw) {
+  json.field("text", saw.question);
+  json.field("value", saw.value);
+  json.field("found", saw.found);
+  json.field("is_cause", saw.is_cause);
+  json.field("likely", saw.likely);
+  json.field("rule", saw.rule.empty() ? std::nullopt : std::optional(saw.rule));
+  json.field("answer", saw.answer);
+  json.key("process");
+  saw.process != nullptr ? json.object([&] { write_identity(json, *saw.process); }) : json.null();
+}
+
+void write_answers(base::Json& json, const rules::LogAnswers& log) {
+  json.field("lines", log.lines);
+  json.field("left_out", log.left_out);
+  json.key("answers").array([&] {
+    for (const rules::Answer& answer : log.answers) {
+      json.object([&] {
+        json.field("line", answer.line);
+        json.field("count", answer.count);
+        write_answer(json, answer);
+      });
+    }
+  });
+}
+
 void write_coverage(base::Json& json, const model::Job& job) {
   const Coverage coverage = coverage_of(job);
   json.key("processes").array([&] {
@@ -202,6 +240,7 @@ void write_diagnosis(base::Terminal& out, const model::Job& job, const rules::Di
   TextWriter writer(out, symbolizer);
   writer.coverage(job);
   if (diagnosis.saw) writer.answer(*diagnosis.saw);
+  if (diagnosis.saw_log) writer.answers(*diagnosis.saw_log);
   const rules::Findings& findings = diagnosis.findings;
   const bool has_problem = !findings.empty() && findings.front().severity != Severity::Note;
   if (diagnosis.ignored != 0) {
@@ -222,16 +261,8 @@ void write_diagnosis_json(base::Output& out, const model::Job& job, const rules:
   base::Json json(out);
   json.object([&] {
     json.key("coverage").object([&] { write_coverage(json, job); });
-    if (const std::optional<rules::Answer>& saw = diagnosis.saw) {
-      json.key("saw").object([&] {
-        json.field("text", saw->question);
-        json.field("value", saw->value);
-        json.field("found", saw->found);
-        json.field("is_cause", saw->is_cause);
-        json.field("rule", saw->rule.empty() ? std::nullopt : std::optional(saw->rule));
-        json.field("answer", saw->answer);
-      });
-    }
+    if (diagnosis.saw) json.key("saw").object([&] { write_answer(json, *diagnosis.saw); });
+    if (diagnosis.saw_log) json.key("saw_file").object([&] { write_answers(json, *diagnosis.saw_log); });
     json.key("findings").array([&] {
       for (const Finding& finding : diagnosis.findings) {
         if (finding.severity <= least.value_or(Severity::Note))

@@ -1,14 +1,31 @@
-// `diagnose --saw`: from a message that the user saw to where its value came from.
+// `diagnose --saw` and `--saw-file`: from a message that the user saw to the finding that accounts for it.
 #pragma once
 
-#include "viewer/rules/engine/context.hpp"
 #include "viewer/rules/saw/answer.hpp"
+#include "viewer/rules/saw/log.hpp"
+#include "viewer/rules/saw/symptoms.hpp"
 
-namespace rdmatrace::rules {
+namespace rdmatrace::rules::saw {
 
-/// The address in a crash line, such as those of UCX, Open MPI, the JVM and the kernel.
-std::optional<uint64_t> fault_address_in(std::string_view text);
+/// What the user asked about.
+struct Questions {
+  Questions(const std::optional<std::string>& text, const std::optional<Log>& saved_log);
 
-Answer answer(const Context& context, const std::string& text, const std::vector<Finding>& findings);
+  /// The address in the first crash line, such as those of UCX, Open MPI, the JVM and the kernel.
+  [[nodiscard]] std::optional<uint64_t> fault_address() const;
+  [[nodiscard]] bool any() const { return line || log != nullptr; }
 
-}  // namespace rdmatrace::rules
+  std::optional<Line> line;
+  const Log* log;
+};
+
+struct Reply {
+  Answer answer;
+  const Finding* finding = nullptr;  // The one that the answer's `rule` is of.
+};
+
+Reply answer_line(const Context& context, const Symptoms& symptoms, const Findings& findings, const Line& line);
+
+LogAnswers answer_log(const Context& context, const Symptoms& symptoms, const Findings& findings, const Log& log);
+
+}  // namespace rdmatrace::rules::saw
