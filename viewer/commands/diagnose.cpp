@@ -117,6 +117,7 @@ void define_diagnose(Command& command) {
   add_verdict_options(command, options.rules);
   command.option("--min-severity", "LEVEL", "Print findings of this level and above: error, warning or note",
                  [&](const std::string& text) { options.least = severity_named(text); });
+  command.flag("--advice", "Also say what is risky or slow, but has not failed", options.rules.advice);
   add_window_options(command, options.input);
   add_input_options(command, options.input);
   command.run = [&] { return diagnose(options); };

@@ -71,6 +71,19 @@ auto fitness(const Qp& sender, const Qp& candidate, Time time) {
 
 Time connect_time(const Qp& qp) { return qp.connected ? qp.connected->time : qp.life.made.time; }
 
+bool is_same_object(const Qp& a, const Qp& b) { return a.process == b.process && a.id == b.id; }
+
+/// A QP that is reset keeps its number. If it is connected to the same peer again, that peer now talks to this life.
+void follow_reset(const Qp& life) {
+  Qp& peer = const_cast<Qp&>(*life.peer);
+  const Qp* earlier = peer.peer;
+  if (earlier == nullptr || !is_same_object(*earlier, life) || earlier->life.made.time >= life.life.made.time ||
+      peer.ended_by_reset)
+    return;
+  const bool had_failed = peer.failure && peer.failure->first_time < on_clock_of(peer, *earlier, connect_time(life));
+  if (!had_failed) peer.peer = &life;
+}
+
 }  // namespace
 
 bool psns_agree(const Qp& sender, const Qp& receiver) {
@@ -142,14 +155,25 @@ void Job::join_peers() {
       if (qp->peer != nullptr) connected.push_back(qp.get());
     }
   }
-  // A peer that is paired with a namesake of ours belongs to another run, or to another life of this QP.
+  // Where both ends were reset, the one that was connected again first was given its peer's old life.
+  for (const Qp* qp : connected) {
+    Qp& peer = const_cast<Qp&>(*qp->peer);
+    const Qp* earlier = peer.peer;
+    if (earlier != nullptr && earlier != qp && is_same_object(*earlier, *qp) && earlier->ended_by_reset &&
+        earlier->peer != &peer && peer.follows_reset && earlier->life.made.time < qp->life.made.time)
+      peer.peer = qp;
+  }
+  // A peer that is paired with a namesake of ours belongs to another run.
   std::vector<Qp*> mistaken;
   std::copy_if(connected.begin(), connected.end(), std::back_inserter(mistaken), [](const Qp* qp) {
     const Qp* rival = qp->peer->peer;
-    return rival != nullptr && rival != qp && rival->peer == qp->peer && rival->qp_num == qp->qp_num &&
-           points_back(*qp->peer, *qp);
+    return rival != nullptr && rival != qp && !is_same_object(*rival, *qp) && rival->peer == qp->peer &&
+           rival->qp_num == qp->qp_num && points_back(*qp->peer, *qp);
   });
   for (Qp* qp : mistaken) qp->peer = nullptr;
+  for (const Qp* qp : connected) {
+    if (qp->follows_reset && qp->peer != nullptr) follow_reset(*qp);
+  }
   for (Qp* qp : connected) {
     if (qp->peer != nullptr) const_cast<Qp*>(qp->peer)->pointed_at_by.push_back(qp);
   }

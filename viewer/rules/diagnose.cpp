@@ -29,6 +29,7 @@ Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbol
 #define CHECK(function) (*next_check++)->report(context, findings);
 #define FIND(function) function(context, findings);
 #include "viewer/rules/engine/rules.def"
+  if (!options.advice) std::erase_if(findings, [](const Finding& finding) { return finding.has(kAdvice); });
   const Findings unfolded = questions.any() ? findings : Findings{};
   fold(job, findings);
   for (Finding& finding : findings) write_sentences(job, finding);

@@ -15,6 +15,7 @@ struct DiagnoseOptions {
   std::optional<rules::saw::Log> saw_log = {};
   std::optional<model::Time> hang_after = {};
   std::set<Rule> ignored = {};
+  bool advice = false;
 };
 
 struct Diagnosis {

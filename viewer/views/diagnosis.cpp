@@ -151,6 +151,7 @@ void write_finding(base::Json& json, const model::Job& job, const Finding& findi
   json.field("rule", finding.id());
   json.field("severity", rules::name_of(finding.severity));
   json.field("likely", finding.likely);
+  json.field("advice", finding.has(rules::kAdvice));
   json.field("injected", finding.injected);
   json.field("message", finding.message);
   json.field("cause", finding.cause);

@@ -10,6 +10,10 @@ add_executable(cases
   registration.cpp)
 target_link_libraries(cases PRIVATE case_fixture rdmacm)
 
+# Faults as users meet them. Each has a control: --fixed takes its one cause away.
+add_executable(field_cases main.cpp pair.cpp field_lifetimes.cpp field_network.cpp field_reports.cpp field_traffic.cpp)
+target_link_libraries(field_cases PRIVATE case_fixture rdmacm pthread)
+
 add_executable(ring ring.cpp)
 target_link_libraries(ring PRIVATE case_fixture)
 
@@ -18,3 +22,4 @@ target_compile_options(cq_by_dlvsym PRIVATE -g)
 target_link_libraries(cq_by_dlvsym PRIVATE ${CMAKE_DL_LIBS})
 
 configure_file(with-wire ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/with-wire COPYONLY)
+configure_file(with-router ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/with-router COPYONLY)

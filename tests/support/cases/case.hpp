@@ -12,7 +12,8 @@ bool add_case(const char* name, void (*run)());
 
 struct Options {
   bool two_processes = false;
-  int warm_up = 0;  // Healthy messages to exchange once a pair is connected.
+  bool fixed = false;  // In field_cases: take the one cause of the fault away.
+  int warm_up = 0;     // Healthy messages to exchange once a pair is connected.
 };
 
 inline Options options;

@@ -24,7 +24,7 @@ ibv_context* open_device(const char* name) {
 }
 
 End::End(const Setup& wanted) : setup(wanted), context(open_device(wanted.device)) {
-  NEED(ibv_query_gid(context, 1, gid_index, &gid) == 0);
+  NEED(ibv_query_gid(context, 1, setup.gid, &gid) == 0);
   NEED(pd = ibv_alloc_pd(context));
   NEED(buffer = static_cast<char*>(aligned_alloc(4096, 2 * buffer_size)));
   NEED(mr = ibv_reg_mr(pd, buffer, buffer_size, setup.mr_access));
@@ -110,7 +110,7 @@ ibv_qp_attr End::path() const {
   attr.ah_attr.is_global = 1;
   attr.ah_attr.port_num = 1;
   attr.ah_attr.grh.dgid = peer.gid;
-  attr.ah_attr.grh.sgid_index = gid_index;
+  attr.ah_attr.grh.sgid_index = setup.gid;
   attr.ah_attr.grh.hop_limit = 64;
   return attr;
 }

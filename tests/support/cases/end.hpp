@@ -39,6 +39,7 @@ inline Api api = Api::Classic;
 struct Setup {
   ibv_qp_type type = IBV_QPT_RC;
   const char* device = "rxe0";
+  int gid = gid_index;
   int cqe = 64;
   int mr_access = all_access;
   int qp_access = all_access;

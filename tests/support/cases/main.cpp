@@ -13,7 +13,7 @@ namespace cases {
 namespace {
 
 constexpr char usage[] =
-    "usage: cases NAME [--extended | --extended-bare] [--two-processes] [--warm-up MESSAGES]\n"
+    "usage: cases NAME [--extended | --extended-bare] [--two-processes] [--fixed] [--warm-up MESSAGES]\n"
     "With no argument, lists the names.\n";
 
 auto& known_cases() {
@@ -30,6 +30,8 @@ bool parse_options(char** words) {
       api = Api::ExtendedBare;
     } else if (word == "--two-processes") {
       options.two_processes = true;
+    } else if (word == "--fixed") {
+      options.fixed = true;
     } else if (word == "--warm-up" && words[1]) {
       options.warm_up = atoi(*++words);
     } else {

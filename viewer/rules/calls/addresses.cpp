@@ -1,7 +1,7 @@
 // The address of a QP's path or of an AH: its GRH and its GIDs.
-#include <algorithm>
+#include "viewer/rules/calls/addresses.hpp"
 
-#include "viewer/rules/calls/failed_call.hpp"
+#include "viewer/rules/engine/middleware.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -9,13 +9,40 @@ namespace {
 using model::GidEntry;
 using model::PortState;
 
-constexpr size_t kGidsShown = 8;
+GidUse destination_of(const Addressed& to) { return {{0, to.path.dgid, std::nullopt, ""}}; }
 
-struct Addressed {
-  model::Path path;
-  const PortState* port;
-  std::string port_name;
-};
+/// The entry that has `gid` on any traced port of the host of `process`.
+std::optional<GidUse> on_this_host(const Context& context, const Process& process, const read::Gid& gid) {
+  for (const Process& other : context.job.processes()) {
+    if (!model::share_a_clock(process, other)) continue;
+    for (const auto& [id, device] : other.devices) {
+      for (const auto& [number, port] : device.ports) {
+        for (const GidEntry& entry : port.states.front().gids) {
+          if (entry.gid == gid) return GidUse{entry, &other, &port.states.front(), port_text(other, id, number)};
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+/// Linux does not answer an ARP request whose sender is one of its own addresses.
+void add_own_address(const Context& context, const FailedCall& failed, const Addressed& to, Finding& finding) {
+  const std::optional<GidUse> own = on_this_host(context, failed.process, to.path.dgid);
+  if (!own || !to.source || own->entry.netdev.empty() || own->entry.netdev == to.source->entry.netdev) return;
+  finding.cause = fmt::format(
+      "that address is this host's own, on {}, and Linux does not answer an ARP request that "
+      "comes from one of its own addresses",
+      own->port_name);
+  finding.fix = fmt::format(
+      "run `sysctl -w net.ipv4.conf.{}.accept_local=1 net.ipv4.conf.{}.accept_local=1`, or use "
+      "one device for both ends{}",
+      base::printable(to.source->entry.netdev), base::printable(own->entry.netdev),
+      setting_text(failed.process, failed.failure.call.at.site, Setting::Device));
+  finding.likely = true;
+}
+
+}  // namespace
 
 std::optional<Addressed> addressed_by(const FailedCall& failed) {
   const Value attr = failed.call.is(CallId::ibv_create_ah)   ? failed.call.args["attr"]
@@ -25,77 +52,55 @@ std::optional<Addressed> addressed_by(const FailedCall& failed) {
   const model::Path path = model::Path::from(attr);
   const model::Port* port = failed.process.port(failed.context(), path.port);
   if (port == nullptr) return std::nullopt;
-  return Addressed{path, &port->near(failed.call.at.time), port_text(failed.process, failed.context(), path.port)};
+  const Time time = failed.call.at.time;
+  return Addressed{path, &port->near(time), port_text(failed.process, failed.context(), path.port),
+                   gid_use(failed.process, failed.context(), path.port, path.sgid_index, time)};
 }
 
-bool is_ipv4(const read::Gid& gid) {
-  return std::all_of(gid.begin(), gid.begin() + 10, [](uint8_t byte) { return byte == 0; }) && gid[10] == 0xff &&
-         gid[11] == 0xff;
-}
-
-std::string usable_gids(const PortState& port) {
-  std::vector<std::string> items;
-  for (const GidEntry& entry : std::span(port.gids).first(std::min(port.gids.size(), kGidsShown))) {
-    const char* type = entry.type == IBV_GID_TYPE_ROCE_V2   ? " (RoCE v2)"
-                       : entry.type == IBV_GID_TYPE_ROCE_V1 ? " (RoCE v1)"
-                                                            : "";
-    items.push_back(fmt::format("index {} is {}{}", entry.index, describe::gid_text(entry.gid), type));
-  }
-  if (port.gids.size() > kGidsShown) items.push_back(fmt::format("{} more", port.gids.size() - kGidsShown));
-  return items.empty() ? "the port has no GID at all: its interface has no address, or is down"
-                       : "usable GIDs: " + list_text(items);
-}
-
-/// The entry that routed networks need: RoCE v2, and IPv4 if there is one.
-std::string best_index(const PortState& port) {
-  const auto rank = [](const GidEntry& entry) {
-    return std::pair(entry.type != IBV_GID_TYPE_ROCE_V1, is_ipv4(entry.gid));
-  };
-  const auto best = std::max_element(port.gids.begin(), port.gids.end(),
-                                     [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
-  return best != port.gids.end() ? fmt::format(", such as {}", best->index) : "";
-}
-
-Verdict empty_entry(std::string_view name, uint64_t index, const PortState& port, const std::string& port_name) {
+Verdict empty_gid_entry(const Process& process, uint64_t site, std::string_view name, uint64_t index,
+                        const PortState& port, const std::string& port_name) {
   const bool is_beyond = index >= port.gid_table_length && port.gid_table_length != 0;
   if (!is_beyond && (!port.has_all_gids || port.gid_at(index) != nullptr)) return std::nullopt;
-  return Finding{
-      .rule = Rule::GidInvalid,
-      .reason = fmt::format("there is no GID at {} {}", name, index),
-      .cause = is_beyond ? fmt::format("the GID table of {} has only {} entries", port_name, port.gid_table_length)
-                         : fmt::format("entry {} in the GID table of {} is empty", index, port_name),
-      .evidence = {usable_gids(port)},
-      .fix = fmt::format("choose an index that is in use{}; indexes change when addresses do", best_index(port)),
-      .values = {{name, index}}};
+  return Finding{.rule = Rule::GidInvalid,
+                 .reason = fmt::format("there is no GID at {} {}", name, index),
+                 .cause = is_beyond
+                              ? fmt::format("the GID table of {} has only {} entries", port_name, port.gid_table_length)
+                              : fmt::format("entry {} in the GID table of {} is empty", index, port_name),
+                 .evidence = {usable_gids(port)},
+                 .fix = fmt::format("choose an index that is in use{}; indexes change when addresses do",
+                                    better_index_text(process, site, best_gid(port))),
+                 .values = {{name, index}}};
 }
-
-}  // namespace
 
 Verdict grh_required(const Context& /*context*/, const FailedCall& failed) {
   const std::optional<Addressed> to = addressed_by(failed);
   if (!to || to->path.is_global || to->port->link_layer != IBV_LINK_LAYER_ETHERNET || !failed.is_any({0, EINVAL}))
     return std::nullopt;
-  return Finding{.rule = Rule::GrhRequired,
-                 .reason = "is_global is 0 on an Ethernet port",
-                 .cause = fmt::format("{} is RoCE, which has no LIDs: every address needs a GRH", to->port_name),
-                 .evidence = {usable_gids(*to->port)},
-                 .fix = fmt::format("set is_global to 1, grh.dgid to the peer's GID and grh.sgid_index to a usable "
-                                    "index{}; many programs have an option for the GID index",
-                                    best_index(*to->port))};
+  return Finding{
+      .rule = Rule::GrhRequired,
+      .reason = "is_global is 0 on an Ethernet port",
+      .cause = fmt::format("{} is RoCE, which has no LIDs: every address needs a GRH", to->port_name),
+      .evidence = {usable_gids(*to->port)},
+      .fix = fmt::format("set is_global to 1, grh.dgid to the peer's GID and grh.sgid_index to a usable "
+                         "index{}; many programs have an option for the GID index",
+                         better_index_text(failed.process, failed.failure.call.at.site, best_gid(*to->port)))};
 }
 
 Verdict gid_invalid(const Context& /*context*/, const FailedCall& failed) {
+  const uint64_t site = failed.failure.call.at.site;
   if (failed.call.is(CallId::ibv_query_gid) || failed.call.is(CallId::_ibv_query_gid_ex)) {
     const uint64_t number = failed.parameter("port_num").number();
     const model::Port* port = failed.process.port(failed.context(), number);
     const std::string_view name = failed.call.args["index"] ? "index" : "gid_index";
     if (port == nullptr) return std::nullopt;
-    return empty_entry(name, failed.call.args[name].number(), port->near(failed.call.at.time),
-                       port_text(failed.process, failed.context(), number));
+    return empty_gid_entry(failed.process, site, name, failed.call.args[name].number(), port->near(failed.call.at.time),
+                           port_text(failed.process, failed.context(), number));
   }
   const std::optional<Addressed> to = addressed_by(failed);
   if (!to || !to->path.is_global) return std::nullopt;
-  if (Verdict empty = empty_entry("sgid_index", to->path.sgid_index, *to->port, to->port_name)) return empty;
+  if (Verdict empty =
+          empty_gid_entry(failed.process, site, "sgid_index", to->path.sgid_index, *to->port, to->port_name))
+    return empty;
   if (to->port->link_layer != IBV_LINK_LAYER_ETHERNET) return std::nullopt;
   if (to->path.dgid == read::Gid{}) {
     return Finding{
@@ -103,40 +108,34 @@ Verdict gid_invalid(const Context& /*context*/, const FailedCall& failed) {
         .reason = "grh.dgid is all zeros",
         .cause = "the peer's GID was never filled in, or the peer read it from an empty entry of its GID table",
         .evidence = {usable_gids(*to->port)},
-        .fix = "have the peer send a GID that is in use, and copy it to grh.dgid",
+        .fix = "have the peer send a GID that is in use, and copy it to grh.dgid" +
+               setting_text(failed.process, site, Setting::GidIndex),
         .values = {{"dgid", describe::gid_text(to->path.dgid)}},
         .culprits = Processes{}};
   }
-  const GidEntry* source = to->port->gid_at(to->path.sgid_index);
-  if (source == nullptr || source->type == IBV_GID_TYPE_ROCE_V1 || is_ipv4(source->gid) == is_ipv4(to->path.dgid))
-    return std::nullopt;
-  const auto family = [](const read::Gid& gid) { return is_ipv4(gid) ? "IPv4" : "IPv6"; };
-  return Finding{
-      .rule = Rule::GidInvalid,
-      .reason = fmt::format("the source GID is {} and the destination {}", family(source->gid), family(to->path.dgid)),
-      .cause = fmt::format("sgid_index {} is {}, and dgid is {}: both must be of one family", source->index,
-                           describe::gid_text(source->gid), describe::gid_text(to->path.dgid)),
-      .evidence = {usable_gids(*to->port)},
-      .fix = "choose GID indexes of the same family at both ends"};
+  return to->source ? gids_clash(*to->source, destination_of(*to), site) : std::nullopt;
 }
 
-Verdict address_unreachable(const Context& /*context*/, const FailedCall& failed) {
+Verdict address_unreachable(const Context& context, const FailedCall& failed) {
   const std::optional<Addressed> to = addressed_by(failed);
   if (!to || !to->path.is_global ||
       !failed.is_any({ETIMEDOUT, ENETUNREACH, EHOSTUNREACH, ENXIO, ENODEV, EADDRNOTAVAIL}))
     return std::nullopt;
-  const std::string destination = describe::gid_text(to->path.dgid);
-  const GidEntry* source = to->port->gid_at(to->path.sgid_index);
-  Finding finding{.rule = Rule::AddressUnreachable,
-                  .reason = fmt::format("{} cannot be reached from {}", destination, to->port_name)};
-  finding.cause = failed.error == ETIMEDOUT ? "the kernel asked for its MAC address, and nobody answered"
-                                            : "the kernel has no route to it through that port's interface";
-  if (source != nullptr)
-    finding.evidence.push_back(
-        fmt::format("the source is sgid_index {}, {}", source->index, describe::gid_text(source->gid)));
-  if (to->port->state != IBV_PORT_ACTIVE) finding.evidence.emplace_back("the port is not active");
+  const uint64_t site = failed.failure.call.at.site;
+  const bool is_active = to->port->state == IBV_PORT_ACTIVE;
+  if (Verdict verdict = to->source && is_active ? gids_are_apart(*to->source, destination_of(*to), site) : std::nullopt)
+    return verdict;
+  Finding finding{
+      .rule = Rule::AddressUnreachable,
+      .reason = fmt::format("{} cannot be reached from {}", describe::gid_text(to->path.dgid), to->port_name),
+      .cause = failed.error == ETIMEDOUT ? "the kernel asked for its MAC address, and nobody answered"
+                                         : "the kernel has no route to it through that port's interface",
+      .fix = "ping that address from this interface, and check that both ends chose GIDs on one network" +
+             setting_text(failed.process, site, Setting::Device)};
+  if (to->source) finding.evidence.push_back("the source is GID " + entry_text(to->source->entry));
+  if (!is_active) finding.evidence.emplace_back("the port is not active");
   finding.evidence.push_back(usable_gids(*to->port));
-  finding.fix = "ping that address from this interface, and check that both ends chose GIDs on one network";
+  if (is_active && failed.error == ETIMEDOUT) add_own_address(context, failed, *to, finding);
   return finding;
 }
 

@@ -1,5 +1,6 @@
 // Attributes that are above the device's limits, or outside their field.
 #include "viewer/rules/calls/failed_call.hpp"
+#include "viewer/rules/engine/middleware.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -40,29 +41,16 @@ std::vector<Demand> demands_of(const FailedCall& failed) {
   return depths;
 }
 
-Verdict too_many_objects(const FailedCall& failed, const model::Device& device) {
-  using Limit = std::pair<ObjectKind, std::string_view>;
-  for (const auto& [kind, name] : {Limit{ObjectKind::Qp, "max_qp"},
-                                   {ObjectKind::Cq, "max_cq"},
-                                   {ObjectKind::Mr, "max_mr"},
-                                   {ObjectKind::Pd, "max_pd"},
-                                   {ObjectKind::Ah, "max_ah"},
-                                   {ObjectKind::Srq, "max_srq"},
-                                   {ObjectKind::Mw, "max_mw"}}) {
-    const uint64_t limit = device.limits[name].number();
-    const uint64_t live = failed.failure.live_count(kind);
-    // The kernel and other processes hold a few of the device's too.
-    if (!failed.makes(kind) || limit == 0 || live < limit - limit / 100) continue;
-    return Finding{
-        .rule = Rule::LimitExceeded,
-        .reason = fmt::format("the device has no room for another {}", name.substr(4)),
-        .cause = fmt::format("the process holds {} of them, and {} of {} is {}", live, name,
-                             base::printable(device.name), limit),
-        .fix = "destroy those that are no longer needed; `rdmatrace summary` lists where the live ones were made",
-        .values = {{"live", live}, {name, limit}},
-        .likely = live < limit};
+std::string setting_for(const FailedCall& failed, std::string_view demand) {
+  constexpr std::pair<std::string_view, Setting> kSettings[] = {{"cqe", Setting::CqSize},
+                                                                {"max_send_wr", Setting::SendQueue},
+                                                                {"max_recv_wr", Setting::ReceiveQueue},
+                                                                {"max_wr", Setting::ReceiveQueue},
+                                                                {"max_inline_data", Setting::Inline}};
+  for (const auto& [name, setting] : kSettings) {
+    if (name == demand) return setting_text(failed.process, failed.failure.call.at.site, setting);
   }
-  return std::nullopt;
+  return "";
 }
 
 Verdict outside(std::string_view name, const Value& value, int64_t least, int64_t most, std::string_view reason) {
@@ -127,15 +115,15 @@ Verdict limit_exceeded(const Context& /*context*/, const FailedCall& failed) {
       verdict->evidence.push_back("also, " + excess);
       continue;
     }
-    verdict = {
-        .rule = Rule::LimitExceeded,
-        .reason = excess,
-        .cause = fmt::format("{} is {}, and {} of {} is {}", demand.name, demand.value.number(), demand.limit,
-                             base::printable(device->name), limit.number()),
-        .fix = fmt::format("ask for at most {}; ibv_query_device gives the limit as {}", limit.number(), demand.limit),
-        .values = {{demand.name, demand.value.number()}, {demand.limit, limit.number()}}};
+    verdict = {.rule = Rule::LimitExceeded,
+               .reason = excess,
+               .cause = fmt::format("{} is {}, and {} of {} is {}", demand.name, demand.value.number(), demand.limit,
+                                    base::printable(device->name), limit.number()),
+               .fix = fmt::format("ask for at most {}{}; ibv_query_device gives the limit as {}", limit.number(),
+                                  setting_for(failed, demand.name), demand.limit),
+               .values = {{demand.name, demand.value.number()}, {demand.limit, limit.number()}}};
   }
-  return verdict ? verdict : too_many_objects(failed, *device);
+  return verdict;
 }
 
 Verdict attribute_range(const Context& /*context*/, const FailedCall& failed) {
@@ -190,9 +178,9 @@ Verdict doubtful_attribute(const Context& /*context*/, const FailedCall& failed)
     verdict = {.rule = Rule::LimitExceeded,
                .reason = fmt::format("max_inline_data {} is more than the device takes", size),
                .cause = fmt::format("every other size is within the device's limits; for max_inline_data it publishes "
-                                    "none, and few devices take {}",
+                                    "none, and most devices allow less than {}",
                                     size),
-               .fix = "ask for less, halving it until the call succeeds"};
+               .fix = "ask for less, halving it until the call succeeds" + setting_for(failed, "max_inline_data")};
   }
   if (verdict) verdict->likely = true;
   return verdict;

@@ -46,10 +46,13 @@ void add_reason(const Context& context, const FailedCall& failed, const Refusal&
 Verdict post_wrong_state(const Context& context, const FailedCall& failed) {
   const Refusal* refusal = refusal_of(failed);
   const Qp* qp = failed.failure.qp;
-  if (refusal == nullptr || qp == nullptr || qp->is_opaque || failed.is_any({ENOMEM, ENOSPC})) return std::nullopt;
+  if (refusal == nullptr || qp == nullptr || qp->is_opaque) return std::nullopt;
   const bool had_failed = qp->failure && qp->failure->first_time <= failed.call.at.time;
   const int state = had_failed ? IBV_QPS_ERR : failed.failure.qp_state;
   const int needed = posts_receives(failed) ? IBV_QPS_INIT : IBV_QPS_RTS;
+  // These errors mean a full queue, except that libmlx5 also gives ENOMEM for a send before RTS.
+  const bool seems_full = failed.is_any({ENOMEM, ENOSPC});
+  if (seems_full && (posts_receives(failed) || state >= needed)) return std::nullopt;
   const model::Device* device = failed.device();
   // On iWARP the kernel moves a QP through its states.
   if ((state >= needed && state != IBV_QPS_ERR) ||
@@ -63,6 +66,10 @@ Verdict post_wrong_state(const Context& context, const FailedCall& failed) {
                            posts_receives(failed) ? "INIT, RTR or RTS" : "RTS"),
       .fix = fmt::format("move the QP to {} first, and check the result of each ibv_modify_qp", state_text(needed)),
       .blames_qp = qp};
+  if (seems_full)
+    finding.evidence.push_back(
+        fmt::format("{} is how this provider refuses a send before RTS, and says nothing of memory",
+                    printed_error_text(failed.error)));
   if (state == IBV_QPS_ERR) finding.fix = "stop posting once a QP has failed or is being drained";
   if (!had_failed && qp->state == state)
     finding.evidence.push_back("it had been in that state since " +

@@ -1,6 +1,7 @@
 // Memory that cannot be registered.
 #include "tracer/api/constants.hpp"
 #include "viewer/rules/calls/failed_call.hpp"
+#include "viewer/rules/engine/middleware.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -121,7 +122,8 @@ Verdict mr_device_memory(const Context& /*context*/, const FailedCall& failed) {
                    "the process uses a GPU through " + base::printable(is_gpu(*mapping) ? mapping->path : gpu)},
       .fix =
           "export the memory as a dma-buf and register it with ibv_reg_dmabuf_mr, or load a peer-memory module that "
-          "matches the GPU's driver",
+          "matches the GPU's driver" +
+          setting_text(failed.process, failed.failure.call.at.site, Setting::GpuDirect),
       .likely = !is_gpu(*mapping) || has_module};
 }
 

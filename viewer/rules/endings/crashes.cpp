@@ -6,6 +6,7 @@
 
 #include "viewer/rules/calls/failed_call.hpp"
 #include "viewer/rules/engine/sentences.hpp"
+#include "viewer/rules/misuse/misuse.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -180,6 +181,46 @@ Finding null_dereference(const Context& context, const Process& process, const S
   return finding;
 }
 
+/// The failed completion that the last call of the process gave it.
+const model::QpFailure* last_polled_failure(const Process& process) {
+  for (const auto& qp : process.qps) {
+    if (qp->failure && qp->failure->polled.time == process.last_action.at.time) return qp->failure.get();
+  }
+  const auto& strays = process.stray_failures;
+  const auto stray = std::find_if(strays.begin(), strays.end(), [&](const model::QpFailure& failure) {
+    return failure.polled.time == process.last_action.at.time;
+  });
+  return stray != strays.end() ? &*stray : nullptr;
+}
+
+/// Programs crash on the fields of a failed completion, which hold whatever was in memory before.
+void add_failed_completion(const Context& context, const model::QpFailure& failure, Finding& crash,
+                           Findings& findings) {
+  const Process& process = *crash.process;
+  const std::string undefined =
+      "in a failed completion only wr_id, status, qp_num and vendor_err are defined; opcode, byte_len, imm_data, "
+      "wc_flags and src_qp are not";
+  const std::string fix = "test status before any other field of a completion, and find the request by its wr_id";
+  crash.cause = fmt::format("it came right after a completion with {} was polled, {}", status_text(failure.wc.status),
+                            context.when_and_where(process, failure.polled));
+  crash.evidence = {undefined};
+  crash.fix = fix;
+  crash.blames = &process;
+  for (Finding& finding : findings) {
+    if (finding.severity != Severity::Error || finding.qp == nullptr || finding.qp->failure.get() != &failure) continue;
+    finding.evidence.push_back(fmt::format("{} right after it polled that completion: {}", crash.symptom, undefined));
+    crash.blames_qp = finding.qp;
+  }
+}
+
+/// A failed assert on the result of a call.
+void add_failed_call(const Context& context, const Failure& failure, Finding& crash) {
+  const Finding why = explain_failure(context, *crash.process, failure);
+  crash.cause = "it aborted right after " + symptom_and_reason(why);
+  crash.fix = why.fix;
+  crash.blames_subject = why.subject;
+}
+
 void find_crash(const Context& context, const Process& process, Findings& findings) {
   const read::Ending& ending = process.ending();
   const int signal = ending.how == How::Signal ? ending.status : 0;
@@ -197,6 +238,16 @@ void find_crash(const Context& context, const Process& process, Findings& findin
   const bool vanished = ending.how == How::Unknown || (ending.how == How::Exit && ending.status == 128 + SIGSEGV);
   const bool ends_with_it =
       suspect.failure != nullptr && (suspect.fits || process.last_action.at.time <= suspect.failure->last_time);
+  Verdict destroyed = (is_fault || signal == SIGABRT) && !suspect.fits
+                          ? crash_on_destroyed(context, process, interrupted_call(process))
+                          : std::nullopt;
+  if (destroyed) {
+    destroyed->symptom = "the process was " + describe::ending_text(*process.trace);
+    place(process, *destroyed);
+    destroyed->noticed = destroyed->at.time;
+    findings.push_back(std::move(*destroyed));
+    return;
+  }
   if (suspect.failure != nullptr && (signal == SIGSEGV || (is_near_null && !is_fault) || (vanished && ends_with_it))) {
     findings.push_back(null_dereference(context, process, suspect, address));
     return;
@@ -224,6 +275,12 @@ void find_crash(const Context& context, const Process& process, Findings& findin
   if (signal == SIGABRT) finding.blames = &process;
   place(process, finding);
   finding.noticed = finding.at.time;
+  const bool is_own_act = !ending.sender || ending.sender == process.trace->process().pid;
+  if (const model::QpFailure* polled = is_own_act ? last_polled_failure(process) : nullptr) {
+    add_failed_completion(context, *polled, finding, findings);
+  } else if (is_own_act && signal == SIGABRT && suspect.failure != nullptr && ends_with_it) {
+    add_failed_call(context, *suspect.failure, finding);
+  }
   findings.push_back(std::move(finding));
 }
 

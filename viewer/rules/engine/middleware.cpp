@@ -1,5 +1,7 @@
 #include "viewer/rules/engine/middleware.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "viewer/base/text.hpp"
@@ -19,6 +21,57 @@ Middleware middleware_of(const read::Module& module) {
   return Middleware::None;
 }
 
+struct Variable {
+  Middleware middleware;
+  Setting setting;
+  std::string_view name;
+  /// What to do with it. Where this is empty, it takes the value that the rule gives.
+  std::string_view verb = {};
+};
+
+// The names are those of NCCL 2.32, UCX 1.13, libfabric 1.17 and the openib component of Open MPI 4.1.
+constexpr Variable kVariables[] = {
+    {Middleware::Nccl, Setting::GidIndex, "NCCL_IB_GID_INDEX"},
+    {Middleware::Nccl, Setting::Device, "NCCL_IB_HCA", "choose the devices with"},
+    {Middleware::Nccl, Setting::Timeout, "NCCL_IB_TIMEOUT", "raise"},
+    {Middleware::Nccl, Setting::DmaBuf, "NCCL_DMABUF_ENABLE=0", "set"},
+    {Middleware::Nccl, Setting::GpuDirect, "NCCL_NET_GDR_LEVEL=LOC", "go through host memory by setting"},
+    {Middleware::Ucx, Setting::GidIndex, "UCX_IB_GID_INDEX"},
+    {Middleware::Ucx, Setting::Device, "UCX_NET_DEVICES", "choose the devices with"},
+    {Middleware::Ucx, Setting::Timeout, "UCX_RC_TIMEOUT", "raise"},
+    {Middleware::Ucx, Setting::Mtu, "UCX_IB_PATH_MTU"},
+    {Middleware::Ucx, Setting::RnrTimer, "UCX_RC_RNR_TIMEOUT", "lower"},
+    {Middleware::Ucx, Setting::CqSize, "UCX_IB_RX_QUEUE_LEN and UCX_RC_TX_CQ_LEN", "lower"},
+    {Middleware::Ucx, Setting::SendQueue, "UCX_IB_TX_QUEUE_LEN", "lower"},
+    {Middleware::Ucx, Setting::ReceiveQueue, "UCX_IB_RX_QUEUE_LEN", "lower"},
+    {Middleware::Ucx, Setting::Inline, "UCX_IB_TX_MIN_INLINE", "lower"},
+    {Middleware::Ucx, Setting::GpuDirect, "UCX_IB_GPU_DIRECT_RDMA=no", "go through host memory by setting"},
+    {Middleware::Libfabric, Setting::GidIndex, "FI_VERBS_GID_IDX"},
+    {Middleware::Libfabric, Setting::Device, "FI_VERBS_IFACE", "choose the interface with"},
+    {Middleware::Libfabric, Setting::RnrTimer, "FI_VERBS_MIN_RNR_TIMER=12", "set"},
+    {Middleware::Libfabric, Setting::CqSize, "FI_UNIVERSE_SIZE", "give the number of ranks in"},
+    {Middleware::Libfabric, Setting::SendQueue, "FI_VERBS_TX_SIZE", "lower"},
+    {Middleware::Libfabric, Setting::ReceiveQueue, "FI_VERBS_RX_SIZE", "lower"},
+    {Middleware::Libfabric, Setting::Inline, "FI_VERBS_INLINE_SIZE", "lower"},
+    {Middleware::OpenMpi, Setting::GidIndex, "OMPI_MCA_btl_openib_gid_index"},
+    {Middleware::OpenMpi, Setting::Device, "OMPI_MCA_btl_openib_if_include", "choose the devices with"},
+    {Middleware::OpenMpi, Setting::Timeout, "OMPI_MCA_btl_openib_ib_timeout", "raise"},
+    {Middleware::OpenMpi, Setting::CqSize, "OMPI_MCA_btl_openib_cq_size", "lower"},
+    {Middleware::OpenMpi, Setting::ReceiveQueue, "OMPI_MCA_btl_openib_receive_queues", "ask for fewer buffers in"},
+};
+
+std::string_view name_of(Middleware middleware) {
+  constexpr std::string_view kNames[] = {"", "NCCL", "UCX", "libfabric", "Open MPI"};
+  return kNames[static_cast<size_t>(middleware)];
+}
+
+std::optional<std::string_view> value_of(const model::Process& process, std::string_view name) {
+  for (const std::string_view entry : process.trace->process().environment) {
+    if (entry.starts_with(name) && entry.substr(name.size()).starts_with('=')) return entry.substr(name.size() + 1);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Middleware middleware_at(const model::Process& process, uint64_t site) {
@@ -30,6 +83,25 @@ bool has_loaded(const model::Process& process, Middleware middleware) {
   const std::vector<read::Module>& modules = process.trace->modules();
   return std::any_of(modules.begin(), modules.end(),
                      [&](const read::Module& module) { return middleware_of(module) == middleware; });
+}
+
+std::string setting_text(const model::Process& process, Middleware middleware, Setting setting,
+                         std::optional<uint64_t> value) {
+  for (const Variable& variable : kVariables) {
+    if (variable.setting != setting) continue;
+    const std::optional<std::string_view> now = value_of(process, variable.name);
+    // A library that is linked into the program, as NCCL is into some builds of PyTorch, shows only by its variables.
+    if (variable.middleware != middleware && (middleware != Middleware::None || !now)) continue;
+    return fmt::format(" (with {}, {} {}{}{})", name_of(variable.middleware),
+                       variable.verb.empty() ? "set" : variable.verb, variable.name,
+                       variable.verb.empty() && value ? fmt::format("={}", *value) : "",
+                       now ? fmt::format("; it is {} now", base::printable(*now)) : "");
+  }
+  return "";
+}
+
+std::string setting_text(const model::Process& process, uint64_t site, Setting setting, std::optional<uint64_t> value) {
+  return setting_text(process, middleware_at(process, site), setting, value);
 }
 
 }  // namespace rdmatrace::rules

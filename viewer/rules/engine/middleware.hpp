@@ -13,4 +13,26 @@ Middleware middleware_at(const model::Process& process, uint64_t site);
 /// Whether the process had loaded that library.
 bool has_loaded(const model::Process& process, Middleware middleware);
 
+/// What an operator can change in a program that they cannot rebuild.
+enum class Setting {
+  GidIndex,
+  Device,
+  Timeout,
+  Mtu,
+  RnrTimer,
+  CqSize,
+  SendQueue,
+  ReceiveQueue,
+  Inline,
+  DmaBuf,
+  GpuDirect
+};
+
+/// The end of a fix: " (with NCCL, set NCCL_IB_GID_INDEX=3; it is 7 now)". Empty if the library has no such setting.
+std::string setting_text(const model::Process& process, Middleware middleware, Setting setting,
+                         std::optional<uint64_t> value = std::nullopt);
+/// The same for the library that made the call at `site`.
+std::string setting_text(const model::Process& process, uint64_t site, Setting setting,
+                         std::optional<uint64_t> value = std::nullopt);
+
 }  // namespace rdmatrace::rules

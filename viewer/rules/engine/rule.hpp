@@ -32,6 +32,7 @@ enum Trait : uint32_t {
   kShowsStack = 1U << 10,      // The text has the stack too. JSON always has it.
   kTellsVerdict = 1U << 11,    // Where there is no error, the text has it even as a note.
   kFollowsJobsEnd = 1U << 12,  // In a rank that another rank's end or fault affected, it is one more consequence.
+  kAdvice = 1U << 13,          // It is about what is merely risky or slow, and is given only under --advice.
 };
 
 enum class Rule : uint8_t {

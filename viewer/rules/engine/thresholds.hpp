@@ -47,6 +47,16 @@ inline constexpr read::Time kSendDelay = 50 * kMillisecond;
 /// A QP timeout below this can expire on a healthy network, whose queues alone can delay a packet as long.
 inline constexpr read::Time kShortestSafeTimeout = kMillisecond;
 
+/// ConnectX firmware raises a QP's timeout to at least this exponent, and has been measured to wait twice its time.
+inline constexpr unsigned kConnectXLeastTimeout = 16;
+inline constexpr int kConnectXTimeoutFactor = 2;
+
+/// An RNR timer from which each wait is a stall that users notice. Libraries set about a millisecond.
+inline constexpr read::Time kSlowRnrTimer = 80 * kMillisecond;
+
+/// A thread that races with a destroy call uses the object within this time, even if it is descheduled in between.
+inline constexpr read::Time kUsedSoonAfterDestroy = kSecond;
+
 /// A datagram that has not arrived after this will not: no fabric holds a packet for so long.
 inline constexpr read::Time kDatagramFlightTime = 20 * kMillisecond;
 

@@ -1,6 +1,7 @@
 // Checks a request's buffers against the registrations and the rights at both ends.
 #include "tracer/api/constants.hpp"
 #include "tracer/api/requests.hpp"
+#include "viewer/rules/misuse/misuse.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
 
 namespace rdmatrace::rules {
@@ -36,11 +37,27 @@ std::optional<std::string> overrun_of(const Access& access, const Region& region
   return fmt::format("ends {} past", count_text(access.length - (region.length - offset), "byte"));
 }
 
+using Inherited = std::pair<const Region*, const Process*>;
+
+/// The region that a forked child has from its parent, whose trace alone describes it.
+Inherited inherited_region(const Context& context, const Access& access) {
+  const Process& child = *access.qp.process;
+  const Process* parent = parent_of(context, child);
+  const Time forked = child.trace->start();
+  const Region* region = parent != nullptr ? parent->region(0, access.key, access.is_remote, forked) : nullptr;
+  if (region == nullptr || region->life.made.time > forked || region->life.ended_before(forked)) return {};
+  return {region, parent};
+}
+
 /// `buffer` is what to call the memory, such as "its buffer".
 Verdict check(const Context& context, const Access& access, const std::string& buffer, const std::string& whose) {
-  const Process& owner = *access.qp.process;
+  const Process& user = *access.qp.process;
   const std::string key = fmt::format("{} {}", access.is_remote ? "rkey" : "lkey", hex_text(access.key));
-  const Region* region = owner.region(access.qp.context, access.key, access.is_remote, access.from);
+  const Region* own = user.region(access.qp.context, access.key, access.is_remote, access.from);
+  const auto [inherited, parent] =
+      own == nullptr || !own->is_described ? inherited_region(context, access) : Inherited{};
+  const Region* region = inherited != nullptr ? inherited : own;
+  const Process& owner = inherited != nullptr ? *parent : user;
   Finding finding{.rule = access.is_remote ? Rule::RemoteBuffer : Rule::LocalBuffer};
   finding.values.emplace_back(access.is_remote ? "rkey" : "lkey", access.key);
   if (region == nullptr) {
@@ -64,7 +81,7 @@ Verdict check(const Context& context, const Access& access, const std::string& b
   const std::optional<std::string> overrun = region->is_described ? overrun_of(access, *region) : std::nullopt;
   if (region->life.ended_before(access.from)) {
     stale();
-  } else if (owner.same_domain(region->pd, access.qp.pd) == false) {
+  } else if (inherited == nullptr && owner.same_domain(region->pd, access.qp.pd) == false) {
     finding.reason = fmt::format("{} belongs to another PD", key);
     finding.cause = fmt::format("{} is in {}, and {} in {}", name, object_name(region->pd), qp_text(access.qp),
                                 object_name(access.qp.pd));
@@ -125,7 +142,8 @@ Verdict remote_buffer(const Context& context, const FailedRequest& failed) {
   if (work == nullptr || !format::has_remote_buffer(work->request.opcode) || work->is_receive) return std::nullopt;
   const read::Request& request = work->request;
   const uint64_t length = format::is_atomic(request.opcode) ? sizeof(uint64_t) : request.length;
-  if (const Qp* peer = failed.qp.peer) {
+  const Qp* original = inherited_from(context, failed.qp);
+  if (const Qp* peer = original != nullptr ? original->peer : failed.qp.peer) {
     const Access access = {*peer,
                            true,
                            request.rkey,
@@ -137,6 +155,9 @@ Verdict remote_buffer(const Context& context, const FailedRequest& failed) {
     Verdict verdict = length != 0 ? check(context, access, "the remote buffer", "the peer's") : std::nullopt;
     // With status 10, nothing else about the key is wrong.
     if (verdict && failed.is_any({IBV_WC_REM_ACCESS_ERR})) verdict->likely = false;
+    // With no status, only an estimate of the other host's clock says that the key was already stale.
+    const bool is_dated = verdict && verdict->values.back().name == "key_was";
+    if (is_dated && !failed.status && !model::share_a_clock(*peer->process, *failed.qp.process)) verdict->likely = true;
     if (verdict) verdict->evidence.push_back("the peer is " + qp_text(*peer, failed.qp));
     return verdict;
   }

@@ -3,6 +3,7 @@
 
 #include "tracer/api/requests.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
+#include "viewer/rules/requests/gids.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -44,9 +45,17 @@ Verdict bad_send_among(const Context& context, const Qp& qp, const QpFailure& fa
     Verdict verdict = explain_request(context, kOutstanding, failed);
     if (!verdict) continue;
     culprit = &work;
+    if (failure.cq != qp.send_cq)
+      verdict->evidence.push_back(
+          fmt::format("its own completion went to {}, where the program never polled it", object_name(qp.send_cq)));
     return verdict;
   }
   return std::nullopt;
+}
+
+/// A text of the glossary, as a part of a longer sentence.
+std::string as_clause(std::string_view sentence) {
+  return std::string(sentence.substr(0, sentence.size() - (sentence.ends_with('.') ? 1 : 0)));
 }
 
 /// May change `work` to the request that is to blame.
@@ -73,7 +82,7 @@ Finding unexplained(const Context& context, const Qp* qp, const QpFailure& failu
   Finding finding{.rule = Rule::Unexplained,
                   .reason = "the trace does not show why",
                   .cause = term != nullptr ? std::string(term->meaning) : "that is no status that rdma-core defines",
-                  .fix = term != nullptr ? std::string(term->advice) : "look in the kernel's log (dmesg)"};
+                  .fix = term != nullptr ? as_clause(term->advice) : "look in the kernel's log (dmesg)"};
   if (failure.injected) finding.reason = finding.cause = "the status was injected";
   if (qp == nullptr || failure.injected || !qp->dest_qp_num) return finding;
   if (failure.wc.status == IBV_WC_RETRY_EXC_ERR) {
@@ -88,6 +97,14 @@ Finding unexplained(const Context& context, const Qp* qp, const QpFailure& failu
             : fmt::format("check that the peer's QP was in RTR with dest_qp_num {}, rq_psn {} and this port's address",
                           hex_text(qp->qp_num), hex_text(qp->sq_psn.value_or(0)));
     finding.evidence.push_back("this end is on " + port_text(*qp->process, qp->context, qp->port));
+    if (const std::optional<GidUse> source = qp->has_worked() ? std::nullopt : gid_use(*qp)) {
+      finding.evidence.push_back("it sends from GID " + entry_text(source->entry));
+      const model::GidEntry* best = best_gid(*source->table);
+      if (best->index != source->entry.index)
+        finding.fix +=
+            "; try another GID index" + better_index_text(*qp->process, qp->connected.value_or(Moment{}).site, best);
+    }
+    add_counters(*qp->process, qp->context, qp->port, failure.polled.time, finding);
   }
   if (qp->peer != nullptr) {
     finding.evidence.push_back("the peer is " + qp_text(*qp->peer, *qp));
@@ -167,6 +184,8 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);
   const std::string request = work != nullptr ? work_text(*work) : "a request" + wr_id_text(failure.wc.wr_id);
   add_symptom(context, process, failure, fmt::format("{} on {}", request, qp_text(qp)), finding);
+  if (work != nullptr && !work->is_receive && failure.cq != qp.send_cq)
+    finding.symptom = fmt::format("{} on {} failed unseen, and the QP's receives were flushed", request, qp_text(qp));
   finding.at = work != nullptr ? work->posted : failure.polled;
   // The stack is the poll's.
   if (work != nullptr) finding.stack.clear();

@@ -1,4 +1,6 @@
 // Datagrams that were sent with success and dropped in silence.
+#include "viewer/rules/requests/datagrams.hpp"
+
 #include <algorithm>
 #include <set>
 
@@ -12,27 +14,9 @@ using model::Flow;
 using model::kGrhBytes;
 constexpr uint32_t kUseOwnQkey = 1U << 31;
 
-struct Sent {
-  const Qp* sender;
-  const Flow* flow;
-};
-
 uint32_t qkey_of(const Sent& sent) {
   const uint32_t given = sent.flow->last.request.remote_qkey;
   return (given & kUseOwnQkey) != 0 ? sent.sender->qkey.value_or(given) : given;
-}
-
-/// When the receiver last looked and found nothing, after its last datagram.
-Time last_look(const Qp& receiver) {
-  const model::Cq* cq = find_in(receiver.process->cqs, receiver.recv_cq);
-  if (cq == nullptr) return 0;
-  const bool waits =
-      std::any_of(receiver.process->unfinished.begin(), receiver.process->unfinished.end(), [&](const Call& call) {
-        return call.is(CallId::ibv_get_cq_event) && call.object == cq->channel &&
-               receiver.process->ending().how != read::Ending::How::Exit;
-      });
-  const Time looked = waits && cq->last_notify.time > cq->last_event ? read::kEndOfTime : cq->last_empty_poll.time;
-  return std::min(looked, receiver.life.ended ? receiver.life.ended->time : read::kEndOfTime);
 }
 
 /// Whether the flow's last datagram is known not to have arrived.
@@ -123,20 +107,6 @@ Verdict no_receive(const Context& context, const Sent& sent, const Qp& receiver,
   return finding;
 }
 
-void add(const Sent& sent, const Work& work, const Qp* receiver, Finding finding, Findings& findings) {
-  const bool is_this_one = finding.count == 1 || finding.rule != Rule::UdNoReceive;
-  const std::string subject = is_this_one ? work_text(work) + " on" : "datagrams up to " + work_text(work) + " from";
-  finding.symptom =
-      fmt::format("{} {} {} dropped in silence", subject, qp_text(*sent.sender), is_this_one ? "was" : "were");
-  finding.evidence.emplace_back("a UD send succeeds once it has left, whether or not it arrives");
-  finding.process = sent.sender->process;
-  finding.qp = sent.sender;
-  finding.at = work.posted;
-  finding.noticed = work.posted.time;
-  if (receiver != nullptr && receiver->process != finding.process) finding.sufferers.push_back(receiver->process);
-  findings.push_back(std::move(finding));
-}
-
 /// Notes which receive queues ran empty, and then matches what was sent with what arrived.
 class DroppedDatagrams : public Check {
  public:
@@ -166,7 +136,7 @@ void DroppedDatagrams::report(const Context& context, Findings& findings) {
             flow.path ? context.job.qp_at(*qp, *flow.path, flow.last.request.remote_qpn, flow.last.posted.time)
                       : nullptr;
         if (Verdict verdict = malformed(*qp, flow.longest)) {
-          add({qp.get(), &flow}, flow.longest, receiver, std::move(*verdict), findings);
+          add_dropped({qp.get(), &flow}, flow.longest, receiver, std::move(*verdict), findings);
         } else if (receiver != nullptr && receiver->is_datagram()) {
           auto& [known, flows] = by_receiver[{receiver->process->index, receiver->id}];
           if (known == nullptr || known == receiver) flows.push_back({qp.get(), &flow});
@@ -181,7 +151,7 @@ void DroppedDatagrams::report(const Context& context, Findings& findings) {
     const Sent* latest = nullptr;
     for (const Sent& sent : entry.second) {
       if (Verdict verdict = wrong_qkey(sent, receiver, entry.second)) {
-        add(sent, sent.flow->last, &receiver, std::move(*verdict), findings);
+        add_dropped(sent, sent.flow->last, &receiver, std::move(*verdict), findings);
         continue;
       }
       sent_in_all += sent.flow->count;
@@ -189,11 +159,38 @@ void DroppedDatagrams::report(const Context& context, Findings& findings) {
     }
     if (latest == nullptr || receiver.failure) continue;
     if (Verdict verdict = no_receive(context, *latest, receiver, sent_in_all, emptied_.contains(queue_id(receiver))))
-      add(*latest, latest->flow->last, &receiver, std::move(*verdict), findings);
+      add_dropped(*latest, latest->flow->last, &receiver, std::move(*verdict), findings);
   }
 }
 
 }  // namespace
+
+Time last_look(const Qp& receiver) {
+  const model::Cq* cq = find_in(receiver.process->cqs, receiver.recv_cq);
+  if (cq == nullptr) return 0;
+  const bool waits =
+      std::any_of(receiver.process->unfinished.begin(), receiver.process->unfinished.end(), [&](const Call& call) {
+        return call.is(CallId::ibv_get_cq_event) && call.object == cq->channel &&
+               receiver.process->ending().how != read::Ending::How::Exit;
+      });
+  const Time looked = waits && cq->last_notify.time > cq->last_event ? read::kEndOfTime : cq->last_empty_poll.time;
+  return std::min(looked, receiver.life.ended ? receiver.life.ended->time : read::kEndOfTime);
+}
+
+void add_dropped(const Sent& sent, const Work& work, const Qp* receiver, Finding finding, Findings& findings) {
+  const bool is_this_one =
+      finding.count == 1 || (finding.rule != Rule::UdNoReceive && finding.rule != Rule::UdUndelivered);
+  const std::string subject = is_this_one ? work_text(work) + " on" : "datagrams up to " + work_text(work) + " from";
+  finding.symptom =
+      fmt::format("{} {} {} dropped in silence", subject, qp_text(*sent.sender), is_this_one ? "was" : "were");
+  finding.evidence.emplace_back("a UD send succeeds once it has left, whether or not it arrives");
+  finding.process = sent.sender->process;
+  finding.qp = sent.sender;
+  finding.at = work.posted;
+  finding.noticed = work.posted.time;
+  if (receiver != nullptr && receiver->process != finding.process) finding.sufferers.push_back(receiver->process);
+  findings.push_back(std::move(finding));
+}
 
 std::unique_ptr<Check> dropped_datagrams() { return std::make_unique<DroppedDatagrams>(); }
 

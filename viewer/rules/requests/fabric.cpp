@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "tracer/api/constants.hpp"
+#include "viewer/rules/engine/middleware.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
+#include "viewer/rules/requests/gids.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -10,7 +12,7 @@ namespace {
 using model::Port;
 using model::PortState;
 
-constexpr size_t kCountersShown = 8;
+constexpr size_t kCountersShown = 12;
 
 PortId id_of(const Process& process, ObjectId context, uint32_t port) {
   const model::Device* device = process.device(context);
@@ -19,9 +21,10 @@ PortId id_of(const Process& process, ObjectId context, uint32_t port) {
 
 /// Counters that rise with healthy traffic say nothing.
 bool is_telling(std::string_view name) {
-  constexpr std::string_view kWords[] = {"err",     "down", "discard", "drop",    "timeout", "retry",
-                                         "retrans", "seq",  "dup",     "nak",     "rnr",     "overrun",
-                                         "out_of",  "cnp",  "ecn",     "recovery"};
+  constexpr std::string_view kWords[] = {"err",     "down", "discard", "drop",     "timeout", "retry",
+                                         "retrans", "seq",  "dup",     "nak",      "rnr",     "overrun",
+                                         "out_of",  "cnp",  "ecn",     "recovery", "retries", "invalid",
+                                         "restart", "icrc", "missing", "no_perm",  "exceed",  "xmit_wait"};
   return std::any_of(std::begin(kWords), std::end(kWords),
                      [&](std::string_view word) { return name.find(word) != std::string_view::npos; });
 }
@@ -43,6 +46,75 @@ const PortState* state_at(const Port* port, Time time) {
              : nullptr;
 }
 
+Time last_worked(const Qp& qp) {
+  return std::max({qp.sends.last_success, qp.receives.last_success, qp.connected.value_or(qp.life.made).time});
+}
+
+/// When the port was last reported to come back after an outage since the QP last worked; kEndOfTime if it never did.
+std::optional<Time> reported_outage_end(const Qp& qp, Time noticed) {
+  std::optional<Time> end;
+  for (const model::AsyncEvent& event : qp.process->async_events) {
+    if (event.context != qp.context || event.port != qp.port) continue;
+    if (event.type == IBV_EVENT_PORT_ERR && event.got.time >= last_worked(qp) &&
+        event.got.time <= noticed + kPortSnapshotLag)
+      end = read::kEndOfTime;
+    if (event.type == IBV_EVENT_PORT_ACTIVE && end == read::kEndOfTime) end = event.got.time;
+  }
+  return end;
+}
+
+/// Whether the port was down at some time between `began` and `noticed`.
+bool was_down(const Qp& qp, Time began, Time noticed) {
+  const PortState* state = state_at(qp.process->port(qp.context, qp.port), noticed);
+  if (state != nullptr && state->state != IBV_PORT_ACTIVE && state->state != IBV_PORT_NOP) return true;
+  return reported_outage_end(qp, noticed) >= began;
+}
+
+/// It is up again, but may have been down since the QP last worked. Its counter does not tell when.
+bool has_flapped(const Qp& qp, Time noticed, bool is_flush) {
+  // An outage that ended before the request was sent cannot have lost it, though it can have broken the QP.
+  if (reported_outage_end(qp, noticed)) return is_flush;
+  const Port* port = qp.process->port(qp.context, qp.port);
+  if (port == nullptr) return false;
+  uint64_t survived = 0;
+  for (const model::AsyncEvent& event : qp.process->async_events) {
+    if (event.type == IBV_EVENT_PORT_ERR && event.context == qp.context && event.port == qp.port &&
+        event.got.time < last_worked(qp))
+      ++survived;
+  }
+  const PortState* before = &port->states.front();
+  for (const PortState& state : port->states) before = state.time <= last_worked(qp) ? &state : before;
+  const PortState& after = port->near(noticed - kMillisecond);
+  return rise_of("link_downed", *before, after) != 0 && rise_of("link_downed", port->states.front(), after) > survived;
+}
+
+/// When the peer's port is looked at, on its own clock.
+Time peers_moment(const FailedRequest& failed) {
+  const Qp& peer = *failed.qp.peer;
+  return peer.failure ? peer.failure->polled.time : failed.noticed_at_peer();
+}
+
+Finding flapped(const Context& context, const Qp& qp, Time time) {
+  Finding finding = port_went_down(context, *qp.process, qp.context, qp.port, time);
+  finding.reason += " and came back";
+  finding.cause =
+      "the link was down for a while after the device was opened, and was up again by the time of the failure";
+  finding.fix += setting_text(*qp.process, qp.connected.value_or(Moment{}).site, Setting::Timeout);
+  finding.likely = true;
+  return finding;
+}
+
+std::string retries_text(const Qp& qp) {
+  const Retries retries = retries_of(qp);
+  return fmt::format("timeout {} and retry_cnt {} give {} tries of {} each{}", qp.timeout.value_or(0),
+                     retries.tries - 1, retries.tries, base::duration_text(retries.shortest_try),
+                     retries.longest_try != retries.shortest_try
+                         ? ", which a ConnectX card may stretch to " + base::duration_text(retries.longest_try)
+                         : "");
+}
+
+}  // namespace
+
 void add_counters(const Process& process, ObjectId device, uint32_t number, Time time, Finding& finding) {
   const Port* port = process.port(device, number);
   const PortState* state = state_at(port, time);
@@ -58,30 +130,30 @@ void add_counters(const Process& process, ObjectId device, uint32_t number, Time
         fmt::format("on {}, since the device was opened: {}", port_text(process, device, number), list_text(moved)));
 }
 
-bool was_down(const Qp& qp, Time time) {
-  const Port* port = qp.process->port(qp.context, qp.port);
-  if (const PortState* state = state_at(port, time);
-      state != nullptr && state->state != IBV_PORT_ACTIVE && state->state != IBV_PORT_NOP)
-    return true;
-  const Time worked =
-      std::max({qp.sends.last_success, qp.receives.last_success, qp.connected.value_or(qp.life.made).time});
-  const auto& events = qp.process->async_events;
-  return std::any_of(events.begin(), events.end(), [&](const model::AsyncEvent& event) {
-    const bool is_ours =
-        event.type == IBV_EVENT_DEVICE_FATAL || (event.type == IBV_EVENT_PORT_ERR && event.port == qp.port);
-    return is_ours && event.context == qp.context && event.got.time >= worked &&
-           event.got.time <= time + kPortSnapshotLag;
-  });
+Finding device_broke(const Context& context, const Process& process, const model::AsyncEvent& event) {
+  const auto [host, name, port] = id_of(process, event.context, 0);
+  return {
+      .rule = Rule::DeviceFailed,
+      .reason = fmt::format("the device {} on {} failed", base::printable(name), base::printable(host)),
+      .cause = fmt::format("IBV_EVENT_DEVICE_FATAL came at {}: the card was reset or removed, or its firmware failed",
+                           context.when(event.got.time)),
+      .fix = "read that host's kernel log (dmesg) for firmware and PCIe errors; the device must be opened anew",
+      .subject = PortId{host, name, port},
+      .culprits = Processes{&process}};
 }
 
-/// It is up again, but has been down at some time since the device was opened.
-bool has_flapped(const Qp& qp, Time time) {
-  const Port* port = qp.process->port(qp.context, qp.port);
-  const PortState* state = state_at(port, time);
-  return state != nullptr && rise_of("link_downed", port->states.front(), *state) != 0;
+Verdict device_failed(const Context& context, const FailedRequest& failed) {
+  for (const Qp* qp : {&failed.qp, failed.qp.peer}) {
+    if (qp == nullptr) continue;
+    const Time noticed = qp == &failed.qp ? failed.noticed : failed.noticed_at_peer();
+    for (const model::AsyncEvent& event : qp->process->async_events) {
+      if (event.type == IBV_EVENT_DEVICE_FATAL && event.context == qp->context &&
+          event.got.time <= noticed + kPortSnapshotLag)
+        return device_broke(context, *qp->process, event);
+    }
+  }
+  return std::nullopt;
 }
-
-}  // namespace
 
 Finding port_went_down(const Context& context, const Process& process, ObjectId device, uint32_t port, Time time) {
   const std::string name = port_text(process, device, port);
@@ -96,10 +168,8 @@ Finding port_went_down(const Context& context, const Process& process, ObjectId 
                                         describe::constant_name(api::kPortState, state->state))
                           : "the port was DOWN for a while";
   for (const model::AsyncEvent& event : process.async_events) {
-    const bool tells =
-        event.context == device &&
-        (event.type == IBV_EVENT_DEVICE_FATAL ||
-         (event.port == port && (event.type == IBV_EVENT_PORT_ERR || event.type == IBV_EVENT_PORT_ACTIVE)));
+    const bool tells = event.context == device && event.port == port &&
+                       (event.type == IBV_EVENT_PORT_ERR || event.type == IBV_EVENT_PORT_ACTIVE);
     if (tells && finding.evidence.size() < 4)
       finding.evidence.push_back(fmt::format("{} came at {}", describe::constant_name(api::kEventType, event.type),
                                              context.when(event.got.time)));
@@ -112,21 +182,21 @@ Finding port_went_down(const Context& context, const Process& process, ObjectId 
 
 Verdict port_down(const Context& context, const FailedRequest& failed) {
   const Qp& qp = failed.qp;
-  if (was_down(qp, failed.noticed)) return port_went_down(context, *qp.process, qp.context, qp.port, failed.noticed);
+  const Time began = failed.earliest_try();
+  if (was_down(qp, began, failed.noticed))
+    return port_went_down(context, *qp.process, qp.context, qp.port, failed.noticed);
   const Qp* peer = qp.peer;
-  if (peer == nullptr) return std::nullopt;
-  const Time then = peer->failure ? peer->failure->polled.time : failed.noticed_at_peer();
-  if (!was_down(*peer, then)) return std::nullopt;
-  return port_went_down(context, *peer->process, peer->context, peer->port, then);
+  if (peer == nullptr || !was_down(*peer, model::on_clock_of(*peer, qp, began), peers_moment(failed)))
+    return std::nullopt;
+  return port_went_down(context, *peer->process, peer->context, peer->port, peers_moment(failed));
 }
 
 Verdict path_lost(const Context& context, const FailedRequest& failed) {
   const Qp& qp = failed.qp;
-  if (failed.status && has_flapped(qp, failed.noticed)) {
-    Finding finding = port_went_down(context, *qp.process, qp.context, qp.port, failed.noticed);
-    finding.likely = true;
-    return finding;
-  }
+  const bool is_flush = failed.is_any({IBV_WC_WR_FLUSH_ERR});
+  if (failed.status && has_flapped(qp, failed.noticed, is_flush)) return flapped(context, qp, failed.noticed);
+  if (failed.status && qp.peer != nullptr && has_flapped(*qp.peer, peers_moment(failed), false))
+    return flapped(context, *qp.peer, peers_moment(failed));
   const Qp* peer = qp.peer;
   if (peer == nullptr || !failed.is_any({IBV_WC_RETRY_EXC_ERR}) || !peer->connected || peer->is_opaque ||
       !peer->process->sees_end)
@@ -147,12 +217,16 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
   if (peer->failure && peer->failure->wc.status == IBV_WC_RETRY_EXC_ERR) finding.likely = !qp.has_worked();
   if (worked != 0) finding.evidence.push_back("the connection last worked at " + context.when(worked));
   if (qp.timeout && qp.retry_cnt) {
-    const Time each = Time{4096} << std::min<unsigned>(*qp.timeout, 31);
-    finding.evidence.push_back(fmt::format("timeout {} and retry_cnt {} give {} tries of {} each", *qp.timeout,
-                                           *qp.retry_cnt, *qp.retry_cnt + 1, base::duration_text(each)));
-    if (each < kShortestSafeTimeout)
+    finding.evidence.push_back(retries_text(qp));
+    if (retries_of(qp).longest_try < kShortestSafeTimeout)
       finding.fix = "raise timeout: it is so short that a healthy network can miss it; " + finding.fix;
   }
+  const uint64_t site = qp.connected.value_or(Moment{}).site;
+  finding.fix += setting_text(*qp.process, site, qp.has_worked() ? Setting::Timeout : Setting::Device);
+  const std::optional<GidUse> source = gid_use(qp);
+  if (source && qp.path && !qp.has_worked())
+    finding.evidence.push_back(
+        fmt::format("it sends from GID {} to {}", entry_text(source->entry), path_text(*qp.path)));
   add_counters(*qp.process, qp.context, qp.port, failed.noticed, finding);
   if (peer->failure && to != from)
     add_counters(*peer->process, peer->context, peer->port, peer->failure->polled.time, finding);

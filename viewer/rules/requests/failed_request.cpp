@@ -8,6 +8,27 @@ bool FailedRequest::is_any(std::initializer_list<uint32_t> statuses) const {
   return status && std::count(statuses.begin(), statuses.end(), *status) != 0;
 }
 
+Time FailedRequest::earliest_try() const {
+  if (is_any({IBV_WC_WR_FLUSH_ERR})) return noticed;
+  const Retries retries = retries_of(qp);
+  // A program may poll long after the failure, so the time of the post says more than that of the poll.
+  const Time began = work != nullptr ? work->posted.time : noticed - retries.tries * retries.longest_try;
+  return std::max(began, qp.sends.last_success);
+}
+
+Retries retries_of(const Qp& qp) {
+  constexpr Time kTimeoutUnit = 4096;
+  constexpr unsigned kUsualTimeout = 14;
+  constexpr uint64_t kMellanox = 0x2c9;
+  const unsigned timeout = std::min<unsigned>(qp.timeout.value_or(kUsualTimeout), 31);
+  const Time nominal = kTimeoutUnit << timeout;
+  const model::Device* device = qp.process->device(qp.context);
+  const bool is_connectx = device != nullptr && device->limits["vendor_id"].number() == kMellanox;
+  return {nominal,
+          is_connectx ? kConnectXTimeoutFactor * kTimeoutUnit << std::max(timeout, kConnectXLeastTimeout) : nominal,
+          qp.retry_cnt.value_or(7) + 1};
+}
+
 Verdict explain_request(const Context& context, FailureKind kind, const FailedRequest& failed) {
   struct Hook {
     Verdict (*function)(const Context&, const FailedRequest&);

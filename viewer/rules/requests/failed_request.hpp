@@ -27,8 +27,18 @@ struct FailedRequest {
 
   /// The same moment for the peer, which must be known.
   [[nodiscard]] Time noticed_at_peer() const { return model::on_clock_of(*qp.peer, qp, noticed); }
+  /// The earliest time at which its unanswered tries can have begun. For a flush, when it was noticed.
+  [[nodiscard]] Time earliest_try() const;
   [[nodiscard]] bool is_any(std::initializer_list<uint32_t> statuses) const;
 };
+
+/// How long a QP waits for an acknowledgement. Cards take longer than the specification says, so it is a range.
+struct Retries {
+  Time shortest_try;
+  Time longest_try;
+  int tries;
+};
+Retries retries_of(const Qp& qp);
 
 #define REQUEST(function, kinds) Verdict function(const Context& context, const FailedRequest& failed);
 #include "viewer/rules/engine/rules.def"
@@ -45,6 +55,10 @@ Finding peer_died(const Context& context, const Process& dead);
 std::string untraced_peer_text(const Context& context, const Qp& qp);
 
 Finding port_went_down(const Context& context, const Process& process, ObjectId device, uint32_t port, Time time);
+/// The finding for IBV_EVENT_DEVICE_FATAL.
+Finding device_broke(const Context& context, const Process& process, const model::AsyncEvent& event);
+/// Adds the port's error counters that rose before the failure at `time`.
+void add_counters(const Process& process, ObjectId device, uint32_t number, Time time, Finding& finding);
 /// The finding for IBV_EVENT_CQ_ERR.
 Finding cq_overflowed(const Context& context, const Process& process, const model::Cq& cq);
 

@@ -40,6 +40,16 @@ Finding misaddressed(const Context& context, const Qp& wrong, const Qp& meant, c
   return finding;
 }
 
+/// The life that `qp` had before a reset, if that was connected to the same peer.
+const Qp* before_reset(const Qp& qp) {
+  if (!qp.follows_reset || qp.peer == nullptr) return nullptr;
+  const Qp* found = nullptr;
+  for (const Qp* other : qp.peer->pointed_at_by) {
+    if (other->process == qp.process && other->id == qp.id && other->life.made.time < qp.life.made.time) found = other;
+  }
+  return found;
+}
+
 Verdict mtus_differ(const FailedRequest& failed) {
   const Qp& qp = failed.qp;
   const uint64_t ours = mtu_bytes(qp.path_mtu.value_or(0));
@@ -48,10 +58,18 @@ Verdict mtus_differ(const FailedRequest& failed) {
   if (ours == 0 || theirs == 0 || ours == theirs || failed.work == nullptr ||
       failed.work->request.length <= std::min(ours, theirs))
     return std::nullopt;
-  return disagreement("the two ends disagree on path_mtu",
-                      fmt::format("path_mtu is {} bytes here and {} at {}, and the message has {}", ours, theirs,
-                                  qp_text(*qp.peer, qp), bytes_text(failed.work->request.length)),
-                      "give both ends the same path_mtu, no larger than either port's active MTU");
+  Finding finding = disagreement("the two ends disagree on path_mtu",
+                                 fmt::format("path_mtu is {} bytes here and {} at {}, and the message has {}", ours,
+                                             theirs, qp_text(*qp.peer, qp), bytes_text(failed.work->request.length)),
+                                 "give both ends the same path_mtu, no larger than either port's active MTU");
+  for (const auto& [end, other] : {std::pair(&qp, qp.peer), std::pair(qp.peer, &qp)}) {
+    const Qp* earlier = before_reset(*end);
+    if (earlier == nullptr || earlier->path_mtu != other->path_mtu) continue;
+    finding.evidence.push_back(fmt::format("{} had path_mtu {} too, until it was reset and connected again",
+                                           qp_text(*end, qp), mtu_bytes(earlier->path_mtu.value_or(0))));
+    finding.culprits = Processes{end->process};
+  }
+  return finding;
 }
 
 Verdict psns_differ(const FailedRequest& failed) {
@@ -59,6 +77,8 @@ Verdict psns_differ(const FailedRequest& failed) {
   if (!qp.sq_psn || !qp.peer->rq_psn || qp.counts.sends_done != 0 || model::psns_agree(qp, *qp.peer))
     return std::nullopt;
   if (failed.status && !failed.is_any({IBV_WC_RETRY_EXC_ERR})) return std::nullopt;
+  // The peer has counted on from its rq_psn if this QP sent to it before a reset.
+  if (const Qp* earlier = before_reset(qp); earlier != nullptr && earlier->counts.sends != 0) return std::nullopt;
   return disagreement("the two ends disagree on the first PSN",
                       fmt::format("sq_psn is {} here, and rq_psn is {} at {}", hex_text(*qp.sq_psn),
                                   hex_text(*qp.peer->rq_psn), qp_text(*qp.peer, qp)),
@@ -73,8 +93,10 @@ Verdict depths_differ(const FailedRequest& failed) {
   const std::optional<uint8_t> theirs = qp.peer->max_dest_rd_atomic;
   const bool is_refused = failed.is_any({IBV_WC_REM_INV_REQ_ERR});
   if (!failed.status && qp.max_rd_atomic == 0) {
-    return disagreement("this QP may start no read or atomic", "max_rd_atomic is 0 on " + qp_text(qp),
-                        "set max_rd_atomic (initiator_depth, with rdma_cm) to at least 1");
+    Finding finding = disagreement("this QP may start no read or atomic", "max_rd_atomic is 0 on " + qp_text(qp),
+                                   "set max_rd_atomic (initiator_depth, with rdma_cm) to at least 1");
+    finding.likely = true;  // mlx5 takes 0 for 1.
+    return finding;
   }
   if (!is_refused || !theirs || (*theirs != 0 && theirs >= qp.max_rd_atomic)) return std::nullopt;
   Finding finding = disagreement("the peer accepts fewer reads and atomics at once than this end sends",
@@ -86,14 +108,14 @@ Verdict depths_differ(const FailedRequest& failed) {
 }
 
 /// If the peer closed before this time, its closing explains the timeout. If later, the path had already failed.
-Time first_try_ends(const FailedRequest& failed) {
+/// `one_try` is how long the device is taken to wait for each acknowledgement.
+Time first_try_ends(const FailedRequest& failed, Time one_try) {
   const Qp& qp = failed.qp;
-  const Time one_try = Time{4096} << std::min<unsigned>(qp.timeout.value_or(14), 31);
+  const Retries retries = retries_of(qp);
   Time began = std::max(failed.work != nullptr ? failed.work->posted.time : failed.noticed, qp.sends.last_success);
   // Before its tries began to run out, it may have waited for any time on a peer that had no receive.
-  if (failed.status && qp.rnr_retry != 0)
-    began = std::max(began, failed.noticed - (qp.retry_cnt.value_or(7) + 1) * one_try);
-  return std::min(began + 2 * one_try + kSendDelay, failed.noticed);
+  if (failed.status && qp.rnr_retry != 0) began = std::max(began, failed.noticed - retries.tries * one_try);
+  return std::min(began + 2 * retries.shortest_try + kSendDelay, failed.noticed);
 }
 
 }  // namespace
@@ -188,7 +210,19 @@ Verdict peer_gone(const Context& context, const FailedRequest& failed) {
   if (peer == nullptr) return std::nullopt;
   const Process& other = *peer->process;
   const std::string name = qp_text(*peer, failed.qp);
-  const Time deadline = model::on_clock_of(*peer, failed.qp, first_try_ends(failed));
+  const Retries retries = retries_of(failed.qp);
+  const Time deadline = model::on_clock_of(*peer, failed.qp, first_try_ends(failed, retries.shortest_try));
+  const Time sure_until = model::on_clock_of(*peer, failed.qp, first_try_ends(failed, retries.longest_try));
+  // On a card that waits longer, the tries had begun before the peer went, and it may have gone because of them.
+  const auto hedged = [&](Finding finding, Time gone) {
+    if (gone <= sure_until) return finding;
+    finding.likely = true;
+    finding.evidence.push_back(
+        fmt::format("this card can take up to {} to give up, so the path may have failed before "
+                    "the peer went",
+                    base::duration_text(retries.tries * retries.longest_try)));
+    return finding;
+  };
   const bool is_estimate = !model::share_a_clock(other, *failed.qp.process);
   const bool gave_up_too = peer->failure && peer->failure->wc.status == IBV_WC_RETRY_EXC_ERR;
   const bool failed_first =
@@ -204,15 +238,16 @@ Verdict peer_gone(const Context& context, const FailedRequest& failed) {
   const std::optional<Moment> closed = peer->closed();
   if (closed && closed->time <= deadline && !gave_up_too) {
     const char* how = peer->drained ? "moved to the error state" : peer->ended_by_reset ? "reset" : "destroyed";
-    return Finding{
-        .rule = Rule::PeerGone,
-        .reason = fmt::format("the peer, {}, had been {}", name, how),
-        .cause = fmt::format("it was {} {}", how, context.when_and_where(other, *closed)),
-        .fix = "agree on the end of the connection, and close a QP only when its peer has nothing more to send",
-        .likely = is_estimate,
-        .subject = peer,
-        .blames = &other != failed.qp.process ? &other : nullptr,
-        .culprits = Processes{&other}};
+    return hedged(
+        {.rule = Rule::PeerGone,
+         .reason = fmt::format("the peer, {}, had been {}", name, how),
+         .cause = fmt::format("it was {} {}", how, context.when_and_where(other, *closed)),
+         .fix = "agree on the end of the connection, and close a QP only when its peer has nothing more to send",
+         .likely = is_estimate,
+         .subject = peer,
+         .blames = &other != failed.qp.process ? &other : nullptr,
+         .culprits = Processes{&other}},
+        closed->time);
   }
   const read::Ending& ending = other.ending();
   if (&other == failed.qp.process || !other.sees_end || ending.how == How::Running || gave_up_too) return std::nullopt;
@@ -222,7 +257,8 @@ Verdict peer_gone(const Context& context, const FailedRequest& failed) {
   if (end > deadline || was_reaped_later) return std::nullopt;
   Finding finding = peer_died(context, other);
   finding.likely = is_estimate || !ending.time;
-  return finding;
+  // A process that was killed did not go because of the path.
+  return ending.how == How::Exit ? hedged(std::move(finding), end) : finding;
 }
 
 }  // namespace rdmatrace::rules
