@@ -19,7 +19,7 @@ add_library(rdmatrace_viewer STATIC ${viewer_sources} ${report_page})
 target_include_directories(rdmatrace_viewer SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt PRIVATE PkgConfig::DW PkgConfig::ZSTD)
 
-file(GLOB command_sources CONFIGURE_DEPENDS commands/*.cpp)
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS commands/*.cpp)
 add_executable(rdmatrace ${command_sources})
 target_include_directories(rdmatrace SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
 target_link_libraries(rdmatrace PRIVATE rdmatrace_viewer)
@@ -27,7 +27,7 @@ target_link_libraries(rdmatrace PRIVATE rdmatrace_viewer)
 set_source_files_properties(commands/main.cpp PROPERTIES
                             COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS RDMATRACE_VERSION="${PROJECT_VERSION}")
 file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_source_files_properties(commands/recording.cpp PROPERTIES
+set_source_files_properties(commands/launch/recording.cpp PROPERTIES
                             COMPILE_DEFINITIONS RDMATRACE_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
 
 if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)

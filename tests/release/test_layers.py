@@ -36,10 +36,12 @@ VIEWER = [
     "viewer/views",
     "viewer/views/summary",
     "viewer/views/*",
+    "viewer/commands/common",
+    "viewer/commands/launch",
     "viewer/commands",
     "viewer",
 ]
-MOST_FILES = 34
+MOST_FILES = 32
 
 SOURCES = [
     path.relative_to(SOURCE)

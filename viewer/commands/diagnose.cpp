@@ -9,9 +9,9 @@
 #include "viewer/base/error.hpp"
 #include "viewer/base/progress.hpp"
 #include "viewer/base/text.hpp"
-#include "viewer/commands/input.hpp"
-#include "viewer/commands/moment.hpp"
-#include "viewer/commands/verdict_options.hpp"
+#include "viewer/commands/common/input.hpp"
+#include "viewer/commands/common/moment.hpp"
+#include "viewer/commands/common/verdict_options.hpp"
 #include "viewer/views/diagnosis.hpp"
 
 namespace rdmatrace::commands {

@@ -3,7 +3,7 @@
 
 #include "viewer/base/error.hpp"
 #include "viewer/base/terminal.hpp"
-#include "viewer/commands/recording.hpp"
+#include "viewer/commands/launch/recording.hpp"
 #include "viewer/describe/values.hpp"
 
 namespace rdmatrace::commands {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "viewer/base/error.hpp"
-#include "viewer/commands/input.hpp"
+#include "viewer/commands/common/input.hpp"
 #include "viewer/describe/blind_spots.hpp"
 #include "viewer/views/export/exports.hpp"
 #include "viewer/views/output_file.hpp"

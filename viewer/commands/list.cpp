@@ -6,7 +6,7 @@
 #include "tracer/api/calls.hpp"
 #include "viewer/base/json.hpp"
 #include "viewer/base/terminal.hpp"
-#include "viewer/commands/command.hpp"
+#include "viewer/commands/common/command.hpp"
 
 namespace rdmatrace::commands {
 namespace {

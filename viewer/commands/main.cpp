@@ -6,10 +6,14 @@
 
 #include "viewer/base/error.hpp"
 #include "viewer/base/terminal.hpp"
-#include "viewer/commands/command.hpp"
-#include "viewer/commands/suggest.hpp"
+#include "viewer/commands/common/command.hpp"
+#include "viewer/commands/common/suggest.hpp"
 
 namespace rdmatrace::commands {
+
+#define COMMAND(name, summary) void define_##name(Command& command);
+#include "viewer/commands/commands.def"
+
 namespace {
 
 constexpr int kBadInput = 2;

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "viewer/base/error.hpp"
-#include "viewer/commands/input.hpp"
+#include "viewer/commands/common/input.hpp"
 #include "viewer/describe/values.hpp"
 #include "viewer/views/output_file.hpp"
 #include "viewer/views/pack/writer.hpp"

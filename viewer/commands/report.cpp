@@ -3,8 +3,8 @@
 
 #include "viewer/base/error.hpp"
 #include "viewer/base/progress.hpp"
-#include "viewer/commands/input.hpp"
-#include "viewer/commands/verdict_options.hpp"
+#include "viewer/commands/common/input.hpp"
+#include "viewer/commands/common/verdict_options.hpp"
 #include "viewer/views/output_file.hpp"
 
 namespace rdmatrace::commands {

@@ -7,11 +7,11 @@
 
 #include "tracer/config/launcher.hpp"
 #include "viewer/base/error.hpp"
-#include "viewer/commands/child.hpp"
+#include "viewer/commands/common/listing.hpp"
 #include "viewer/commands/diagnose.hpp"
-#include "viewer/commands/listing.hpp"
-#include "viewer/commands/recording.hpp"
-#include "viewer/commands/run_traces.hpp"
+#include "viewer/commands/launch/child.hpp"
+#include "viewer/commands/launch/recording.hpp"
+#include "viewer/commands/launch/run_traces.hpp"
 #include "viewer/describe/values.hpp"
 
 namespace rdmatrace::commands {

@@ -3,8 +3,8 @@
 
 #include "viewer/base/error.hpp"
 #include "viewer/base/text.hpp"
-#include "viewer/commands/input.hpp"
-#include "viewer/commands/listing.hpp"
+#include "viewer/commands/common/input.hpp"
+#include "viewer/commands/common/listing.hpp"
 #include "viewer/describe/blind_spots.hpp"
 
 namespace rdmatrace::commands {

@@ -1,6 +1,6 @@
 // rdmatrace summary
 #include "viewer/base/progress.hpp"
-#include "viewer/commands/input.hpp"
+#include "viewer/commands/common/input.hpp"
 #include "viewer/views/summary/write.hpp"
 
 namespace rdmatrace::commands {

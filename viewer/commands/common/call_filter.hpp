@@ -1,7 +1,7 @@
 // Which processes and calls `show` prints. Values of one option add up; different options must all hold.
 #pragma once
 
-#include "viewer/commands/command.hpp"
+#include "viewer/commands/common/command.hpp"
 #include "viewer/describe/wc_fields.hpp"
 #include "viewer/read/trace.hpp"
 

@@ -60,7 +60,4 @@ class Command {
   std::string group_ = "Options";
 };
 
-#define COMMAND(name, summary) void define_##name(Command& command);
-#include "viewer/commands/commands.def"
-
 }  // namespace rdmatrace::commands

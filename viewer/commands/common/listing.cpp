@@ -1,4 +1,4 @@
-#include "viewer/commands/listing.hpp"
+#include "viewer/commands/common/listing.hpp"
 
 #include <algorithm>
 #include <cerrno>

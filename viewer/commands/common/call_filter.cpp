@@ -1,4 +1,4 @@
-#include "viewer/commands/call_filter.hpp"
+#include "viewer/commands/common/call_filter.hpp"
 
 #include <fnmatch.h>
 
@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "viewer/base/error.hpp"
-#include "viewer/commands/suggest.hpp"
+#include "viewer/commands/common/suggest.hpp"
 
 namespace rdmatrace::commands {
 namespace {

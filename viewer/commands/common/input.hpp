@@ -1,8 +1,8 @@
 // What the commands that read traces share: PATH..., where the binaries are, and a window of time.
 #pragma once
 
-#include "viewer/commands/command.hpp"
-#include "viewer/commands/moment.hpp"
+#include "viewer/commands/common/command.hpp"
+#include "viewer/commands/common/moment.hpp"
 #include "viewer/read/open.hpp"
 #include "viewer/symbols/symbolizer.hpp"
 

@@ -1,4 +1,4 @@
-#include "viewer/commands/suggest.hpp"
+#include "viewer/commands/common/suggest.hpp"
 
 #include <algorithm>
 #include <cctype>

@@ -1,4 +1,4 @@
-#include "viewer/commands/run_traces.hpp"
+#include "viewer/commands/launch/run_traces.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -1,4 +1,4 @@
-#include "viewer/commands/moment.hpp"
+#include "viewer/commands/common/moment.hpp"
 
 #include <ctime>
 

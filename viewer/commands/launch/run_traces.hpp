@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tracer/config/settings.hpp"
-#include "viewer/commands/child.hpp"
+#include "viewer/commands/launch/child.hpp"
 #include "viewer/read/open.hpp"
 
 namespace rdmatrace::commands {

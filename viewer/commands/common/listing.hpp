@@ -3,7 +3,7 @@
 
 #include "viewer/base/json.hpp"
 #include "viewer/base/progress.hpp"
-#include "viewer/commands/call_filter.hpp"
+#include "viewer/commands/common/call_filter.hpp"
 #include "viewer/read/open.hpp"
 #include "viewer/views/call_text.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "viewer/commands/command.hpp"
+#include "viewer/commands/common/command.hpp"
 #include "viewer/rules/diagnose.hpp"
 
 namespace rdmatrace::commands {

@@ -1,4 +1,4 @@
-#include "viewer/commands/child.hpp"
+#include "viewer/commands/launch/child.hpp"
 
 #include <elf.h>
 #include <fcntl.h>

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "tracer/config/settings.hpp"
-#include "viewer/commands/command.hpp"
+#include "viewer/commands/common/command.hpp"
 
 namespace rdmatrace::commands {
 

@@ -1,4 +1,4 @@
-#include "viewer/commands/recording.hpp"
+#include "viewer/commands/launch/recording.hpp"
 
 #include <unistd.h>
 
@@ -9,7 +9,7 @@
 #include "tracer/config/injection.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/base/output.hpp"
-#include "viewer/commands/suggest.hpp"
+#include "viewer/commands/common/suggest.hpp"
 
 namespace rdmatrace::commands {
 namespace {

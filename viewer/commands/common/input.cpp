@@ -1,4 +1,4 @@
-#include "viewer/commands/input.hpp"
+#include "viewer/commands/common/input.hpp"
 
 #include <sys/stat.h>
 
