@@ -188,3 +188,11 @@ def test_a_pack_gets_the_same_diagnosis(rdmatrace, ring, pack, options):
     assert (
         rules and [pick(finding, "rule", "severity") for finding in rdmatrace.findings(pack(*options, ring))] == rules
     )
+
+
+def test_redaction_keeps_only_those_values_of_variables_that_identify_nothing(standin, pack):
+    kept = {"UCX_NET_DEVICES": "mlx5_0:1,mlx5_1:1", "NCCL_IB_TIMEOUT": "20", "UCX_RNDV_THRESH": "8K", "UCX_TLS": "rc"}
+    replaced = {"NCCL_SOCKET_IFNAME": "site-lan", "NCCL_COMM_ID": "10.9.8.7", "NCCL_TOPO_FILE": "/srv/topo.xml"}
+    content = expanded(pack("--redact", standin.trace("host_traffic", "writes", 1, env=kept | replaced).traces))
+    assert all(f"{name}={value}".encode() in content for name, value in kept.items())
+    assert all(f"{name}=value".encode() in content and text.encode() not in content for name, text in replaced.items())

@@ -84,3 +84,18 @@ def test_one_warning_does_not_silence_the_next(standin, tmp_path):
     first, second = result.warnings
     assert "RDMATRACE_STACKS=n" in first
     assert "cannot grow" in second
+
+
+def test_the_settings_of_rdma_libraries_are_recorded_and_secrets_are_not(standin):
+    kept = {f"UCX_SETTING_{number}": "v" * 100 for number in range(100)} | {"NCCL_IB_PKEY": "3", "OMPI_MCA_pml": "ucx"}
+    secrets = {
+        "FI_AUTH_KEY": "hidden-1",
+        "NCCL_PROFILER_URL": "https://me:hidden-2@example.org",
+        "OMPI_MCA_orte_precondition_transports": "hidden-3",
+        "OMPI_MCA_mca_base_env_list": "A=hidden-4",
+        "NCCL_PLUGIN_ARGS": "Token=hidden-5",
+        "EDITOR": "hidden-6",
+    }
+    content = standin.trace("host_traffic", "writes", 1, env=kept | secrets).trace_files[0].read_bytes()
+    assert [name for name, value in kept.items() if f"{name}={value}".encode() not in content] == []
+    assert b"hidden-" not in content

@@ -15,7 +15,8 @@ RDMATRACE_STRUCT(kProcessFact, ProcessFact, PUBLIC(rank), PUBLIC(world_size), PU
                  PUBLIC(signals), IF_SET(kernel).redacted_as(Privacy::KernelRelease),
                  IF_SET(job).redacted_as(Privacy::Label), IF_SET(run).redacted_as(Privacy::Label),
                  IF_SET(inject).as_public(), IF_SET(exe).redacted_as(Privacy::Path),
-                 STRINGS(environment).redacted_as(Privacy::Variable), STRINGS(argv).redacted_as(Privacy::CommandLine));
+                 STRINGS(argv).redacted_as(Privacy::CommandLine));
+RDMATRACE_STRUCT(kVariablesFact, VariablesFact, STRINGS(environment).redacted_as(Privacy::Variable));
 RDMATRACE_STRUCT(kModuleFact, ModuleFact, MEMBER(bias).address(), MEMBER(start).address(), MEMBER(end).address(),
                  field<uint8_t[1]>("build_id", offsetof(Self, build_id)).as_public().pointer().with([](Field& f) {
                    f.count = QUERY(s.build_id.count);

@@ -18,7 +18,6 @@ struct List {
 struct ProcessFact {
   const char* exe;
   List<const char*> argv;
-  List<const char*> environment;  // Only the variables that choose an RDMA transport or device.
   const char* kernel;
   const char* job;
   const char* run;  // RDMATRACE_RUN.
@@ -29,6 +28,11 @@ struct ProcessFact {
   uint32_t uid;
   uint8_t forked;
   uint8_t signals;  // Whether fatal signals are recorded.
+};
+
+/// Some of the settings of RDMA libraries that are in the environment. A process has as many of these as it needs.
+struct VariablesFact {
+  List<const char*> environment;
 };
 
 struct ModuleFact {

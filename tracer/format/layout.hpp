@@ -181,6 +181,7 @@ enum CounterIndex : uint8_t {
   kBytes = 3,         // kSends and kReceivesDone.
   kErrors = 1,        // kSendsDone: failed completions of either queue, since they do not say which.
   kUnattributed = 1,  // kPolls: completions whose QP is unknown.
+  kPollingTicks = 2,  // kPolls: time spent in loops that poll the CQ and mostly find it empty.
 };
 
 /// The running totals of a live QP, SRQ, WQ or CQ.

@@ -142,8 +142,9 @@ struct Cq {
   Moment last_empty_poll;
 
   uint64_t empty_polls = 0;
-  bool is_hidden = false;     // The program reads its entries itself.
-  bool lacks_qp_num = false;  // Some of its completions did not say which QP they were for.
+  uint64_t polling_ticks = 0;  // Spent in loops that poll it. 0 in a trace of version 1.
+  bool is_hidden = false;      // The program reads its entries itself.
+  bool lacks_qp_num = false;   // Some of its completions did not say which QP they were for.
 };
 
 struct AsyncEvent {

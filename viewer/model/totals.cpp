@@ -49,6 +49,7 @@ void settle(Srq& srq, const read::Totals& totals) { srq.counts = counts_of(total
 
 void settle(Cq& cq, const read::Totals& totals) {
   cq.empty_polls = totals.counters[format::kPolls][format::kCount];
+  cq.polling_ticks = totals.counters[format::kPolls][format::kPollingTicks];
   cq.lacks_qp_num = cq.lacks_qp_num || totals.counters[format::kPolls][format::kUnattributed] != 0;
   if (totals.last_empty_poll > cq.last_empty_poll.time) {
     cq.last_empty_poll = {totals.last_empty_poll.value_or(0),

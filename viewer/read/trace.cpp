@@ -201,6 +201,10 @@ void Trace::read_process() {
   process_.host = up_to_nul(header_.host);
   process_.pid = header_.pid;
   start_ticks_ = header_.first.ticks;
+  constexpr size_t kMostVariables = 2048;
+  const auto add_variables = [&](const Value& fact) {
+    fact.each("environment", [&](const Value& word) { process_.environment.emplace_back(word.bytes()); });
+  };
   each_fact(CallId::fact_process, [&](const format::CallRecord& head, const Value& fact) {
     start_ticks_ = head.start_ticks;
     process_.ppid = fact["ppid"].number();
@@ -215,8 +219,12 @@ void Trace::read_process() {
     process_.forked = fact["forked"].number() != 0;
     process_.records_signals = fact["signals"].number() != 0;
     fact.each("argv", [&](const Value& word) { process_.argv.emplace_back(word.bytes()); });
-    fact.each("environment", [&](const Value& word) { process_.environment.emplace_back(word.bytes()); });
+    add_variables(fact);
     return false;
+  });
+  each_fact(CallId::fact_variables, [&](const format::CallRecord& /*head*/, const Value& fact) {
+    add_variables(fact);
+    return process_.environment.size() < kMostVariables;
   });
 }
 

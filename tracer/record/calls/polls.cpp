@@ -18,6 +18,8 @@ static_assert(offsetof(Completion, injected) == offsetof(ibv_wc, dlid_path_bits)
 /// polls.
 constexpr uint64_t kSpinTicks = 4096;
 constexpr int32_t kLongestStride = 256;
+/// A loop that waits on a CQ reads the clock at least this often. In a longer gap, the thread did something else.
+constexpr uint64_t kStampsPerSecondInALoop = 2000;
 
 format::Poll* begin_poll(Thread& thread, Verb verb, uint8_t flags, const Queue& cq, uint64_t now, uint64_t site,
                          int32_t argument) {
@@ -40,10 +42,13 @@ void record_bare_poll(Thread& thread, Verb verb, const Queue& cq, uint64_t site,
   if (thread == nullptr) return;
   if (!counted) thread->count(verb);
   if (Queue* cq = find_or_adopt_queue(*thread, ObjectKind::Cq, handle)) {
-    if (!counted) LaneUse(*thread, *cq, format::kPolls).add(format::kCount, 1);
+    const LaneUse polls(*thread, *cq, format::kPolls);
+    if (!counted) polls.add(format::kCount, 1);
     const uint64_t now = ticks();
+    const uint64_t since_last = now - load_relaxed(cq->slot->last_empty_ticks);
+    if (since_last < rough_ticks_per_second() / kStampsPerSecondInALoop) polls.add(format::kPollingTicks, since_last);
     const int32_t stride = load_relaxed(cq->stamp_stride);
-    const bool spins = now - load_relaxed(cq->slot->last_empty_ticks) < kSpinTicks * (stride + 1);
+    const bool spins = since_last < kSpinTicks * (stride + 1);
     store_relaxed(cq->stamp_stride, spins ? std::min(2 * stride + 1, kLongestStride) : 0);
     store_relaxed(cq->polls_until_stamp, load_relaxed(cq->stamp_stride));
     store_relaxed(cq->slot->last_empty_ticks, now);

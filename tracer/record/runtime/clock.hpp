@@ -30,6 +30,19 @@ inline uint64_t ticks() {
 #endif
 }
 
+/// Right to within a factor of two, which is enough to tell a short time from a long one.
+inline uint64_t rough_ticks_per_second() {
+#if defined(__x86_64__)
+  return 2'500'000'000;
+#elif defined(__aarch64__)
+  uint64_t frequency = 0;
+  asm("mrs %0, cntfrq_el0" : "=r"(frequency));
+  return frequency;
+#else
+  return kSecondNs;
+#endif
+}
+
 /// Reads all three clocks. The quickest of a few tries is kept, since the thread may be preempted between two reads.
 inline format::Anchor take_anchor() {
   format::Anchor best{};

@@ -32,6 +32,25 @@ std::string redact_slots(std::string_view body, size_t slot_size, const Redact& 
   return out;
 }
 
+/// Keeps a value that can identify no site. Any other gets a pseudonym, so that equal values still compare equal.
+std::string redacted_variable(std::string_view entry, Pseudonyms& names) {
+  constexpr std::string_view kChooseATransport[] = {"UCX_TLS",      "FI_PROVIDER",  "NCCL_IB_HCA",  "RDMAV_DRIVERS",
+                                                    "IBV_DRIVERS",  "NCCL_DEBUG",   "NCCL_ALGO",    "NCCL_PROTO",
+                                                    "OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_mtl", "OMPI_MCA_osc"};
+  constexpr std::string_view kSwitches[] = {"", "y", "n", "yes", "no", "on", "off", "true", "false", "auto", "inf"};
+  constexpr size_t kLongestNumber = 8;
+  const std::string_view name = entry.substr(0, entry.find('='));
+  const std::string_view value = entry.substr(std::min(name.size() + 1, entry.size()));
+  const std::string_view unit = value.substr(std::min(value.find_first_not_of("-0123456789"), value.size()));
+  const bool is_number = value.size() <= kLongestNumber && unit.size() < value.size() && unit.size() <= 2;
+  // UCX names an RDMA device with its port, as in mlx5_0:1, and a network interface without one.
+  const bool names_only_rdma_devices =
+      name == "UCX_NET_DEVICES" && std::ranges::count(value, ':') == std::ranges::count(value, ',') + 1;
+  const bool is_kept = is_number || names_only_rdma_devices || std::ranges::count(kSwitches, value) != 0 ||
+                       std::ranges::count(kChooseATransport, name) != 0;
+  return is_kept ? names.without_guids(entry) : std::string(name) + "=" + names.name("value", value);
+}
+
 }  // namespace
 
 void Redactor::header(format::FileHeader& header) {
@@ -199,9 +218,7 @@ std::string Redactor::text(const read::Member& member, std::string_view value) {
     case Privacy::CommandLine: return names_.name("program", value);
     case Privacy::NetDevice: return names_.name("net", value);
     case Privacy::Label: return names_.name(member.name, value);
-    case Privacy::Variable:
-      // The recorded variables choose a transport. Only this one names network interfaces.
-      return value.starts_with("UCX_NET_DEVICES=") ? "UCX_NET_DEVICES=redacted" : names_.without_guids(value);
+    case Privacy::Variable: return redacted_variable(value, names_);
     case Privacy::Service:
       if (value.find_first_not_of("0123456789") == std::string_view::npos) return std::string(value);
       [[fallthrough]];
