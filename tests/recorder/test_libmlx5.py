@@ -76,3 +76,13 @@ def test_a_probe_for_dma_buf_leaves_a_run_healthy(mlx5, rdmatrace, home):
     record(-1)
     rdmatrace.text("clean", "--budget", "512K", "--min-free", "0")
     assert set(home.glob("*/*")) == failed
+
+
+def test_memory_that_is_not_the_hosts_is_marked(mlx5, rdmatrace):
+    result = mlx5.trace("host_mlx5_quirks", "kinds_of_memory", env=ROCE | {"FAKE_MLX5_PEER_MEMORY": 1})
+    assert result.behaviour == (0, "", [])
+    calls = rdmatrace.show(result.traces)
+    marked = [call["args"]["length"] for call in calls if call.get("memory", {}).get("device_memory")]
+    assert marked == [1000]
+    descriptors = [call["memory"]["dmabuf"] for call in calls if call["call"] == "ibv_reg_dmabuf_mr"]
+    assert descriptors == [{"is_open": 1, "exporter": "", "size": 0}, {"is_open": 0, "exporter": "", "size": 0}]

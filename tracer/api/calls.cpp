@@ -69,7 +69,8 @@ constexpr Field address(const char* name) { return field<void*>(name); }
 constexpr Field text(const char* name) { return field<const char*>(name); }
 constexpr Field socket_address(const char* name) { return field<sockaddr*>(name); }
 constexpr Field flags(const char* name, const Constants& names) { return u32(name).any_of(names); }
-constexpr Field access() { return flags("access", kAccess); }
+constexpr Field access() { return flags("access", kAccess).used_as(Role::Access); }
+constexpr Field dmabuf_fd() { return i32("fd").as_public().used_as(Role::DmabufFd); }
 constexpr Field in(const char* name, const Struct& table) { return address(name).of(table); }
 constexpr Field out(Field target) { return target.pointer().output(); }
 constexpr Field range_start(const char* name) { return address(name).used_as(Role::RangeStart); }

@@ -37,8 +37,9 @@ RDMATRACE_STRUCT(kLimits, Limits, PUBLIC(nofile), PUBLIC(memlock), PUBLIC(pinned
                  PUBLIC(cap_ipc_lock));
 RDMATRACE_STRUCT(kRegion, Region, MEMBER(start).address(), MEMBER(end).address(), PUBLIC(permissions),
                  MEMBER(path).redacted_as(Privacy::Path));
+RDMATRACE_STRUCT(kDmabuf, Dmabuf, PUBLIC(is_open), PUBLIC(exporter), PUBLIC(size));
 RDMATRACE_STRUCT(kMemory, Memory, LIST(Region, regions).of(kRegion), IF_SET(gpu_node).redacted_as(Privacy::Path),
-                 PUBLIC(peer_memory));
+                 PUBLIC(peer_memory), PUBLIC(device_memory).when(QUERY(s.device_memory)), IF_SET(dmabuf).of(kDmabuf));
 RDMATRACE_STRUCT(kNode, Node, PUBLIC(exists), PUBLIC(mode), PUBLIC(uid), PUBLIC(gid));
 RDMATRACE_STRUCT(kKernelDevice, KernelDevice, PUBLIC(name), PUBLIC(node), PUBLIC(driver), PUBLIC(node_exists));
 RDMATRACE_STRUCT(kTotals, Totals, LIST(uint64_t, counters).as_public(), PUBLIC(last_empty_ticks));

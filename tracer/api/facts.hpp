@@ -106,10 +106,20 @@ struct Region {
   char path[128];
 };
 
+/// The descriptor that a registration was given as a dma-buf.
+struct Dmabuf {
+  uint8_t is_open;
+  char exporter[32];  // Empty if the descriptor is no dma-buf.
+  uint64_t size;
+};
+
+/// Of a registration that failed, or whose memory is not the host's. Only a failure has `regions` and `dmabuf`.
 struct Memory {
-  List<Region> regions;  // The first of the range, then those that are not readable and writable.
-  const char* gpu_node;  // A GPU's device node that the process has mapped.
-  uint8_t peer_memory;   // Whether a peer-memory module is loaded.
+  List<Region> regions;   // The first of the range, then those that are not readable and writable.
+  const char* gpu_node;   // A GPU's device node that the process has mapped.
+  uint8_t peer_memory;    // Whether a peer-memory module is loaded.
+  uint8_t device_memory;  // The range was registered, although it has no pages that the kernel could pin.
+  const Dmabuf* dmabuf;
 };
 
 struct Node {

@@ -63,6 +63,8 @@ enum class Role : uint8_t {
   // The memory that the call registers, whose mappings are evidence if it fails.
   RangeStart,
   RangeLength,
+  Access,
+  DmabufFd,
 };
 
 struct Struct;

@@ -203,6 +203,11 @@ void ObjectTracker::make_region(const Event& event, const Value& object, const L
   region.lkey = object["lkey"].number();
   region.rkey = object["rkey"].number();
   region.life = life;
+  const Value memory = event.evidence["memory"];
+  if (memory) region.has_peer_memory_module = memory["peer_memory"].number() != 0;
+  if (memory["device_memory"].number() != 0) region.backing = Backing::PeerDevice;
+  if (event.args.parameter("fd")) region.backing = Backing::Dmabuf;
+  if (event.is(CallId::ibv_reg_dm_mr)) region.backing = Backing::Card;
   const Value access = event.args.parameter("access");
   region.is_described = static_cast<bool>(access);
   region.access = access.number();

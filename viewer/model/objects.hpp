@@ -97,6 +97,14 @@ struct Pd {
   bool is_dead = false;
 };
 
+/// Whose memory an MR covers.
+enum class Backing : uint8_t {
+  Host,        // Or unknown, in a trace that is older than the test for device memory.
+  Dmabuf,      // Most often a GPU's.
+  PeerDevice,  // Another device's, such as a GPU's, registered by address through a peer-memory module.
+  Card,        // The RDMA device's own: ibv_reg_dm_mr.
+};
+
 /// An MR as one registration left it, or an MW as one bind did.
 struct Region {
   ObjectId id = 0;
@@ -110,6 +118,8 @@ struct Region {
   bool is_described = false;  // Whether the last three are known.
   Life life;
   const char* ended_by = "";
+  Backing backing = Backing::Host;
+  std::optional<bool> has_peer_memory_module = {};  // Recorded only for a Dmabuf and a PeerDevice.
 };
 
 /// Where a QP or an AH sends.

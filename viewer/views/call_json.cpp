@@ -154,6 +154,7 @@ void write_call(base::Json& json, const read::Event& event, read::Time start, co
   json.key("site");
   event.site != 0 ? write_location(json, symbolizer.call_site(*event.trace, event.site, event.start)) : json.null();
   if (const Value times = event.evidence["times"]) json.field("times", times.number());
+  if (const Value memory = event.evidence["memory"]) write_value(json.key("memory"), memory);
   if (event.evidence["stack"]) write_stack(json.key("stack"), event, symbolizer);
   json.end_object();
 }

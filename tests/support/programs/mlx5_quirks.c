@@ -81,6 +81,14 @@ static void dmabuf_probe(char** args) {
   NEED(!ibv_reg_dmabuf_mr(loop.pd, 0, 0, 0, (int)number(args[0]), 0));
 }
 
+/* Registers a page of the host's, one that is only reserved as a GPU's is, and two descriptors that are no dma-buf. */
+static void kinds_of_memory(char** args) {
+  struct loop loop = loop_on(ibv_open_device(first_device()));
+  char* reserved = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  NEED((ibv_reg_mr)(loop.pd, reserved + 64, 1000, IBV_ACCESS_LOCAL_WRITE));
+  NEED(!ibv_reg_dmabuf_mr(loop.pd, 0, 4096, 0, STDOUT_FILENO, 0) && !ibv_reg_dmabuf_mr(loop.pd, 0, 4096, 0, 999, 0));
+}
+
 /* With fork protection on, libibverbs then fails to undo its madvise, and tries again page by page. */
 static void deregister_unmapped(char** args) {
   const size_t length = (size_t)1000 * getpagesize();
@@ -91,7 +99,8 @@ static void deregister_unmapped(char** args) {
 }
 
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(dmabuf_probe), SCENARIO(deregister_unmapped),
-                                          SCENARIO(state_changes), SCENARIO(bad_port), SCENARIO(own_queues)};
+  static const struct scenario table[] = {SCENARIO(dmabuf_probe),  SCENARIO(deregister_unmapped),
+                                          SCENARIO(state_changes), SCENARIO(bad_port),
+                                          SCENARIO(own_queues),    SCENARIO(kinds_of_memory)};
   return RUN_SCENARIO(table, argc, argv);
 }

@@ -4,6 +4,7 @@
 
 #include "tracer/record/calls/call_record.hpp"
 #include "tracer/record/calls/failures.hpp"
+#include "tracer/record/calls/registration.hpp"
 #include "tracer/record/calls/syscalls.hpp"
 #include "tracer/record/calls/tracking.hpp"
 #include "tracer/record/evidence/facts.hpp"
@@ -105,16 +106,21 @@ void open_call(Thread& thread, CallFrame& frame, int errno_before) {
                                             0,      record,     static_cast<uint16_t>(offset)};
 }
 
-/// Adds the stack where an object is made, the kernel's list of devices, or a queue's final totals.
+/// Adds the stack where an object is made, the kernel's list of devices, a queue's final totals, or that an MR is
+/// not in the host's memory.
 void add_success_evidence(Thread& thread, const CallFrame& frame, const Outcome& outcome) {
   const bool wants_stack = frame.call->has(format::kCreates) && scratch_record(thread).depth == 0 &&
                            environment().settings.stacks && creation_stacks.allow();
   const bool wants_devices = api::id_of(*frame.call) == CallId::ibv_get_device_list && device_lists.allow();
-  if (!wants_stack && !wants_devices && outcome.totals == nullptr) return;
+  const bool is_new_region = outcome.is_new && format::kind_of(outcome.object) == ObjectKind::Mr;
+  const Registration registered = is_new_region ? registration_of(frame) : Registration{};
+  const bool is_foreign = registered.dmabuf_fd || is_device_memory(registered);
+  if (!wants_stack && !wants_devices && !is_foreign && outcome.totals == nullptr) return;
   on_private_stack([&] {
     Gatherer gatherer;
     if (wants_stack) gatherer.add_stack();
     if (wants_devices) gatherer.add_kernel_devices();
+    if (is_foreign) gatherer.add_foreign_memory(!registered.dmabuf_fd);
     if (outcome.totals != nullptr) gatherer.add_totals(*outcome.totals);
     add_evidence(thread, thread.scratch, gatherer.evidence());
   });

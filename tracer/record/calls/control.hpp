@@ -26,6 +26,7 @@ struct CallFrame {
 struct Outcome {
   ObjectId object = 0;
   void* subject_address = nullptr;
+  bool is_new = false;  // The call made `object` itself, and not through a nested call.
   Milestone milestone = Milestone::None;
   const format::QueueSlot* totals = nullptr;  // Of a queue that it destroyed or reset.
   // The call succeeded, but it returned an event that reports a failure, or an empty list of devices.

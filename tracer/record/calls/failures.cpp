@@ -6,6 +6,7 @@
 #include "tracer/api/constants.hpp"
 #include "tracer/format/errors.hpp"
 #include "tracer/record/calls/call_record.hpp"
+#include "tracer/record/calls/registration.hpp"
 #include "tracer/record/evidence/facts.hpp"
 #include "tracer/record/evidence/gatherer.hpp"
 #include "tracer/record/evidence/modules.hpp"
@@ -113,14 +114,9 @@ ibv_context* context_of(const Thread& thread, const CallFrame& frame, const Outc
 }
 
 void gather_memory(const CallFrame& frame, Gatherer& gatherer) {
-  if (api::id_of(*frame.call) == CallId::ibv_reg_mr_ex) {
-    const auto* attr = reinterpret_cast<const api::newer::MrInitAttr*>(frame.words[1]);
-    if (!is_readable(attr, sizeof *attr) || (attr->comp_mask & api::newer::IBV_REG_MR_MASK_ADDR) == 0) return;
-    return gatherer.add_memory(reinterpret_cast<uintptr_t>(attr->addr), attr->length);
-  }
-  const std::optional<uint64_t> start = frame.call->argument(api::Role::RangeStart, frame.words);
-  const std::optional<uint64_t> length = frame.call->argument(api::Role::RangeLength, frame.words);
-  if (start && length) gatherer.add_memory(*start, *length);
+  const Registration asked = registration_of(frame);
+  if (asked.start) gatherer.add_memory(*asked.start, asked.length);
+  if (asked.dmabuf_fd) gatherer.add_dmabuf(*asked.dmabuf_fd);
 }
 
 void gather_call_evidence(Thread& thread, const CallFrame& frame, const Outcome& outcome) {
@@ -135,12 +131,8 @@ void gather_call_evidence(Thread& thread, const CallFrame& frame, const Outcome&
 
 /// Whether the call only asked if a feature exists. Such a failure does not mark the trace as worth keeping.
 bool is_probe(const CallFrame& frame, int error) {
-  const CallId id = api::id_of(*frame.call);
   // NCCL and UCX register a dma-buf with the descriptor -1, and take EBADF for a yes.
-  const bool is_dmabuf = id == CallId::ibv_reg_dmabuf_mr || id == CallId::mlx5dv_reg_dmabuf_mr;
-  constexpr size_t kFdWord = 4;
-  return error == EOPNOTSUPP || error == ENOSYS || error == EPROTONOSUPPORT ||
-         (is_dmabuf && static_cast<int>(frame.words[kFdWord]) == -1);
+  return error == EOPNOTSUPP || error == ENOSYS || error == EPROTONOSUPPORT || registration_of(frame).dmabuf_fd == -1;
 }
 
 /// Reports a failure of the data path. `describe` gives the line for the log.

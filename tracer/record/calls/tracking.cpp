@@ -105,10 +105,11 @@ Outcome made(Thread& thread, const CallFrame& frame, uint64_t start) {
   }
   // A nested call may have made it, as ibv_reg_mr_iova2 does for ibv_reg_mr.
   Object* object = find_object(thread, kind, address);
-  if (object == nullptr || object->made_ticks < start) object = add_object(thread, kind, address);
+  const bool is_new = object == nullptr || object->made_ticks < start;
+  if (is_new) object = add_object(thread, kind, address);
   if (object == nullptr) return {};
   if (Queue* queue = as_queue(object)) describe_queue(frame, *queue, address);
-  return {object->id, address};
+  return {object->id, address, is_new};
 }
 
 Outcome modified_qp(const CallFrame& frame, Outcome outcome) {

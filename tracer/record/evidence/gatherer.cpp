@@ -94,9 +94,32 @@ void Gatherer::add_memory(uint64_t address, uint64_t length) {
   });
   if (!has_map) return;
   if (covered < end) add_region({covered, end, {}, {}});
-  const bool has_peer_memory = exists("/sys/module/nvidia_peermem") || exists("/sys/module/nv_peer_mem") ||
-                               exists("/sys/kernel/mm/memory_peers");
-  memory_ = {{regions_.data(), regions_.size()}, gpu_node_[0] != '\0' ? gpu_node_.data() : nullptr, has_peer_memory};
+  add_foreign_memory(false);
+  memory_.regions = {regions_.data(), regions_.size()};
+  memory_.gpu_node = gpu_node_[0] != '\0' ? gpu_node_.data() : nullptr;
+}
+
+void Gatherer::add_dmabuf(int fd) {
+  constexpr std::string_view kExporter = "\nexp_name:\t";
+  std::array<char, 1024> buffer{};
+  std::string_view info;
+  dmabuf_.is_open = fcntl(fd, F_GETFD) != -1;
+  with_spare_descriptors(
+      [&] { info = config::read_small_file(("/proc/self/fdinfo/" + std::to_string(fd)).c_str(), buffer); });
+  if (const size_t at = info.find(kExporter); at != std::string_view::npos) {
+    const std::string_view name = info.substr(at + kExporter.size());
+    name.substr(0, name.find('\n')).copy(dmabuf_.exporter, sizeof dmabuf_.exporter - 1);
+    dmabuf_.size = number_after(info, "\nsize:", 10);
+  }
+  add_foreign_memory(false);
+  // Without /proc, an open descriptor may be anything.
+  if (dmabuf_.is_open == 0 || !info.empty()) memory_.dmabuf = &dmabuf_;
+}
+
+void Gatherer::add_foreign_memory(bool is_device_memory) {
+  memory_.peer_memory = exists("/sys/module/nvidia_peermem") || exists("/sys/module/nv_peer_mem") ||
+                        exists("/sys/kernel/mm/memory_peers");
+  memory_.device_memory = is_device_memory;
   evidence_.memory = &memory_;
 }
 

@@ -19,6 +19,9 @@ class Gatherer {
   void add_stack();
   void add_limits();
   void add_memory(uint64_t address, uint64_t length);
+  void add_dmabuf(int fd);
+  /// For an MR that is not in the host's memory. It reads no file.
+  void add_foreign_memory(bool is_device_memory);
   void add_node(const char* path);
   void add_kernel_devices();
   void add_totals(const format::QueueSlot& slot);
@@ -34,6 +37,7 @@ class Gatherer {
   api::Memory memory_{};
   std::vector<api::Region> regions_;
   std::array<char, 128> gpu_node_{};
+  api::Dmabuf dmabuf_{};
   api::Node node_{};
   std::vector<api::KernelDevice> devices_;
   std::array<uint64_t, 16> counters_{};

@@ -30,7 +30,9 @@ int check_pinnable(uint64_t address, uint64_t length, uint32_t access) {
   const int advice = access & IBV_ACCESS_LOCAL_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
   const uint64_t offset_in_page = address % getpagesize();
   // The bare system call, because UCX hooks madvise.
-  return syscall(SYS_madvise, address - offset_in_page, length + offset_in_page, advice) == 0 ? 0 : EFAULT;
+  if (syscall(SYS_madvise, address - offset_in_page, length + offset_in_page, advice) == 0) return 0;
+  // A GPU's memory is a mapping with no access, which a peer-memory module claims.
+  return errno == EINVAL && is_switched_on("FAKE_MLX5_PEER_MEMORY") ? 0 : EFAULT;
 }
 
 uint64_t now_ns(void) {
