@@ -62,7 +62,7 @@ def test_a_failure_is_read_with_its_arguments_and_stack(kept, rdmatrace):
 
 def test_a_failure_is_diagnosed_from_its_evidence(kept, rdmatrace):
     traces = kept("without_gid")
-    (finding,) = rdmatrace.findings(traces)
+    (finding,) = rdmatrace.findings("--min-severity", "warning", traces)
     assert pick(finding, "rule", "severity") == ("grh-required", "error")
     assert "::ffff:192.0.2.1" in finding["evidence"]
     assert [row["ending"] for row in rdmatrace.diagnose(traces)["coverage"]["processes"]] == ["exited with 1"] * 2

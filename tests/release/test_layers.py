@@ -31,6 +31,7 @@ VIEWER = [
     "viewer/rules/engine",
     "viewer/rules/requests",
     "viewer/rules/calls",
+    "viewer/rules/hangs",
     "viewer/rules/*",
     "viewer/rules",
     "viewer/views",

@@ -1,5 +1,7 @@
-// The longest time for which each process's traffic stood still, and then went on.
+// How each process's time between one request or completion and the next was spent.
 #pragma once
+
+#include <array>
 
 #include "viewer/model/observer.hpp"
 
@@ -8,26 +10,41 @@ namespace rdmatrace::stats {
 struct Pause {
   read::Time duration_ns = 0;
   read::Time ended = 0;
+  uint64_t site = 0;    // Of the post or poll that ended it.
+  uint64_t before = 0;  // Requests and completions that came before it.
+};
+
+struct Pace {
+  read::Time first = 0;
+  read::Time last = 0;
+  uint64_t steps = 0;                   // Requests and completions.
+  std::array<Pause, 3> longest;         // The longest first.
+  read::Time before_posts_ns = 0;       // In the gaps that the process ended itself, with a post.
+  read::Time before_late_polls_ns = 0;  // In the gaps that ended with a completion, and are too long for a time slice.
 };
 
 /// Only the traffic that the trace still holds is looked at, from the first successful completion on.
 class Pauses : public model::Observer {
  public:
+  /// A busy host delays a thread by less than `longest_delay`.
+  explicit Pauses(read::Time longest_delay) : longest_delay_(longest_delay) {}
+
   void before_post(const model::Qp& qp, const model::Work& work) override;
   void completed(const model::Qp& qp, const model::Work& work, const read::Event& poll,
                  const read::Completion& wc) override;
   void finished(const model::Process& process) override;
 
-  [[nodiscard]] const Pause& longest(const model::Process& process) const { return longest_[process.index]; }
+  [[nodiscard]] const Pace& pace(const model::Process& process) const { return paces_[process.index]; }
+  /// The longest time for which its traffic stood still, and then went on.
+  [[nodiscard]] const Pause& longest(const model::Process& process) const { return pace(process).longest.front(); }
 
  private:
-  void note_traffic(const model::Process& process, read::Time time);
+  /// Returns the gap that this step ends.
+  read::Time take_step(const model::Process& process, model::Moment at);
 
-  std::vector<Pause> longest_;  // By process.
-
-  // Of the process that is being read.
-  Pause current_;
-  read::Time last_traffic_ = 0;
+  read::Time longest_delay_;
+  std::vector<Pace> paces_;  // By process.
+  Pace current_;             // Of the process that is being read.
 };
 
 }  // namespace rdmatrace::stats

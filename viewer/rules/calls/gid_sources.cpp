@@ -116,6 +116,7 @@ Verdict fault_of(const Source& source, const FailedCall& failed, const Addressed
     return std::nullopt;
   }
   verdict->process = &process;
+  verdict->blames = &process;  // If a call of its own failed on that GID, the two are one fault.
   verdict->at = read.at;
   verdict->noticed = std::max(read.at.time, process.last_progress);
   return verdict;

@@ -109,14 +109,18 @@ class Launch {
     return verdict;
   }
 
-  /// A rank that left no record, though it would have recorded the launcher's SIGTERM as the others did.
+  /// A rank that left no record, though it would have recorded the launcher's SIGTERM as the others did. Ranks that
+  /// gave up after its last sign of life may have done so because it had gone.
   [[nodiscard]] Verdict vanished() const {
     if (unrecorded_.empty()) return std::nullopt;
     const Process& first = *unrecorded_.front();
     const bool others_run = std::any_of(ranks_.begin(), ranks_.end(), [&](const Process* rank) {
       return rank->fate() == Fate::Running && model::share_a_clock(first, *rank) && !rank->trace->has(format::kPacked);
     });
-    if (!first.trace->process().records_signals || !failed_.empty() || (stopped_.empty() && !others_run))
+    const bool may_be_victims = std::all_of(failed_.begin(), failed_.end(), [&](const Process* rank) {
+      return rank->fate() == Fate::GaveUp && end_of(*rank) > end_of(first) && !waited_long(*rank);
+    });
+    if (!first.trace->process().records_signals || !may_be_victims || (stopped_.empty() && !others_run))
       return std::nullopt;
 
     Processes gone;
@@ -125,15 +129,20 @@ class Launch {
       std::copy_if(unrecorded_.begin(), unrecorded_.end(), std::back_inserter(gone),
                    [&](const Process* rank) { return model::share_a_clock(first, *rank); });
     } else if (!has_loaded(first, Middleware::OpenMpi)) {
-      const Time stop = end_of(*stopped_.front());
+      const Time stop = end_of(*(failed_.empty() ? stopped_ : failed_).front());
       std::copy_if(unrecorded_.begin(), unrecorded_.end(), std::back_inserter(gone),
                    [&](const Process* rank) { return end_of(*rank) < stop; });
-    } else if (fell_silent_just_before_mpirun_reacted(first)) {
+    } else if (failed_.empty() && fell_silent_just_before_mpirun_reacted(first)) {
       gone = {&first};
     }
     Verdict verdict = !gone.empty() && 2 * gone.size() <= ranks_.size() ? blame(gone) : std::nullopt;
     if (verdict) verdict->likely = true;
     return verdict;
+  }
+
+  /// Then it gave up on a watchdog, and the rules for waits say whom it waited for.
+  static bool waited_long(const Process& rank) {
+    return !had_a_failed_request(rank) && rank.last_seen - rank.last_progress >= kStuckAfter;
   }
 
   /// mpirun's SIGKILL follows its SIGTERM so closely that any rank may fail to record the SIGTERM. So the lack of a
@@ -163,9 +172,9 @@ class Launch {
 
     const Time lead = next_end.value_or(0) - end_of(first);
     if (lead > 0) {
-      finding.act += first.ending().time ? fmt::format(", {} before any other rank ended", base::duration_text(lead))
-                                         : fmt::format(", and was last seen {} before the other ranks were stopped",
-                                                       base::duration_text(lead));
+      finding.act += first.ending().time
+                         ? fmt::format(", {} before any other rank ended", base::duration_text(lead))
+                         : fmt::format(", and was last seen {} before any other rank ended", base::duration_text(lead));
     }
     std::map<std::string, Processes> by_ending;
     for (const Process* rank : finding.sufferers) by_ending[describe::ending_text(*rank->trace)].push_back(rank);

@@ -107,9 +107,10 @@ class Causes {
     // A wait that does not blame its peer's end began long before it. So that peer's abort or exit is not the reason.
     const bool only_ended = cause.has(kMayFollowWait) && cause.blames == cause.process;
     if (only_ended && finding.is_wait && !finding.has(kIsEnding) && finding.blames == cause.process) return false;
-    if (cause.process == finding.process) return cause.noticed <= finding.noticed || cause.qp != finding.qp;
     // A rank's end explains only what failed after it. A wait has no such moment: it may have begun before.
     const bool is_own_end = cause.has(kIsEnding) && cause.blames == cause.process;
+    if (cause.process == finding.process)
+      return cause.noticed <= finding.noticed || (cause.qp != finding.qp && (!is_own_end || finding.is_wait));
     return !is_own_end || finding.is_wait || time_of(job_, finding) + kEndedTogether >= time_of(job_, cause);
   }
 

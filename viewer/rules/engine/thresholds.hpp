@@ -54,6 +54,22 @@ inline constexpr int kConnectXTimeoutFactor = 2;
 /// An RNR timer from which each wait is a stall that users notice. Libraries set about a millisecond.
 inline constexpr read::Time kSlowRnrTimer = 80 * kMillisecond;
 
+/// The share of a run that the other ranks must have spent waiting for one, to call it a straggler. Uneven work and
+/// noise cost most jobs a tenth or so.
+inline constexpr double kStragglerShare = 0.25;
+/// A run must be this long, in time and in one rank's requests and completions, for its shares to be more than chance.
+inline constexpr read::Time kShortestRunToCompare = 100 * kMillisecond;
+inline constexpr uint64_t kStepsToCompare = 32;
+/// A stall is a pause of at least this, and so many times the next longest. A job that computes has many alike.
+inline constexpr read::Time kShortestStall = 2 * kSecond;
+inline constexpr int kStallFactor = 5;
+/// One of a server's connections is slow if it has this many times fewer messages a second than most of the others.
+/// The rest must be within the second factor of one another, or there is no usual rate.
+inline constexpr double kSlowPeerFactor = 8;
+inline constexpr double kAlikeFactor = 4;
+/// Something that was done so many times among the traffic is a habit, and no longer part of setting up.
+inline constexpr uint64_t kRepeatsThatShowAHabit = 32;
+
 /// A thread that races with a destroy call uses the object within this time, even if it is descheduled in between.
 inline constexpr read::Time kUsedSoonAfterDestroy = kSecond;
 

@@ -6,26 +6,6 @@
 namespace rdmatrace::rules {
 namespace {
 
-/// The ranks of one launch belong together, and so do processes whose QPs are paired.
-std::vector<Processes> groups_of(const model::Job& job) {
-  std::vector<size_t> parents(job.processes().size());
-  std::iota(parents.begin(), parents.end(), 0);
-  const auto root_of = [&](size_t index) {
-    while (parents[index] != index) index = parents[index] = parents[parents[index]];
-    return index;
-  };
-  for (const Process& process : job.processes()) {
-    const auto join = [&](const Process& other) { parents[root_of(process.index)] = root_of(other.index); };
-    if (process.launch) join(*job.launches()[*process.launch].front());
-    for (const auto& qp : process.qps) {
-      if (qp->peer != nullptr) join(*qp->peer->process);
-    }
-  }
-  std::vector<Processes> groups(parents.size());
-  for (const Process& process : job.processes()) groups[root_of(process.index)].push_back(&process);
-  return groups;
-}
-
 /// Reads and writes into a process are progress too, though it is never told of them.
 Time last_traffic(const Process& process) {
   Time last = process.last_progress;
@@ -53,6 +33,25 @@ void drop_those_that_stopped_early(const model::Job& job, Standstill& standstill
 }
 
 }  // namespace
+
+std::vector<Processes> groups_of(const model::Job& job) {
+  std::vector<size_t> parents(job.processes().size());
+  std::iota(parents.begin(), parents.end(), 0);
+  const auto root_of = [&](size_t index) {
+    while (parents[index] != index) index = parents[index] = parents[parents[index]];
+    return index;
+  };
+  for (const Process& process : job.processes()) {
+    const auto join = [&](const Process& other) { parents[root_of(process.index)] = root_of(other.index); };
+    if (process.launch) join(*job.launches()[*process.launch].front());
+    for (const auto& qp : process.qps) {
+      if (qp->peer != nullptr) join(*qp->peer->process);
+    }
+  }
+  std::vector<Processes> groups(parents.size());
+  for (const Process& process : job.processes()) groups[root_of(process.index)].push_back(&process);
+  return groups;
+}
 
 bool waits_for_its_peer(const Qp& qp) {
   const bool was_used = qp.counts.sends != 0 || qp.counts.receives_done != 0;

@@ -19,6 +19,9 @@ struct Standstill {
   Time last_progress = 0;  // Of any member, in the job's common time.
 };
 
+/// The ranks of one launch belong together, and so do processes whose QPs are paired. Some groups are empty.
+std::vector<Processes> groups_of(const model::Job& job);
+
 /// The groups with a waiter. A process in `failed` waits because of its own error, and so counts as absent.
 std::vector<Standstill> find_standstills(const Context& context, const std::set<const Process*>& failed);
 

@@ -3,7 +3,7 @@
 
 #include "viewer/rules/engine/middleware.hpp"
 #include "viewer/rules/hangs/standstill.hpp"
-#include "viewer/stats/pauses.hpp"
+#include "viewer/rules/hangs/timing.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -21,11 +21,11 @@ bool may_be_idle_server(const Waiter& waiter) { return !waiter.process->rank() &
 
 bool was_shut_down(const Process& process) { return process.fate() == Fate::ToldToStop; }
 
-class Waits : public Check {
+class Waits {
  public:
-  void attach(model::Observers& observers) override { observers.add(pauses_); }
+  explicit Waits(const stats::Pauses& pauses) : pauses_(pauses) {}
 
-  void report(const Context& context, Findings& findings) override {
+  void report(const Context& context, Findings& findings) const {
     // A peer's death, or an abort, may be what a wait led to. Any other error is why its process waits.
     std::set<const Process*> failed;
     for (const Finding& finding : findings) {
@@ -220,11 +220,13 @@ class Waits : public Check {
                    .noticed = first.last_seen};
   }
 
-  stats::Pauses pauses_;
+  const stats::Pauses& pauses_;
 };
 
 }  // namespace
 
-std::unique_ptr<Check> waits() { return std::make_unique<Waits>(); }
+std::unique_ptr<Check> timing() { return std::make_unique<Timing>(); }
+
+void find_waits(const Context& context, Findings& findings) { Waits(Timing::of(context)).report(context, findings); }
 
 }  // namespace rdmatrace::rules

@@ -1,0 +1,225 @@
+#include "viewer/views/diff/profile.hpp"
+
+#include <algorithm>
+
+#include "tracer/api/constants.hpp"
+#include "viewer/rules/diagnose.hpp"
+#include "viewer/rules/engine/phrases.hpp"
+#include "viewer/stats/figures.hpp"
+#include "viewer/stats/settings.hpp"
+#include "viewer/views/summary/inventory.hpp"
+#include "viewer/views/summary/names.hpp"
+
+namespace rdmatrace::diff {
+namespace {
+
+using model::Process;
+using model::Qp;
+using read::Value;
+using Unit = Measure::Unit;
+
+constexpr size_t kMostValues = 64;
+constexpr size_t kBuildIdBytesShown = 4;
+/// With fewer requests than this, a rate or a percentile is chance.
+constexpr uint64_t kFewestSamples = 16;
+
+void add(Profile& profile, Kind kind, std::string name, std::string value) {
+  std::set<std::string>& values = profile.facts[{kind, std::move(name)}];
+  if (values.size() < kMostValues) values.insert(std::move(value));
+}
+
+/// Sees the attributes of QPs, of which the model keeps only some, and of which it may forget the QP.
+class QpAttributes : public model::Observer {
+ public:
+  explicit QpAttributes(Profile& profile) : profile_(profile) {}
+
+  void before_modify(const Qp& /*qp*/, const read::Event& event) override {
+    const Value attr = event.args["attr"];
+    const Value path = attr["ah_attr"];
+    const Value grh = path["grh"];
+    for (const Value& value : {attr["min_rnr_timer"], attr["pkey_index"], attr["qp_access_flags"], attr["rate_limit"],
+                               path["sl"], path["static_rate"], grh["traffic_class"], grh["hop_limit"]}) {
+      if (value) add(profile_, Kind::Qp, value.member()->name, describe::value_text(value));
+    }
+  }
+
+  void closed(const Qp& qp) override {
+    if (!qp.connected) return;  // A library's probe.
+    const auto add_number = [&](const char* name, const auto& number) {
+      if (number) add(profile_, Kind::Qp, name, std::to_string(*number));
+    };
+    add(profile_, Kind::Qp, "qp_type", rules::type_text(qp.type));
+    if (qp.path_mtu) add(profile_, Kind::Qp, "path_mtu", std::to_string(model::mtu_bytes(*qp.path_mtu)));
+    add_number("timeout", qp.timeout);
+    add_number("retry_cnt", qp.retry_cnt);
+    add_number("rnr_retry", qp.rnr_retry);
+    add_number("max_rd_atomic", qp.max_rd_atomic);
+    add_number("max_dest_rd_atomic", qp.max_dest_rd_atomic);
+    if (qp.path && qp.path->is_global) add_number("sgid_index", &qp.path->sgid_index);
+    add(profile_, Kind::Qp, "srq", qp.srq != 0 ? "yes" : "no");
+    add_number("sq_sig_all", &qp.signals_all);
+    if (const model::Cq* cq = model::find_in(qp.process->cqs, qp.send_cq)) add_number("cqe", &cq->cqe);
+    if (qp.cap) {
+      add_number("max_send_wr", &qp.cap->max_send_wr);
+      add_number("max_recv_wr", &qp.cap->max_recv_wr);
+      add_number("max_send_sge", &qp.cap->max_send_sge);
+      add_number("max_inline_data", &qp.cap->max_inline_data);
+    }
+    add_port(qp);
+    ++profile_.measures[{Kind::Size, "connected QPs"}].value;
+    Measure& depth = profile_.measures[{Kind::Size, "most sends outstanding"}];
+    depth.value = std::max(depth.value, static_cast<double>(qp.sends.deepest));
+  }
+
+ private:
+  void add_port(const Qp& qp) {
+    const model::Device* device = qp.process->device(qp.context);
+    if (device != nullptr) add(profile_, Kind::Device, "port in use", fmt::format("{}:{}", device->name, qp.port));
+  }
+
+  Profile& profile_;
+};
+
+/// Sees what the model leaves out of a port's attributes.
+class Ports : public model::Observer {
+ public:
+  explicit Ports(Profile& profile) : profile_(profile) {}
+
+  void control_call(const Process& process, const read::Event& event) override {
+    const model::Device* device = event.is(read::CallId::fact_port) ? process.device(event.object) : nullptr;
+    if (device == nullptr) return;
+    const Value attr = event.args["attr"];
+    for (const Value& value :
+         {attr["state"], attr["active_mtu"], attr["active_width"], attr["active_speed"], attr["link_layer"]}) {
+      if (!value) continue;
+      const std::string name =
+          fmt::format("{} of {}:{}", value.member()->name, device->name, event.args["port_num"].number());
+      add(profile_, Kind::Device, name, describe::value_text(value));
+    }
+  }
+
+ private:
+  Profile& profile_;
+};
+
+/// A word of a command line, without the host or the address that it may be.
+std::string argument_text(const std::string& word) {
+  const bool is_address = std::ranges::count(word, '.') >= 3 || std::ranges::count(word, ':') >= 2;
+  return is_address ? "ADDRESS" : base::shell_word(word);
+}
+
+void add_software(const Process& process, Profile& profile) {
+  const read::Trace& trace = *process.trace;
+  const read::ProcessInfo& info = trace.process();
+  const auto& calls = trace.schema().calls();
+  if (std::ranges::count(calls, read::CallId::fact_variables, &read::CallType::id) == 0)
+    profile.has_all_settings = false;
+  for (auto& [name, value] : stats::settings_of(process)) add(profile, Kind::Setting, name, std::move(value));
+  if (!info.inject.empty()) add(profile, Kind::Setting, "RDMATRACE_INJECT", info.inject);
+  add(profile, Kind::Version, "kernel", info.kernel);
+  for (const auto& [id, device] : process.devices) {
+    const std::string_view firmware = device.limits["fw_ver"].bytes();
+    if (!firmware.empty()) add(profile, Kind::Version, "firmware of " + device.name, std::string(firmware));
+  }
+  std::set<std::string> compared = {std::string(base::base_name(info.exe))};
+  for (const summary::Library& library : summary::libraries_of(trace)) compared.insert(library.name);
+  for (const read::Module& module : trace.modules()) {
+    const std::string_view file = base::base_name(module.path);
+    const std::string name(file.substr(0, file.find(".so")));
+    const std::string build = base::bytes_text(std::string_view(module.build_id).substr(0, kBuildIdBytesShown));
+    if (compared.contains(name))
+      add(profile, Kind::Version, name, std::string(file) + (build.empty() ? "" : " (build id " + build + ")"));
+  }
+  std::string command(base::base_name(info.exe));
+  for (size_t at = 1; at < info.argv.size(); ++at) command += " " + argument_text(info.argv[at]);
+  add(profile, Kind::Command, "command", command);
+}
+
+std::string ending_text(const Process& process) {
+  const read::Ending& ending = process.ending();
+  if (ending.how == read::Ending::How::Signal) return "killed by " + base::signal_name(ending.status);
+  return ending.how == read::Ending::How::Exit   ? fmt::format("exited with {}", ending.status)
+         : process.trace->is_running()           ? "still running"
+         : ending.how == read::Ending::How::Exec ? "ran another program"
+                                                 : "no record";
+}
+
+void add_failures(const rules::Diagnosis& diagnosis, const stats::Figures& figures, Profile& profile) {
+  for (const rules::Finding& finding : diagnosis.findings) {
+    if (finding.severity == rules::Severity::Note) continue;
+    add(profile, Kind::Failure, "diagnosis", fmt::format("{}[{}]", rules::name_of(finding.severity), finding.id()));
+  }
+  for (const auto& [status, tally] : figures.failed_completions)
+    add(profile, Kind::Failure, "failed completions", describe::constant_name(api::kWcStatus, status));
+  for (const auto& [name, tally] : figures.calls) {
+    for (const std::string& error : tally.errors) add(profile, Kind::Failure, name + " failed with", error);
+    if (tally.count != 0) profile.measures[{Kind::Call, name}] = {static_cast<double>(tally.count)};
+  }
+}
+
+void add_rates(const stats::Figures& figures, Profile& profile) {
+  // Each process's rate is over its own time of traffic, so no clocks are compared.
+  double sent = 0;
+  double received = 0;
+  double requests = 0;
+  for (const stats::ProcessFigures& each : figures.processes) {
+    const Process& process = *each.process;
+    read::Time began = read::kEndOfTime;
+    for (const auto& qp : process.qps) {
+      const bool has_first_post = process.traffic_whole_from == 0 && qp->sends.first_post != 0;
+      if (qp->connected) began = std::min(began, has_first_post ? qp->sends.first_post : qp->connected->time);
+    }
+    if (process.last_progress <= began || each.counts.sends + each.counts.receives_done < kFewestSamples) continue;
+    const double seconds = static_cast<double>(process.last_progress - began) / 1e9;
+    sent += static_cast<double>(each.counts.bytes_sent) / seconds;
+    received += static_cast<double>(each.counts.bytes_received) / seconds;
+    requests += static_cast<double>(std::max(each.counts.sends, each.counts.receives_done)) / seconds;
+  }
+  if (requests != 0) {
+    profile.measures[{Kind::Rate, "bandwidth"}] = {std::max(sent, received), Unit::BytesPerSecond};
+    profile.measures[{Kind::Rate, "requests"}] = {requests, Unit::PerSecond};
+  }
+  for (const auto& [opcode, each] : figures.opcodes) {
+    const std::string name = summary::brief(summary::opcode_name(opcode));
+    const stats::Percentiles bytes = each.bytes.percentiles();
+    const stats::Percentiles latency = each.latency_ns.percentiles();
+    if (bytes.count != 0)
+      profile.measures[{Kind::Size, "median " + name}] = {static_cast<double>(bytes.p50), Unit::Bytes};
+    if (opcode != stats::kReceive && latency.count >= kFewestSamples)
+      profile.measures[{Kind::Rate, "median latency of " + name}] = {static_cast<double>(latency.p50),
+                                                                     Unit::Nanoseconds};
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Kind kind) {
+  constexpr std::string_view kNames[] = {"failure", "qp",   "setting", "device", "version",
+                                         "size",    "rate", "calls",   "command"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
+Profile profile_of(std::span<const read::Trace* const> traces, symbols::Symbolizer& symbolizer) {
+  Profile profile;
+  stats::Figures figures;
+  const std::unique_ptr<model::Observer> collector = stats::collect_figures(figures, 0, false);
+  QpAttributes attributes(profile);
+  Ports ports(profile);
+  rules::Diagnoser diagnoser;
+  model::LoadOptions options = diagnoser.watching({});
+  for (model::Observer* each : std::array<model::Observer*, 3>{collector.get(), &attributes, &ports})
+    options.observers.add(*each);
+  const model::Job job(traces, options);
+
+  for (const Process& process : job.processes()) {
+    add_software(process, profile);
+    add(profile, Kind::Failure, "ending", ending_text(process));
+  }
+  profile.measures[{Kind::Size, "processes"}] = {static_cast<double>(job.processes().size())};
+  profile.measures[{Kind::Size, "hosts"}] = {static_cast<double>(summary::count_hosts(job))};
+  add_failures(diagnoser.diagnose(job, symbolizer), figures, profile);
+  add_rates(figures, profile);
+  return profile;
+}
+
+}  // namespace rdmatrace::diff
