@@ -4,6 +4,7 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 #include "tracer/api/cm_structs.hpp"
+#include "tracer/api/devx_structs.hpp"
 #include "tracer/api/fact_structs.hpp"
 
 namespace rdmatrace::api {
@@ -122,6 +123,8 @@ constexpr const Struct* description(ObjectKind kind) {
     case Channel: return &kChannelObject;
     case CmChannel: return &kCmChannelObject;
     case CmId: return &kCmIdObject;
+    case Umem: return &kUmemObject;
+    case Uar: return &kUarObject;
     default: return nullptr;
   }
   // clang-format on
@@ -143,6 +146,34 @@ constexpr Field mlx5_object(ObjectKind kind, unsigned bit) {
   return handle(kind).pointer().plus(2 * sizeof(void*) * bit).masked(1U << bit).detail_of(0);
 }
 
+/// The details of a firmware command come from the DevxCommand that the recorder has decoded.
+const DevxCommand& decoded(const Scope& scope) {
+  return *reinterpret_cast<const DevxCommand*>(scope.words[kCommandWord]);
+}
+constexpr Field of_command(Field detail, size_t offset) { return detail.plus(offset).detail_of(kCommandWord); }
+#define IF_COMMAND(condition) when([](const Scope& scope) -> uint64_t { return decoded(scope).condition; })
+
+/// All the fields of a call that sends a command, but for the object that it is sent to.
+constexpr Field kCommandFields[] = {
+    u16("opcode").as_public().pointer().hex().swapped(),
+    u64("inlen").as_public(),
+    address("out"),
+    u64("outlen").as_public(),
+    of_command(u16("command").pointer().one_of(kDevxOpcode), offsetof(DevxCommand, opcode)).IF_COMMAND(is_known),
+    of_command(u16("op_mod").pointer().as_public().hex(), offsetof(DevxCommand, op_mod)).IF_COMMAND(op_mod),
+    of_command(in("attr", kQpAttr), offsetof(DevxCommand, attr))
+        .selected_by([](const Scope& scope) -> uint64_t { return decoded(scope).attr_mask; })
+        .IF_COMMAND(attr_mask),
+    of_command(flags("access_mask", kAccess).pointer(), offsetof(DevxCommand, access_mask))
+        .IF_COMMAND(sets_some_rights()),
+    of_command(in("object", kDevxObject), offsetof(DevxCommand, object))
+        .output()
+        .always()
+        .IF_COMMAND(object.kind != None),
+    of_command(in("reply", kDevxReply), offsetof(DevxCommand, reply)).output().always().IF_COMMAND(reply.is_decoded()),
+};
+#undef IF_COMMAND
+
 template <size_t Index>
 constexpr Field unacked(const char* name) {
   return u64(name).as_public().when(argument<Index>).detail_of(Index);
@@ -150,16 +181,18 @@ constexpr Field unacked(const char* name) {
 
 /// A row's fields: its parameters in the order of their registers, then the details that all rows like it have.
 struct Fields {
-  std::array<Field, 8> all{};
+  std::array<Field, 12> all{};
   size_t count = 0;
 };
 
 constexpr Fields fields_of(Result result, Meaning meaning, std::initializer_list<Field> given) {
   Fields fields;
-  for (Field f : given) {
+  const auto add = [&](Field f) {
     if ((f.flags & format::kDetail) == 0) f.offset = fields.count * sizeof(uint64_t);
     fields.all[fields.count++] = f;
-  }
+  };
+  std::ranges::for_each(given, add);
+  if ((meaning.effects & kSendsCommand) != 0) std::ranges::for_each(kCommandFields, add);
   if (description(result.object) != nullptr) fields.all[fields.count++] = described(result.object, kResultWord);
   if ((meaning.effects & kDestroys) != 0) {
     fields.all[fields.count++] = unacked<kUnackedEventsWord>("unacked_events");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tracer/api/facts.hpp"
+#include "tracer/api/requests.hpp"
 #include "tracer/api/verbs_structs.hpp"
 
 namespace rdmatrace::api {
@@ -32,6 +33,18 @@ RDMATRACE_STRUCT(kAdoptedFact, AdoptedFact, ADOPTED(context, kContextObject), AD
                  ADOPTED(mr, kMrObject), ADOPTED(cq, kCqObject), ADOPTED(qp, kQpObject), ADOPTED(srq, kSrqObject),
                  ADOPTED(wq, kWqObject));
 RDMATRACE_STRUCT(kIncidentFact, IncidentFact, PUBLIC(call), PUBLIC(error), MEMBER(status).one_of(kWcStatus));
+
+inline constexpr int64_t kSearchValues[] = {0, 1, 2, 3};
+inline constexpr Constants kSearch = {"QUERY, STATE_CHANGE, DESTROY, END", kSearchValues};
+#define IF_REMOTE when(QUERY(format::has_remote_buffer(s.opcode)))
+RDMATRACE_STRUCT(kRingRequest, RingRequest, MEMBER(opcode).one_of(kWrOpcode), PUBLIC(length),
+                 MEMBER(remote_addr).address().IF_REMOTE, MEMBER(rkey).key().IF_REMOTE,
+                 field<ibv_sge>("sg_list", offsetof(Self, sg_list)).of(kSge).times(QUERY(s.num_sge)));
+#undef IF_REMOTE
+RDMATRACE_STRUCT(kErrorEntryFact, ErrorEntryFact, MEMBER(qp).as(Kind::Handle), MEMBER(cq).as(Kind::Handle),
+                 PUBLIC(qp_num).hex(), MEMBER(status).one_of(kWcStatus), PUBLIC(vendor_err).hex(), PUBLIC(is_receive),
+                 PUBLIC(wqe_counter), PUBLIC(flushes), MEMBER(found_at).one_of(kSearch),
+                 IF_SET(request).of(kRingRequest));
 
 RDMATRACE_STRUCT(kLimits, Limits, PUBLIC(nofile), PUBLIC(memlock), PUBLIC(pinned_bytes), PUBLIC(euid), PUBLIC(egid),
                  PUBLIC(cap_ipc_lock));

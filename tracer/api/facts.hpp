@@ -89,6 +89,33 @@ struct IncidentFact {
   int32_t status;
 };
 
+/// What the program was doing when the recorder searched the rings of its CQs.
+enum class Search : uint8_t { QpQuery, Change, Destroy, End };
+
+/// A request as it lay in a send queue that the program drives itself.
+struct RingRequest {
+  ibv_wr_opcode opcode;
+  uint64_t length;  // With any inline data.
+  uint64_t remote_addr;
+  uint32_t rkey;
+  uint32_t num_sge;
+  ibv_sge sg_list[32];
+};
+
+/// A failed completion that passed through no call, and was found in the ring of its CQ.
+struct ErrorEntryFact {
+  uint32_t qp;  // Both are ids.
+  uint32_t cq;
+  uint32_t qp_num;
+  int32_t status;
+  uint32_t vendor_err;
+  uint8_t is_receive;
+  uint16_t wqe_counter;  // Where its request began, in 64-byte blocks since the QP's first.
+  uint32_t flushes;      // The QP's flushed entries that were found with it, or including it.
+  Search found_at;
+  const RingRequest* request;
+};
+
 struct Limits {
   uint64_t nofile;
   uint64_t memlock;

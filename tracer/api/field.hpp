@@ -16,9 +16,16 @@ using format::Kind;
 using format::ObjectKind;
 using format::Privacy;
 
-/// The 64-bit words that describe one call: its arguments as the registers held them, its result, and how many events
-/// of its object the program had not acknowledged.
-enum Word : uint8_t { kMaxArguments = 7, kResultWord = 7, kUnackedEventsWord, kUnackedCqEventsWord, kWordCount };
+/// The 64-bit words that describe one call: its arguments as the registers held them, its result, how many events
+/// of its object the program had not acknowledged, and the address of its decoded DevxCommand.
+enum Word : uint8_t {
+  kMaxArguments = 7,
+  kResultWord = 7,
+  kUnackedEventsWord,
+  kUnackedCqEventsWord,
+  kCommandWord,
+  kWordCount
+};
 using Words = std::array<uint64_t, kWordCount>;
 
 /// What a field's condition or count may look at. `self` is the struct that holds the field, known to be readable.

@@ -31,13 +31,16 @@ enum class ObjectKind : uint8_t {
   Dmah,
   Buf,
   CompCntr,
+  DevxObj,  // What DEVX makes, unless it is a QP, a CQ, an SRQ or an MR.
+  Umem,
+  Uar,
   Count,
 };
 
 inline constexpr std::array<std::string_view, static_cast<size_t>(ObjectKind::Count)> kObjectNames = {
-    "object", "context",     "pd",         "mr",       "mw",   "cq",  "qp",       "srq",
-    "ah",     "channel",     "cm_channel", "id",       "wq",   "dm",  "td",       "xrcd",
-    "flow",   "flow_action", "ind_table",  "counters", "dmah", "buf", "comp_cntr"};
+    "object",    "context",    "pd",   "mr",  "mw",        "cq",       "qp",   "srq",  "ah",
+    "channel",   "cm_channel", "id",   "wq",  "dm",        "td",       "xrcd", "flow", "flow_action",
+    "ind_table", "counters",   "dmah", "buf", "comp_cntr", "devx_obj", "umem", "uar"};
 
 /// An object's id is its kind and its number within that kind, so qp#3 is one value. 0 is NULL.
 ///
@@ -146,8 +149,9 @@ enum Effect : uint32_t {
   kHidesRequests = 1U << 14,    // The program may add requests to its QP with calls that are not traced.
   kHidesQpState = 1U << 15,     // The state and attributes of its QP change in ways that the trace does not show.
   kHidesKeys = 1U << 16,        // After it, an lkey or rkey may be valid though no traced MR has it.
-  kHidesObject = 1U << 17,      // It makes an object that is not traced, which may be a queue.
+  kHidesObject = 1U << 17,      // It may make a queue that the program drives without any further call.
   kMakesDatagramQp = 1U << 18,  // Its QP of type IBV_QPT_DRIVER takes datagrams, whose completions name their sender.
+  kSendsCommand = 1U << 19,     // It passes a command to mlx5 firmware, which its details decode.
 };
 
 /// The layout of a data-path call's record, and its part in a request. records.hpp has the structs.

@@ -33,7 +33,7 @@ void QpOutlines::learn(const Event& event) {
   if (described["qp_num"]) {
     qps_[{event.trace, event.object}] = {described["qp_num"].number(), described["qp_type"].integer(), {}};
   }
-  if (event.is(CallId::ibv_modify_qp)) {
+  if (event.call->has(format::kSetsQpState)) {
     if (const Value peer = event.args["attr"]["dest_qp_num"])
       qps_[{event.trace, event.object}].dest_qp_num = peer.number();
   }
@@ -93,7 +93,7 @@ std::vector<WcField> wc_fields(const Event& poll, const Completion& wc, const Qp
 }
 
 bool reports_failure(const Event& event) {
-  if (event.failed) return true;
+  if (event.failed || event.is(CallId::fact_error_entry)) return true;
   if (event.is(CallId::rdma_get_cm_event)) return api::is_bad_cm_event(event.args["event"]["event"].integer());
   if (event.is(CallId::ibv_get_async_event)) {
     const Value type = event.args["event"]["event_type"];

@@ -22,6 +22,7 @@ std::vector<std::string> blind_spots_of(const Job& job) {
 Coverage coverage_of(const Job& job) {
   Coverage coverage;
   size_t unjoined = 0;
+  uint64_t unwatched = 0;
   uint64_t left_out = 0;
   coverage.until = coverage.whole_from = job.start();
   for (const Process& process : job.processes()) {
@@ -31,6 +32,7 @@ Coverage coverage_of(const Job& job) {
     coverage.whole_from = std::max(coverage.whole_from, process.traffic_whole_from);
     unjoined += std::count_if(process.qps.begin(), process.qps.end(),
                               [](const auto& qp) { return qp->dest_qp_num && qp->peer == nullptr; });
+    unwatched += process.unwatched_cqs;
     left_out += process.failures_left_out;
   }
   coverage.missing_ranks = job.missing_ranks();
@@ -42,6 +44,9 @@ Coverage coverage_of(const Job& job) {
   if (unjoined != 0)
     spots.push_back(
         fmt::format("the other end of {} is in none of these traces", base::count_text(unjoined, "connected QP")));
+  if (unwatched != 0)
+    spots.push_back(fmt::format("errors were not looked for in {} in a GPU's memory, or larger than 8 MiB",
+                                base::count_text(unwatched, "CQ")));
   if (left_out != 0)
     spots.push_back(fmt::format("{} not looked at, since a process had too many different ones",
                                 base::count_text(left_out, "failure") + (left_out == 1 ? " was" : " were")));

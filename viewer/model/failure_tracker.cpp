@@ -55,8 +55,11 @@ FailureTracker::Purpose FailureTracker::purpose_of(const Event& event) {
   if (event.call->has(format::kListsDevices)) return {kListing};
   const ObjectKind made =
       event.call->makes_inside != ObjectKind::None ? event.call->makes_inside : event.call->returns();
-  if (event.call->has(format::kHidesObject))
-    return {static_cast<uint32_t>(event.call->id), event.args["opcode"].number()};
+  if (event.call->has(format::kSendsCommand)) {
+    const uint64_t object = event.call->has(format::kCreates) ? 0 : event.object;
+    return {static_cast<uint32_t>(event.call->id),
+            object << 32 | (event.args["opcode"].number() << 16 | event.args["op_mod"].number())};
+  }
   if (made != ObjectKind::None) return {kMaking, static_cast<uint64_t>(made)};
   return {static_cast<uint32_t>(event.call->id), format::kind_of(event.object) == ObjectKind::Qp ? event.object : 0};
 }

@@ -51,7 +51,7 @@ uint64_t load(Process& process, const LoadOptions& options, const Allowance& all
       process.sees_end = false;
       break;
     }
-    if (event->verb || event->call->has(format::kFrequent) || event->is(CallId::fact_incident)) traffic.take(*event);
+    if (event->verb || event->call->has(format::kFrequent) || event->call->is_fact()) traffic.take(*event);
     if (!event->verb) objects.take(*event);
     failures.take(*event);
     note_action(process, *event);

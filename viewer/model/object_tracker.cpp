@@ -42,7 +42,7 @@ void ObjectTracker::take(const Event& event) {
     if (event.call->has(format::kDestroys)) destroy(event);
     if (event.call->has(format::kCreates) || event.call->has(format::kHidesObject)) ++process_.creations_seen;
     if (event.call->has(format::kHidesQueue) || event.call->has(format::kHidesObject)) hide_queues(event);
-    if (event.is(CallId::ibv_modify_qp)) modify_qp(event);
+    if (event.call->has(format::kSetsQpState)) modify_qp(event);
     if (event.is(CallId::ibv_rereg_mr)) reregister(event);
     if (event.is(CallId::ibv_get_async_event)) take_async_event(event);
     if (Cq* cq = event.is(CallId::ibv_resize_cq) ? find_in(process_.cqs, event.object) : nullptr)
@@ -59,16 +59,20 @@ void ObjectTracker::hide_queues(const Event& event) {
   constexpr uint64_t kDevxCreateDct = 0x710;
   const uint64_t command = event.args["opcode"].number();
   if (command == kDevxCreateQp || command == kDevxCreateDct) process_.hides_traffic = true;
-  event.args.each([&](const Value& field) {
-    const ObjectId id = field.handle();
+  const Value watched = event.args["object"]["watched"];
+  if (watched && watched.number() == 0) ++process_.unwatched_cqs;
+  const auto hide = [&](ObjectId id) {
     Qp* hidden_qp = qp(id);
     Cq* cq = find_in(process_.cqs, id);
     Srq* srq = find_in(process_.srqs, id);
-    if (hidden_qp != nullptr) hidden_qp->is_opaque = true;
+    // The rules for datagrams go by what each QP was seen to send and receive.
+    if (hidden_qp != nullptr) (hidden_qp->is_datagram() ? hidden_qp->is_opaque : hidden_qp->is_hidden) = true;
     if (cq != nullptr) cq->is_hidden = true;
     if (srq != nullptr) srq->is_hidden = true;
     if (hidden_qp != nullptr || cq != nullptr || srq != nullptr) process_.hides_traffic = true;
-  });
+  };
+  hide(event.object);
+  event.args.each([&](const Value& field) { hide(field.handle()); });
 }
 
 void ObjectTracker::attribute_nested(const Event& event) {
@@ -199,7 +203,7 @@ void ObjectTracker::make_region(const Event& event, const Value& object, const L
   region.id = event.object;
   region.pd = object["pd"].handle();
   const Pd* pd = find_in(process_.pds, region.pd);
-  region.context = pd != nullptr ? pd->context : 0;
+  region.context = pd != nullptr ? pd->context : object["context"].handle();
   region.lkey = object["lkey"].number();
   region.rkey = object["rkey"].number();
   region.life = life;
@@ -208,11 +212,15 @@ void ObjectTracker::make_region(const Event& event, const Value& object, const L
   if (memory["device_memory"].number() != 0) region.backing = Backing::PeerDevice;
   if (event.args.parameter("fd")) region.backing = Backing::Dmabuf;
   if (event.is(CallId::ibv_reg_dm_mr)) region.backing = Backing::Card;
-  const Value access = event.args.parameter("access");
+  // A key that DEVX makes has its range in its description.
+  const auto given = [&](read::FieldName name) {
+    return event.call->has(format::kSendsCommand) ? object[name] : event.args.parameter(name);
+  };
+  const Value access = given("access");
   region.is_described = static_cast<bool>(access);
   region.access = access.number();
-  region.length = event.args.parameter("length").number();
-  const Value iova = event.args.parameter("iova");
+  region.length = given("length").number();
+  const Value iova = given("iova");
   region.start = (region.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0
                  : iova                                       ? iova.number()
                                                               : event.args.parameter("addr").number();
@@ -268,6 +276,9 @@ void ObjectTracker::modify_qp(const Event& event) {
   if (changed == nullptr) return;
   observers_.before_modify(*changed, event);
   const Value attr = event.args["attr"];
+  // A firmware command that the recorder could not decode.
+  if (!attr && event.call->has(format::kSendsCommand) && changed->type != IBV_QPT_DRIVER) changed->is_opaque = true;
+  const std::optional<uint32_t> old_access = changed->access;
   attr.each([&](const Value& field) {
     const std::string& name = field.member()->name;
     using Wide = std::pair<std::string_view, std::optional<uint32_t> Qp::*>;
@@ -291,6 +302,8 @@ void ObjectTracker::modify_qp(const Event& event) {
     if (name == "ah_attr") changed->path = Path::from(field);
     if (name == "qkey") changed->qkey_set = event.end;
   });
+  if (const Value changed_rights = event.args["access_mask"])
+    changed->access = changed->access.value_or(0) | (old_access.value_or(0) & ~changed_rights.number());
   if (!attr["qp_state"]) return;
   const auto state = static_cast<int>(attr["qp_state"].integer());
   if (state == IBV_QPS_RESET) return reset_qp(*changed, event);
@@ -312,6 +325,7 @@ void ObjectTracker::reset_qp(Qp& old, const Event& event) {
                old.cap, old.signals_all, old.is_opaque);
   fresh.life.made = fresh.state_set = moment_of(event);
   fresh.follows_reset = true;
+  fresh.is_hidden = old.is_hidden;
   if (totals) fresh.base = counts_of(*totals);
   fresh.sends.retired = fresh.base.sends;
   fresh.sends.done = fresh.base.sends_done;
@@ -422,7 +436,8 @@ void ObjectTracker::finish() {
     const bool uses_hidden_queue = (send_cq != nullptr && send_cq->is_hidden) ||
                                    (recv_cq != nullptr && recv_cq->is_hidden) || (srq != nullptr && srq->is_hidden);
     each->is_opaque = each->is_opaque || !process_.is_whole;
-    if (each->is_opaque || uses_hidden_queue || !process_.sees_traffic || (is_unplaced && lost_traffic))
+    if (each->is_opaque || each->is_hidden || uses_hidden_queue || !process_.sees_traffic ||
+        (is_unplaced && lost_traffic))
       each->counts.exact = false;
   }
   for (const auto& [id, region] : regions_) process_.regions.push_back(region);

@@ -63,6 +63,7 @@ struct Process {
   bool sees_end = true;         // False if the window of time, or damage, hides how things stood at the end.
   bool sees_traffic = true;     // False if the data path was not recorded at all.
   bool hides_traffic = false;   // It drives some queues itself. The others are still seen.
+  uint64_t unwatched_cqs = 0;   // Of those queues, the CQs whose rings the recorder could not search for errors.
   bool is_whole = true;         // No control call is missing.
 
   std::optional<config::Activity> activity;  // If it was running when it was read or packed.

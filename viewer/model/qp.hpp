@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "tracer/api/facts.hpp"
 #include "viewer/model/fifo.hpp"
 #include "viewer/model/objects.hpp"
 
@@ -17,6 +18,9 @@ struct Work {
   uint32_t tid = 0;
   bool is_receive = false;
   bool is_signalled = true;
+  // It was read from the send queue after it had failed. It has no wr_id and no counters, and `posted` is when it was
+  // read.
+  bool is_from_ring = false;
   // The queue's counters before it, modulo 2^32.
   uint32_t position = 0;
   uint32_t signalled_index = 0;
@@ -85,6 +89,13 @@ struct Srq {
   bool is_hidden = false;  // The program writes its entries itself.
 };
 
+/// A failed completion that no call gave, and that the recorder found in the ring of its CQ.
+struct FoundEntry {
+  api::Search at;
+  bool is_receive;
+  uint16_t wqe_counter;
+};
+
 /// A QP's failed completions.
 struct QpFailure {
   read::Completion wc{};  // The first that is not a flush, or else the first.
@@ -94,6 +105,7 @@ struct QpFailure {
   std::optional<Work> work;
   bool is_guess = false;  // Only a wr_id says that it is this QP's.
   bool injected = false;
+  std::optional<FoundEntry> found;  // If so, `polled` is when it was found, and `wc` has no wr_id.
   read::KeptValue evidence;
   uint64_t flushes = 0;
   uint64_t others = 0;
@@ -131,6 +143,7 @@ struct Qp {
   bool ended_by_reset = false;
   const Qp* successor = nullptr;
   bool is_opaque = false;  // Its state or its traffic may have changed unseen.
+  bool is_hidden = false;  // The program drives it itself: its state is known, and its requests are not.
 
   int state = IBV_QPS_RESET;  // As the program last set it.
   Moment state_set;

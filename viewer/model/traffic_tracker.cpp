@@ -78,7 +78,7 @@ WorkQueue* TrafficTracker::queue_of(const Event& event) {
 }
 
 void TrafficTracker::take(const Event& event) {
-  if (!event.verb) return take_frequent(event);
+  if (!event.verb) return event.is(CallId::fact_error_entry) ? take_error_entry(event) : take_frequent(event);
   if (event.is_post()) return take_post(event);
   if (event.is_poll()) take_poll(event);
 }

@@ -10,7 +10,7 @@ class TrafficTracker {
   TrafficTracker(Process& process, ObjectTracker& objects, Time since, const Allowance& allowance,
                  const Observers& observers);
 
-  /// A Verb, a frequent call, or the evidence of a failed completion.
+  /// A Verb, a frequent call, the evidence of a failed completion, or one that was found in a ring.
   void take(const read::Event& event);
 
   /// For a post that failed, and has just been taken.
@@ -26,6 +26,7 @@ class TrafficTracker {
   void take_frequent(const read::Event& event);
   void take_success(Qp& qp, const read::Event& poll, const read::Completion& wc, bool by_id_alone);
   void take_failure(Qp* qp, const read::Event& poll, const read::Completion& wc, bool is_guess);
+  void take_error_entry(const read::Event& event);
   void keep_or_count(Qp& qp);
   Qp* guess_qp(const Cq& cq, const read::Completion& wc);
   WorkQueue& receives_of(Qp& qp);

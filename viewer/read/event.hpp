@@ -97,7 +97,7 @@ struct Event {
   [[nodiscard]] bool is_poll() const { return shape() == Shape::Poll || shape() == Shape::ExtendedPoll; }
   /// Whether it builds a request that ibv_wr_complete will post, as ibv_wr_send and ibv_wr_set_sge do.
   [[nodiscard]] bool is_builder() const { return verb && !is_post() && !requests.empty(); }
-  [[nodiscard]] bool has_duration() const { return !verb && !unfinished && !call->is_syscall(); }
+  [[nodiscard]] bool has_duration() const { return !verb && !unfinished && !call->is_syscall() && !call->is_fact(); }
   [[nodiscard]] std::span<const Sge> sges_of(const Request& request) const {
     return std::span(sges).subspan(request.first_sge, request.sge_count);
   }

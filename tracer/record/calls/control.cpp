@@ -4,6 +4,7 @@
 
 #include "tracer/record/calls/call_record.hpp"
 #include "tracer/record/calls/failures.hpp"
+#include "tracer/record/calls/own_queues.hpp"
 #include "tracer/record/calls/registration.hpp"
 #include "tracer/record/calls/syscalls.hpp"
 #include "tracer/record/calls/tracking.hpp"
@@ -134,6 +135,8 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
   const int64_t result = result_of(call, frame.words[api::kResultWord]);
   const bool failed = format::has_failed(call.result.convention, result);
   const uint64_t start = thread.open_calls[frame.index].head.start_ticks;
+  if (call.has(format::kSendsCommand))
+    decode_firmware_reply(thread, frame, failed, format::error_of(call.result.convention, result, errno_after));
   const Outcome outcome =
       failed ? Outcome{frame.subject_id, frame.subject_address} : after_success(thread, frame, start);
 
@@ -162,6 +165,7 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
   close_in_slot(thread, open);
 
   if (failed) return;
+  if (may_touch_own_queues(frame)) track_own_queues(thread, frame, outcome);
   if (call.has(format::kDestroys) && frame.subject != nullptr) remove_object(thread, *frame.subject, frame.subject_id);
   if (call.result.object == ObjectKind::Context) {
     record_new_modules(thread);

@@ -211,6 +211,29 @@ void report_failed_completion(Thread& thread, format::Verb verb, ibv_context* co
   });
 }
 
+void report_error_entry(Thread& thread, const api::ErrorEntryFact& fact, ibv_context* context, uint64_t site) {
+  trace_file()->set_flag(format::kHadFailure);
+  format::Completion completion{};
+  completion.status = fact.status;
+  completion.vendor_err = fact.vendor_err;
+  completion.qp_num = fact.qp_num;
+  completion.qp = fact.qp;
+  count_failed_completion(completion);
+  const FailureKind kind = {site, static_cast<uint32_t>(CallId::fact_error_entry), -fact.status};
+  RecentFailure& recent = find_or_add_recent(thread, kind);
+  const bool with_evidence = deserves_evidence(recent);
+  const uint64_t serial = record_fact(thread, CallId::fact_error_entry, &fact, fact.qp, nullptr, site);
+  // An ending process may be in a signal handler, where libibverbs must not be called.
+  if (with_evidence && site != 0) record_ports(thread, context);
+  if (with_evidence && is_logging()) {
+    log_at(recent, false,
+           "a request" + describe_object(fact.qp) + " was found to have failed with " +
+               std::string(api::kWcStatus.name_of(fact.status)) + ", vendor_err " + hex(fact.vendor_err));
+  }
+  const Locked session(thread);
+  if (session) session->pool.keep_failure({kind, fact.qp, serial, serial, nullptr, with_evidence});
+}
+
 void count_failed_completion(const format::Completion& completion) {
   auto& by_status = trace_file()->header().failed_completions;
   format::FailedCompletions& failed = by_status[completion.status < by_status.size() ? completion.status : 0];

@@ -1,9 +1,8 @@
 // What is done at a failure beyond recording the call: gathering evidence, keeping what led to it, and logging.
 #pragma once
 
+#include "tracer/api/facts.hpp"
 #include "tracer/record/calls/control.hpp"
-
-struct ibv_context;
 
 namespace rdmatrace::record {
 
@@ -25,6 +24,10 @@ void put_result(Thread& thread, const VerbFailure& failure, uint32_t accepted, u
 [[gnu::cold]] void report_verb_failure(Thread& thread, format::Verb verb, ObjectId object, const VerbFailure& failure);
 [[gnu::cold]] void report_failed_completion(Thread& thread, format::Verb verb, ibv_context* context,
                                             const format::Completion& completion, uint64_t site);
+
+/// Records an error that was found in a CQ's ring, during the call at `site` or, with 0, as the process ends. It needs
+/// the stack that on_private_stack() gives.
+void report_error_entry(Thread& thread, const api::ErrorEntryFact& fact, ibv_context* context, uint64_t site);
 
 /// Counts a failed completion in the trace's header.
 [[gnu::cold]] void count_failed_completion(const format::Completion& completion);

@@ -1,5 +1,6 @@
 #include "tracer/record/calls/registration.hpp"
 
+#include <infiniband/mlx5dv.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,6 +21,13 @@ Registration registration_of(const CallFrame& frame) {
     asked.length = attr->length;
     asked.access = attr->access;
     return asked;
+  }
+  if (api::id_of(*frame.call) == api::CallId::mlx5dv_devx_umem_reg_ex) {
+    const auto* attr = reinterpret_cast<const mlx5dv_devx_umem_in*>(frame.words[1]);
+    if (!is_readable(attr, sizeof *attr)) return asked;
+    if ((attr->comp_mask & MLX5DV_UMEM_MASK_DMABUF) != 0)
+      return {std::nullopt, attr->size, attr->access, attr->dmabuf_fd};
+    return {reinterpret_cast<uintptr_t>(attr->addr), attr->size, attr->access, std::nullopt};
   }
   asked.start = frame.call->argument(Role::RangeStart, frame.words);
   asked.length = frame.call->argument(Role::RangeLength, frame.words).value_or(0);

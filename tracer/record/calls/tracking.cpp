@@ -4,6 +4,7 @@
 
 #include "tracer/api/events.hpp"
 #include "tracer/api/verbs_structs.hpp"
+#include "tracer/record/calls/own_queues.hpp"
 #include "tracer/record/calls/sends.hpp"
 #include "tracer/record/runtime/probe.hpp"
 
@@ -112,16 +113,15 @@ Outcome made(Thread& thread, const CallFrame& frame, uint64_t start) {
   return {object->id, address, is_new};
 }
 
-Outcome modified_qp(const CallFrame& frame, Outcome outcome) {
-  Queue* qp = as_queue(frame.subject);
-  if (qp != nullptr && (frame.words[2] & IBV_QP_DEST_QPN) != 0)
-    qp->receiver.peer_qp_num = word_as<ibv_qp_attr>(frame, 1)->dest_qp_num;
-  if (qp == nullptr || (frame.words[2] & IBV_QP_STATE) == 0) return outcome;
-  const ibv_qp_state state = word_as<ibv_qp_attr>(frame, 1)->qp_state;
+Outcome modified_qp(const CallFrame& frame, const ibv_qp_attr* attr, uint64_t mask, Outcome outcome) {
+  Queue* qp = as_queue(frame.subject);  // Null if DEVX made it.
+  if (qp != nullptr && (mask & IBV_QP_DEST_QPN) != 0) qp->receiver.peer_qp_num = attr->dest_qp_num;
+  if (frame.subject == nullptr || (mask & IBV_QP_STATE) == 0) return outcome;
+  const ibv_qp_state state = attr->qp_state;
   if (state == IBV_QPS_INIT) outcome.milestone = Milestone::Init;
   if (state == IBV_QPS_RTR) outcome.milestone = Milestone::ReadyToReceive;
   if (state == IBV_QPS_RTS) outcome.milestone = Milestone::ReadyToSend;
-  if (state == IBV_QPS_RESET) {
+  if (state == IBV_QPS_RESET && qp != nullptr) {
     // What was outstanding will never complete, so the viewer must know where the positions stand.
     outcome.totals = qp->slot;
     store_relaxed(qp->is_drained, false);
@@ -159,23 +159,24 @@ void before_call(Thread& thread, CallFrame& frame) {
   const CallId id = api::id_of(*frame.call);
   if (id == CallId::ibv_ack_async_event) add_unacked(thread, if_readable<ibv_async_event>(frame, 0), -1);
   if (id == CallId::rdma_ack_cm_event) add_unacked(thread, if_readable<rdma_cm_event>(frame, 0), -1);
+  if (frame.call->has(format::kSendsCommand)) decode_firmware_command(thread, frame);
   if (frame.subject == nullptr) return;
 
   Object& subject = *frame.subject;
   frame.subject_id = load_relaxed(subject.id);
+  if (may_touch_own_queues(frame)) search_before(thread, frame);
   frame.words[api::kUnackedEventsWord] = std::max<int64_t>(load_relaxed(subject.unacked_events), 0);
   Queue* queue = as_queue(&subject);
   if (queue == nullptr) return;
   frame.words[api::kUnackedCqEventsWord] = std::max<int64_t>(load_relaxed(queue->unacked_cq_events), 0);
   if (id == CallId::ibv_ack_cq_events)
     add_shared(queue->unacked_cq_events, -int64_t{static_cast<uint32_t>(frame.words[1])});
-  if (id == CallId::ibv_modify_qp && (frame.words[2] & IBV_QP_STATE) != 0) {
-    const auto* attr = if_readable<ibv_qp_attr>(frame, 1);
-    if (attr != nullptr && attr->qp_state == IBV_QPS_ERR) store_relaxed(queue->is_drained, true);
-  }
+  if (frame.call->has(format::kSetsQpState) && state_set_by(thread, frame) == IBV_QPS_ERR)
+    store_relaxed(queue->is_drained, true);
 }
 
 Outcome after_success(Thread& thread, const CallFrame& frame, uint64_t start) {
+  if (frame.call->makes == ObjectKind::DevxObj) return made_by_firmware(thread, frame);
   if (frame.call->has(format::kCreates)) return made(thread, frame, start);
   Outcome outcome{frame.subject_id, frame.subject_address};
   // An outer call, such as rdma_destroy_ep, finds its subject already gone.
@@ -183,7 +184,10 @@ Outcome after_success(Thread& thread, const CallFrame& frame, uint64_t start) {
       frame.subject != nullptr && load_relaxed(frame.subject->id) == frame.subject_id ? frame.subject : nullptr;
   if (frame.call->has(format::kDestroys) && subject != nullptr) outcome.totals = subject->slot;
   switch (api::id_of(*frame.call)) {
-    case CallId::ibv_modify_qp: return modified_qp(frame, outcome);
+    case CallId::ibv_modify_qp: return modified_qp(frame, word_as<ibv_qp_attr>(frame, 1), frame.words[2], outcome);
+    case CallId::mlx5dv_devx_obj_modify:
+    case CallId::mlx5dv_devx_qp_modify:
+      return modified_qp(frame, &thread.command.attr, thread.command.attr_mask, outcome);
     case CallId::rdma_get_cm_event: return got_cm_event(thread, **word_as<rdma_cm_event*>(frame, 1));
     case CallId::ibv_get_async_event: return got_async_event(thread, *word_as<ibv_async_event>(frame, 1), outcome);
     case CallId::ibv_get_device_list:

@@ -113,7 +113,10 @@ void Encoder::member(unsigned index, const Field& field, const api::Scope& scope
 
 void Encoder::value(unsigned index, const Field& field, const std::byte* at, const api::Scope& scope) {
   switch (field.kind) {
-    case Kind::Handle: return out_.number(index, handle(field.object, load<const void*>(at)));
+    case Kind::Handle:
+      // The recorder's own structs may hold an id in place of a pointer.
+      return out_.number(
+          index, field.size == sizeof(ObjectId) ? load<ObjectId>(at) : handle(field.object, load<const void*>(at)));
     case Kind::String: return text(index, field, at);
     case Kind::SockAddr: return socket_address(index, at);
     case Kind::Gid:

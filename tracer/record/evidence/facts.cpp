@@ -57,8 +57,9 @@ void add_evidence(Thread& thread, std::span<std::byte> buffer, const api::Eviden
 }
 
 uint64_t record_fact(Thread& thread, api::CallId id, const void* fact, format::ObjectId object,
-                     const api::Evidence* evidence) {
+                     const api::Evidence* evidence, uint64_t site) {
   FactRecord record(thread, id, fact);
+  record.head().site = site;
   record.head().object = object;
   if (evidence != nullptr) add_evidence(thread, record.bytes(), *evidence);
   return append_control(Locked(thread), record.head());

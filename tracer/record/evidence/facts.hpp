@@ -20,7 +20,7 @@ void add_evidence(Thread& thread, std::span<std::byte> buffer, const api::Eviden
 /// `fact` is the struct of the row `id`. It is kept for as long as `object` is. Returns its serial, or 0.
 /// These two need the stack that on_private_stack() gives.
 uint64_t record_fact(Thread& thread, api::CallId id, const void* fact, format::ObjectId object,
-                     const api::Evidence* evidence = nullptr);
+                     const api::Evidence* evidence = nullptr, uint64_t site = 0);
 /// For the facts that are never overwritten.
 bool record_lasting_fact(Thread& thread, api::CallId id, const void* fact);
 

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "tracer/record/calls/own_queues.hpp"
 #include "tracer/record/evidence/modules.hpp"
 #include "tracer/record/state/session.hpp"
 #include "tracer/record/state/thread.hpp"
@@ -35,6 +36,7 @@ format::Ending* begin_ending(int status) {
 }
 
 void record_exit(int status) {
+  if (has_own_queues() && begin_ending(status) != nullptr) search_at_end();
   if (format::Ending* ending = begin_ending(status & 0xff)) store_release(ending->kind, format::EndKind::Exit);
 }
 

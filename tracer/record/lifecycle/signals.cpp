@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "tracer/record/calls/own_queues.hpp"
 #include "tracer/record/lifecycle/ending.hpp"
 #include "tracer/record/loader/backtrace.hpp"
 #include "tracer/record/runtime/per_process.hpp"
@@ -38,9 +39,9 @@ bool recover_from_trace_fault(const siginfo_t& info) {
   return true;
 }
 
-/// Unwinding takes locks that the interrupted code may hold. If it hangs, a timer sends the signal again, and by then
-/// its action is the default one.
-void take_stack_within_a_second(int signal, void* context, format::Ending& ending) {
+/// Takes the stack, and searches the rings that the program drives itself. Both take locks that the interrupted code
+/// may hold. If they hang, a timer sends the signal again, and by then its action is the default one.
+void gather_within_a_second(int signal, void* context, format::Ending& ending) {
   sigevent event{};
   event.sigev_notify = SIGEV_SIGNAL;
   event.sigev_signo = signal;
@@ -54,6 +55,7 @@ void take_stack_within_a_second(int signal, void* context, format::Ending& endin
     sigaddset(&only, signal);
     pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
     store_release(ending.frame_count, capture_signal_stack(context, ending.frames));
+    search_at_end();
     pthread_sigmask(SIG_BLOCK, &only, nullptr);
   });
 }
@@ -82,7 +84,7 @@ void on_fatal_signal(int signal, siginfo_t* info, void* context) {
     ending->signal_code = has_details ? info->si_code : SI_KERNEL;
     if (has_details) ending->address = has_faulted ? reinterpret_cast<uintptr_t>(info->si_addr) : sender_of(*info);
     store_release(ending->kind, format::EndKind::Signal);
-    if (has_details) take_stack_within_a_second(signal, context, *ending);
+    if (has_details) gather_within_a_second(signal, context, *ending);
   }
   // The signal stays pending until this handler returns, so a core dump shows the place and the details that it would
   // have shown.

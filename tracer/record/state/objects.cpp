@@ -207,11 +207,16 @@ Object* add_queue(const Locked& session, ObjectKind kind, const void* address, c
   return queue;
 }
 
-Object* add_other(const Locked& session, ObjectKind kind, const void* address) {
+Object* insert_other(ObjectKind kind, ObjectKind found_as, const void* address) {
   Object* object = reuse(registry->free_others);
   if (object == nullptr) object = new Object;
   begin_life(*object, kind);
-  registry->others.insert(*object, kind, address);
+  registry->others.insert(*object, found_as, address);
+  return object;
+}
+
+Object* add_other(const Locked& session, ObjectKind kind, const void* address) {
+  Object* object = insert_other(kind, kind, address);
   const uint32_t lkey = kind == ObjectKind::Mr ? static_cast<const ibv_mr*>(address)->lkey : 0;
   session->pool.keeper().note_made(object->id, lkey, {});
   return object;
@@ -252,6 +257,16 @@ Object* find_object(const Thread& thread, ObjectKind kind, const void* address) 
 Object* add_object(Thread& thread, ObjectKind kind, const void* address) {
   bool added = false;
   return add(thread, kind, address, true, added);
+}
+
+ObjectId add_devx_object(const Thread& thread, ObjectKind kind, const void* address, uint32_t lkey,
+                         const Dependencies& dependencies) {
+  const Locked session(thread);
+  if (!session) return 0;
+  if (Object* old = look_up(ObjectKind::DevxObj, address)) remove_locked(session, *old);
+  const ObjectId id = insert_other(kind, ObjectKind::DevxObj, address)->id;
+  session->pool.keeper().note_made(id, lkey, dependencies);
+  return id;
 }
 
 Object* find_or_adopt(Thread& thread, ObjectKind kind, const void* address) {

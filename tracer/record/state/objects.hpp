@@ -123,6 +123,11 @@ Object* find_object(const Thread& thread, ObjectKind kind, const void* address);
 /// Gives a new id to what is at `address`, in place of any object that was there. Null if the lock cannot be had.
 Object* add_object(Thread& thread, ObjectKind kind, const void* address);
 
+/// Gives an id of any kind to a mlx5dv_devx_obj, which is found as a DevxObj. It is never a Queue, since no request or
+/// completion of it is seen. `lkey` is an MR's. Returns 0 if the lock cannot be had.
+ObjectId add_devx_object(const Thread& thread, ObjectKind kind, const void* address, uint32_t lkey,
+                         const Dependencies& dependencies);
+
 /// Finds an object or, if its making was not seen, adds it and records what can be read of it. Null if `address` is
 /// not readable. Leaves errno as it was.
 Object* find_or_adopt(Thread& thread, ObjectKind kind, const void* address);

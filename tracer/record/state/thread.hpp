@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "tracer/api/calls.hpp"
+#include "tracer/api/devx.hpp"
 #include "tracer/record/runtime/atomics.hpp"
 #include "tracer/record/runtime/clock.hpp"
 #include "tracer/record/runtime/system_calls.hpp"
@@ -70,6 +71,7 @@ struct Thread {
   format::CallRecord innermost_failure{};  // Within the outermost open call, for the log.
   RepeatedSyscall repeated_syscall;
   alignas(8) std::array<std::byte, kLongestRecord - kShortRecord> scratch{};
+  api::DevxCommand command{};  // Of its latest call with kSendsCommand.
 
   void count(format::Verb verb) const {
     if (shared_counts == nullptr) [[likely]] {

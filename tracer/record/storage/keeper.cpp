@@ -14,8 +14,9 @@ Role role_of(const format::CallRecord& record) {
   if (record.object == 0 || record.call >= api::kCallCount) return Role::Other;
   if ((record.flags & (format::kFailed | format::kAbandoned)) != 0) return Role::Other;
   const api::Call& call = api::kCalls[record.call];
-  if (call.call_class == format::CallClass::Fact)
-    return api::id_of(call) == api::CallId::fact_incident ? Role::Other : Role::Describes;
+  if (api::id_of(call) == api::CallId::fact_incident || api::id_of(call) == api::CallId::fact_error_entry)
+    return Role::Other;
+  if (call.call_class == format::CallClass::Fact) return Role::Describes;
   if (call.has(format::kCreates)) return Role::Describes;
   if (call.has(format::kDestroys)) return Role::Ends;
   return call.has(format::kModifies) ? Role::Changes : Role::Other;

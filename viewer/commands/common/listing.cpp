@@ -51,7 +51,7 @@ void Listing::learn_qps_ahead(const std::vector<const Trace*>& traces) {
     return chunk.header.kind == format::ChunkKind::Traffic ? chunk.header.used : 0;
   });
   while (const Event* event = control.next()) {
-    if (!event->is(read::CallId::ibv_modify_qp)) qps_.learn(*event);
+    if (!event->call->has(format::kSetsQpState)) qps_.learn(*event);
   }
 }
 
@@ -64,6 +64,8 @@ bool Listing::did_no_harm(const Event& event, const Caller* caller) {
 
 void Listing::take(const Event& event, bool last) {
   qps_.learn(event);
+  if (event.is(read::CallId::fact_error_entry) && in_window(event.start) && options_.filter.matches(event, qps_))
+    emit(event, {});
   if (event.call->is_fact()) return;
   Thread& thread = processes_[event.trace].threads[event.tid];
 

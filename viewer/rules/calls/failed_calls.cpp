@@ -159,7 +159,9 @@ std::string symptom_text(const FailedCall& failed) {
   if (!call.failed)
     return call.name() +
            (failed.failure.event ? " gave " + event_text(*failed.failure.event) : " returned an empty list");
-  return call.name() + " failed" + (call.error != 0 && !failed.errno_is_unset ? " with " + error_text(call.error) : "");
+  const Value command = call.args["command"];
+  const std::string name = command ? fmt::format("{} of {}", call.name(), describe::value_text(command)) : call.name();
+  return name + " failed" + (call.error != 0 && !failed.errno_is_unset ? " with " + error_text(call.error) : "");
 }
 
 Finding explain_failure(const Context& context, const Process& process, const Failure& failure) {

@@ -30,8 +30,8 @@ bool is_cut_off_retry(const Process& process, const Failure& failure) {
 bool is_essential(const Failure& failure) {
   const ObjectKind made = failure.call.type->returns();
   return made == ObjectKind::Mr || made == ObjectKind::Qp || made == ObjectKind::Cq || made == ObjectKind::Srq ||
-         made == ObjectKind::Ah || made == ObjectKind::Pd || failure.qp != nullptr || failure.event ||
-         failure.call.type->has(format::kHidesObject);
+         made == ObjectKind::Ah || made == ObjectKind::Pd || made == ObjectKind::Umem || failure.qp != nullptr ||
+         failure.event || failure.call.type->has(format::kHidesObject);
 }
 
 bool ended_soon_after(const Process& process, const Failure& failure) {

@@ -23,7 +23,7 @@ struct Mapping {
 };
 
 bool registers(const FailedCall& failed) {
-  return failed.makes(ObjectKind::Mr) || failed.call.is(CallId::ibv_rereg_mr);
+  return failed.makes(ObjectKind::Mr) || failed.makes(ObjectKind::Umem) || failed.call.is(CallId::ibv_rereg_mr);
 }
 
 std::string range_text(const FailedCall& failed) {

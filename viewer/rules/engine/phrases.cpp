@@ -36,7 +36,7 @@ std::string wr_id_text(uint64_t wr_id) { return is_short_wr_id(wr_id) ? fmt::for
 std::string work_text(const Work& work) {
   const std::string what =
       work.is_receive ? "receive" : without("IBV_WR_", describe::constant_name(api::kWrOpcode, work.request.opcode));
-  return "the " + what + wr_id_text(work.request.wr_id);
+  return work.is_from_ring ? "the " + what : "the " + what + wr_id_text(work.request.wr_id);
 }
 
 std::string error_text(int error) { return error != 0 ? format::errno_name(error) : "no errno"; }
@@ -54,7 +54,8 @@ std::string bytes_text(uint64_t bytes) {
 }
 
 std::string call_text(const Call& call) {
-  return fmt::format("{}({})", call.name(), describe::arguments_text(call.args.get()));
+  const std::string details = call.type->has(format::kSendsCommand) ? describe::details_text(call.args.get()) : "";
+  return fmt::format("{}({}){}", call.name(), describe::arguments_text(call.args.get()), details);
 }
 
 std::string path_text(const model::Path& path) {

@@ -67,7 +67,7 @@ Verdict explain(const Context& context, const Qp& qp, const QpFailure& failure, 
     if (Verdict verdict = explain_as_responder(context, qp, failure.polled.time)) return verdict;
     return explain_request(context, kFlushed, failed);
   }
-  if (work != nullptr && work->is_receive) {
+  if ((work != nullptr && work->is_receive) || (failure.found && failure.found->is_receive)) {
     if (Verdict verdict = explain_as_responder(context, qp, failure.polled.time)) return verdict;
     return explain_request(context, kReceiveFailed, failed);
   }
@@ -115,24 +115,44 @@ Finding unexplained(const Context& context, const Qp* qp, const QpFailure& failu
   return finding;
 }
 
+/// How a failed completion came to be seen: "polled at 1.2 in main (a.c:3)".
+std::string seen_text(const Context& context, const Process& process, const QpFailure& failure) {
+  if (!failure.found) return "polled " + context.when_and_where(process, failure.polled);
+  const api::Search at = failure.found->at;
+  return fmt::format("found in the ring of {} when the {}, {}", object_name(failure.cq),
+                     at == api::Search::QpQuery     ? "program queried a QP"
+                     : at == api::Search::Change  ? "program changed the state of a QP"
+                     : at == api::Search::Destroy ? "program destroyed a queue"
+                                                  : "process ended",
+                     context.when_and_where(process, failure.polled));
+}
+
 void add_symptom(const Context& context, const Process& process, const QpFailure& failure, const std::string& subject,
                  Finding& finding) {
   const uint32_t status = failure.wc.status;
-  const std::string polled = context.when_and_where(process, failure.polled);
+  const std::string seen = seen_text(context, process, failure);
   const bool is_flush = status == IBV_WC_WR_FLUSH_ERR;
   finding.symptom = subject + (is_flush ? " was flushed" : " failed with " + status_text(status));
-  finding.values.insert(finding.values.end(), {{"status", status}, {"wr_id", uint64_t{failure.wc.wr_id}}});
+  finding.values.emplace_back("status", status);
+  if (failure.found) {
+    finding.values.emplace_back("wqe_counter", failure.found->wqe_counter);
+  } else {
+    finding.values.emplace_back("wr_id", uint64_t{failure.wc.wr_id});
+  }
   const std::string vendor = failure.wc.vendor_err != 0 ? ", with vendor_err " + hex_text(failure.wc.vendor_err) : "";
-  if (!is_flush) finding.evidence.push_back(fmt::format("the completion was polled {}{}", polled, vendor));
+  if (!is_flush) finding.evidence.push_back(fmt::format("the completion was {}{}", seen, vendor));
   if (failure.flushes != 0)
-    finding.evidence.push_back(fmt::format("{}{} with {} followed from it{}",
-                                           process.traffic_whole_from > failure.first_time ? "at least " : "",
-                                           count_text(failure.flushes, "completion"), status_text(IBV_WC_WR_FLUSH_ERR),
-                                           is_flush ? ", the first polled " + polled : ""));
+    finding.evidence.push_back(
+        fmt::format("{}{} with {} followed from it{}",
+                    process.traffic_whole_from > failure.first_time || failure.found ? "at least " : "",
+                    count_text(failure.flushes, "completion"), status_text(IBV_WC_WR_FLUSH_ERR),
+                    is_flush ? ", the first " + seen : ""));
   if (!is_short_wr_id(failure.wc.wr_id)) finding.evidence.push_back("its wr_id is " + hex_text(failure.wc.wr_id));
   if (failure.is_guess) finding.evidence.emplace_back("the CQ gives no qp_num, so the QP was told by the wr_id");
-  const auto origin = [&](uint32_t seen) {
-    return fmt::format("{} polled it {}, as {}", process_text(process), polled, status_text(seen));
+  const auto origin = [&](uint32_t as) {
+    if (failure.found) return fmt::format("in {}, it was {}, as {}", process_text(process), seen, status_text(as));
+    return fmt::format("{} polled it {}, as {}", process_text(process), context.when_and_where(process, failure.polled),
+                       status_text(as));
   };
   finding.sightings.push_back({glossary::Topic::Status, static_cast<int>(status), origin(status), !is_flush});
   if (failure.flushes != 0 && !is_flush)
@@ -182,7 +202,17 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   const Work* work = failure.work ? &*failure.work : nullptr;
   const Verdict verdict = failure.injected ? std::nullopt : explain(context, qp, failure, work);
   Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);
-  const std::string request = work != nullptr ? work_text(*work) : "a request" + wr_id_text(failure.wc.wr_id);
+  const std::string request = work != nullptr             ? work_text(*work)
+                              : !failure.found            ? "a request" + wr_id_text(failure.wc.wr_id)
+                              : failure.found->is_receive ? "a receive"
+                                                          : "a request";
+  // An entry may lie in its ring for any time, so what the trace shows before it was found may have come after it.
+  const bool was_found_late =
+      failure.found && (failure.found->at == api::Search::Destroy || failure.found->at == api::Search::End);
+  const bool rests_on_order = finding.rule == Rule::PeerGone || finding.rule == Rule::PathLost ||
+                              finding.rule == Rule::PortDown ||
+                              std::ranges::count(finding.values, "key_was", &NamedValue::name) != 0;
+  finding.likely = finding.likely || (was_found_late && rests_on_order);
   add_symptom(context, process, failure, fmt::format("{} on {}", request, qp_text(qp)), finding);
   if (work != nullptr && !work->is_receive && failure.cq != qp.send_cq)
     finding.symptom = fmt::format("{} on {} failed unseen, and the QP's receives were flushed", request, qp_text(qp));

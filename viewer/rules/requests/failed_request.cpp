@@ -12,7 +12,7 @@ Time FailedRequest::earliest_try() const {
   if (is_any({IBV_WC_WR_FLUSH_ERR})) return noticed;
   const Retries retries = retries_of(qp);
   // A program may poll long after the failure, so the time of the post says more than that of the poll.
-  const Time began = work != nullptr ? work->posted.time : noticed - retries.tries * retries.longest_try;
+  const Time began = post_time().value_or(noticed - retries.tries * retries.longest_try);
   return std::max(began, qp.sends.last_success);
 }
 

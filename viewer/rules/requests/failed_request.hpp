@@ -25,6 +25,10 @@ struct FailedRequest {
   std::optional<uint32_t> status;  // None while it is still outstanding.
   Time noticed;                    // When it failed, or was last waited for.
 
+  /// Unknown if the post was overwritten, or passed through no call.
+  [[nodiscard]] std::optional<Time> post_time() const {
+    return work != nullptr && !work->is_from_ring ? std::optional(work->posted.time) : std::nullopt;
+  }
   /// The same moment for the peer, which must be known.
   [[nodiscard]] Time noticed_at_peer() const { return model::on_clock_of(*qp.peer, qp, noticed); }
   /// The earliest time at which its unanswered tries can have begun. For a flush, when it was noticed.

@@ -84,7 +84,9 @@ Verdict too_long(const Qp& qp, const Work& work) {
 }  // namespace
 
 Verdict malformed(const Qp& qp, const Work& work) {
-  if (Verdict verdict = over_capacity(qp, work); verdict || work.is_receive) return verdict;
+  // A program that writes its own requests is not bound by the capacities that the verbs granted.
+  if (Verdict verdict = work.is_from_ring ? std::nullopt : over_capacity(qp, work); verdict || work.is_receive)
+    return verdict;
   if (Verdict verdict = wrong_opcode(qp, work)) return verdict;
   if (Verdict verdict = bad_atomic(work)) return verdict;
   return too_long(qp, work);

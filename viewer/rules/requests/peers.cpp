@@ -113,6 +113,8 @@ Time first_try_ends(const FailedRequest& failed, Time one_try) {
   const Qp& qp = failed.qp;
   const Retries retries = retries_of(qp);
   Time began = std::max(failed.work != nullptr ? failed.work->posted.time : failed.noticed, qp.sends.last_success);
+  // Of a request that was found in a ring, it is known only that its tries had run out by then.
+  if (qp.failure && qp.failure->found) began = failed.noticed - retries.tries * one_try;
   // Before its tries began to run out, it may have waited for any time on a peer that had no receive.
   if (failed.status && qp.rnr_retry != 0) began = std::max(began, failed.noticed - retries.tries * one_try);
   return std::min(began + 2 * retries.shortest_try + kSendDelay, failed.noticed);

@@ -19,7 +19,7 @@ const Work* receive_for(const Qp& sender, const Work& message) {
   const model::QpFailure* failure = peer.failure.get();
   if (failure != nullptr && failure->work && failure->work->is_receive && failure->wc.status != IBV_WC_WR_FLUSH_ERR)
     return &*failure->work;
-  if (peer.srq != 0) return nullptr;
+  if (peer.srq != 0 || message.is_from_ring) return nullptr;
   const auto is_it = [&](const Work& receive) {
     return static_cast<uint32_t>(receive.position - peer.base.receives) == number_of(sender, message);
   };
@@ -34,7 +34,7 @@ const Work* receive_for(const Qp& sender, const Work& message) {
 /// What the peer's own counters say of its receives. Nothing if they show that one was there.
 std::optional<std::string> shortage_at(const Qp& sender, const Work* message) {
   const Qp& peer = *sender.peer;
-  if (!peer.counts.exact) return std::nullopt;
+  if (!peer.counts.exact || sender.is_hidden) return std::nullopt;
   if (const model::Srq* srq = find_in(peer.process->srqs, peer.srq)) {
     uint64_t unpolled = 0;
     if (message != nullptr) unpolled = static_cast<uint32_t>(number_of(sender, *message) - peer.counts.receives_done);

@@ -1,0 +1,175 @@
+#include "tracer/record/calls/error_entries.hpp"
+
+#include <endian.h>
+#include <infiniband/mlx5dv.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+#include <optional>
+
+#include "tracer/api/requests.hpp"
+#include "tracer/record/runtime/probe.hpp"
+
+namespace rdmatrace::record {
+namespace {
+
+/// Reading this much takes about as long as a firmware command. UCX's CQs have 256 KiB to 1 MiB.
+constexpr uint64_t kLargestRingBytes = 8 << 20;
+constexpr size_t kBlockBytes = 16 << 10;
+constexpr uint32_t kQpNumMask = 0xffffff;
+
+/// process_vm_readv fails where a load would fault. It also refuses a mapping of a device, such as a GPU's BAR.
+bool copy_from(uint64_t address, void* to, size_t size) {
+  const iovec here = {to, size};
+  const iovec there = {reinterpret_cast<void*>(address), size};
+  const ssize_t copied = process_vm_readv(getpid(), &here, 1, &there, 1, 0);
+  if (copied >= 0 || (errno != ENOSYS && errno != EPERM)) return copied == static_cast<ssize_t>(size);
+  // A container's filter of system calls forbids it.
+  for (uint64_t page = address / kPageBytes; page <= (address + size - 1) / kPageBytes; ++page) {
+    if (!is_readable(page * kPageBytes)) return false;
+  }
+  std::memcpy(to, there.iov_base, size);
+  return true;
+}
+
+std::optional<ibv_wc_status> status_of(uint8_t syndrome) {
+  switch (syndrome) {
+    case MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR: return IBV_WC_LOC_LEN_ERR;
+    case MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR: return IBV_WC_LOC_QP_OP_ERR;
+    case MLX5_CQE_SYNDROME_LOCAL_PROT_ERR: return IBV_WC_LOC_PROT_ERR;
+    case MLX5_CQE_SYNDROME_WR_FLUSH_ERR: return IBV_WC_WR_FLUSH_ERR;
+    case MLX5_CQE_SYNDROME_MW_BIND_ERR: return IBV_WC_MW_BIND_ERR;
+    case MLX5_CQE_SYNDROME_BAD_RESP_ERR: return IBV_WC_BAD_RESP_ERR;
+    case MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR: return IBV_WC_LOC_ACCESS_ERR;
+    case MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR: return IBV_WC_REM_INV_REQ_ERR;
+    case MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR: return IBV_WC_REM_ACCESS_ERR;
+    case MLX5_CQE_SYNDROME_REMOTE_OP_ERR: return IBV_WC_REM_OP_ERR;
+    case MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR: return IBV_WC_RETRY_EXC_ERR;
+    case MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR: return IBV_WC_RNR_RETRY_EXC_ERR;
+    case MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR: return IBV_WC_REM_ABORT_ERR;
+    default: return std::nullopt;
+  }
+}
+
+/// A compressed entry has a count where others have their opcode.
+bool is_error(uint8_t op_own) {
+  constexpr uint8_t kCompressed = 0x0c;
+  return (op_own >> 4 == MLX5_CQE_REQ_ERR || op_own >> 4 == MLX5_CQE_RESP_ERR) && (op_own & kCompressed) != kCompressed;
+}
+
+/// A receive that the card gave up, at a page fault or because the sender began its message again. The QP goes on, and
+/// UCX just posts the buffer anew.
+bool is_routine(const mlx5_err_cqe& cqe) {
+  constexpr uint8_t kBadPsn = 0x99;
+  return cqe.op_own >> 4 == MLX5_CQE_RESP_ERR && cqe.syndrome == MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR &&
+         (cqe.vendor_err_synd == MLX5_CQE_VENDOR_SYNDROME_ODP_PFAULT || cqe.vendor_err_synd == kBadPsn);
+}
+
+std::optional<ibv_wr_opcode> opcode_of(uint8_t opcode) {
+  switch (opcode) {
+    case MLX5_OPCODE_SEND: return IBV_WR_SEND;
+    case MLX5_OPCODE_SEND_IMM: return IBV_WR_SEND_WITH_IMM;
+    case MLX5_OPCODE_SEND_INVAL: return IBV_WR_SEND_WITH_INV;
+    case MLX5_OPCODE_RDMA_WRITE: return IBV_WR_RDMA_WRITE;
+    case MLX5_OPCODE_RDMA_WRITE_IMM: return IBV_WR_RDMA_WRITE_WITH_IMM;
+    case MLX5_OPCODE_RDMA_READ: return IBV_WR_RDMA_READ;
+    case MLX5_OPCODE_ATOMIC_CS: return IBV_WR_ATOMIC_CMP_AND_SWP;
+    case MLX5_OPCODE_ATOMIC_FA: return IBV_WR_ATOMIC_FETCH_AND_ADD;
+    default: return std::nullopt;
+  }
+}
+
+/// A request is a run of 16-byte segments, which may wrap around the end of its queue.
+class Segments {
+ public:
+  static constexpr uint32_t kBytes = 16;
+
+  Segments(const Ring& queue, uint16_t first_block) : queue_(queue), first_block_(first_block) {}
+
+  template <class Segment>
+  bool read(uint32_t index, Segment& segment) const {
+    static_assert(sizeof segment == kBytes);
+    const uint64_t offset = uint64_t{first_block_} * queue_.stride + uint64_t{index} * kBytes;
+    return copy_from(queue_.address + offset % (uint64_t{queue_.count} * queue_.stride), &segment, sizeof segment);
+  }
+
+ private:
+  Ring queue_;
+  uint16_t first_block_;
+};
+
+bool read_buffers(const Segments& segments, uint32_t first, uint32_t end, api::RingRequest& request) {
+  for (uint32_t index = first; index < end;) {
+    mlx5_wqe_data_seg data{};
+    if (!segments.read(index, data)) return false;
+    const uint32_t length = be32toh(data.byte_count) & ~MLX5_INLINE_SEG;
+    const bool is_inline = (be32toh(data.byte_count) & MLX5_INLINE_SEG) != 0;
+    if (!is_inline && request.num_sge == std::size(request.sg_list)) return false;
+    if (!is_inline) request.sg_list[request.num_sge++] = {be64toh(data.addr), length, be32toh(data.lkey)};
+    request.length += length;
+    index += is_inline ? (sizeof(mlx5_wqe_inl_data_seg) + length + Segments::kBytes - 1) / Segments::kBytes : 1;
+  }
+  return true;
+}
+
+}  // namespace
+
+ibv_wc_status ErrorEntry::status() const { return status_of(syndrome).value_or(IBV_WC_GENERAL_ERR); }
+
+bool ErrorEntry::is_receive() const { return op_own >> 4 == MLX5_CQE_RESP_ERR; }
+
+bool can_search(const Ring& cq) {
+  uint8_t first = 0;
+  return (cq.stride == 64 || cq.stride == 128) && std::has_single_bit(cq.count) &&
+         uint64_t{cq.count} * cq.stride <= kLargestRingBytes && copy_from(cq.address, &first, sizeof first);
+}
+
+std::vector<ErrorEntry> errors_in(const Ring& cq) {
+  std::vector<ErrorEntry> errors;
+  std::array<uint8_t, kBlockBytes> block;  // NOLINT(*-member-init): it is filled before it is read.
+  const uint32_t per_block = std::min<uint32_t>(kBlockBytes / cq.stride, cq.count);
+  for (uint32_t first = 0; first < cq.count; first += per_block) {
+    if (!copy_from(cq.address + uint64_t{first} * cq.stride, block.data(), size_t{per_block} * cq.stride)) break;
+    for (uint32_t index = 0; index < per_block; ++index) {
+      if (!is_error(block[(index + 1) * cq.stride - 1])) continue;
+      // The card may have written the entry while it was being copied. Its last 64 bytes are the CQE.
+      mlx5_err_cqe cqe{};
+      const uint32_t slot = first + index;
+      if (!copy_from(cq.address + uint64_t{slot + 1} * cq.stride - sizeof cqe, &cqe, sizeof cqe)) continue;
+      // An array of compressed entries can end like an error, but hardly with a known syndrome and QP as well.
+      if (!is_error(cqe.op_own) || !status_of(cqe.syndrome) || is_routine(cqe)) continue;
+      errors.push_back({slot, be32toh(cqe.s_wqe_opcode_qpn) & kQpNumMask, be16toh(cqe.wqe_counter), cqe.syndrome,
+                        cqe.vendor_err_synd, cqe.op_own});
+    }
+  }
+  return errors;
+}
+
+bool read_request(const Ring& send_queue, const ErrorEntry& entry, api::RingRequest& request) {
+  constexpr uint32_t kSegmentCountMask = 0x3f;
+  const Segments segments(send_queue, entry.wqe_counter);
+  mlx5_wqe_ctrl_seg control{};
+  if (send_queue.count == 0 || send_queue.stride == 0 || !segments.read(0, control)) return false;
+  const uint32_t head = be32toh(control.opmod_idx_opcode);
+  const std::optional<ibv_wr_opcode> opcode = opcode_of(head & 0xff);
+  if (!opcode || static_cast<uint16_t>(head >> 8) != entry.wqe_counter || be32toh(control.qpn_ds) >> 8 != entry.qp_num)
+    return false;
+  request = {};
+  request.opcode = *opcode;
+  uint32_t first_buffer = 1;
+  if (format::has_remote_buffer(*opcode)) {
+    mlx5_wqe_raddr_seg remote{};
+    if (!segments.read(first_buffer++, remote)) return false;
+    request.remote_addr = be64toh(remote.raddr);
+    request.rkey = be32toh(remote.rkey);
+  }
+  if (format::is_atomic(*opcode)) ++first_buffer;
+  return read_buffers(segments, first_buffer, be32toh(control.qpn_ds) & kSegmentCountMask, request);
+}
+
+}  // namespace rdmatrace::record

@@ -1,0 +1,101 @@
+// DEVX commands that the firmware of an mlx5 card refused.
+#include "tracer/api/constants.hpp"
+#include "tracer/api/devx.hpp"
+#include "viewer/rules/calls/failed_call.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using api::FirmwareStatus;
+
+struct Meaning {
+  FirmwareStatus status;
+  std::string_view reason;
+  std::string_view fix;
+};
+
+constexpr std::string_view kCheckCard =
+    "read that host's kernel log (dmesg) for the card's health report, and reset the card or update its firmware";
+constexpr std::string_view kFreeSome =
+    "make fewer such objects, or look for other processes and virtual functions that hold the card's resources";
+constexpr std::string_view kCheckFields = "check the command's fields against the card's capabilities and firmware";
+
+constexpr Meaning kMeanings[] = {
+    {FirmwareStatus::InternalError, "it had an internal error", kCheckCard},
+    {FirmwareStatus::BadOpcode, "it does not support that command",
+     "update the firmware, or turn off the feature that needs the command"},
+    {FirmwareStatus::BadParameter, "a parameter is invalid or not supported", kCheckFields},
+    {FirmwareStatus::BadSystemState, "the card is not in a state to take it", kCheckCard},
+    {FirmwareStatus::BadResource, "it names an object that does not exist or is not this process's",
+     "check the numbers of the PD, CQs, SRQ, umem and UAR, and that they are of this context"},
+    {FirmwareStatus::ResourceBusy, "an object that it names is busy", "finish with what uses that object first"},
+    {FirmwareStatus::LimitExceeded, "it would pass a limit of the card", kFreeSome},
+    {FirmwareStatus::BadResourceState, "an object that it names is in the wrong state",
+     "check the order of the commands on that object"},
+    {FirmwareStatus::BadIndex, "an index is out of range", kCheckFields},
+    {FirmwareStatus::NoResources, "the card is out of resources", kFreeSome},
+    {FirmwareStatus::BadQpState, "the QP is in the wrong state",
+     "move a QP through INIT, RTR and RTS in that order, and reset it after an error"},
+    {FirmwareStatus::BadPacket, "a management packet is malformed", kCheckFields},
+    {FirmwareStatus::BadCqSize, "the CQ holds more entries than its new size", "poll the CQ before making it smaller"},
+    {FirmwareStatus::BadInputLength, "its inbox has the wrong length", "check inlen"},
+    {FirmwareStatus::BadOutputLength, "its outbox has the wrong length", "check outlen"},
+};
+
+/// The fields of the command that the rest of the trace shows to be wrong.
+std::vector<std::string> wrong_fields(const FailedCall& failed, FirmwareStatus status) {
+  std::vector<std::string> wrong;
+  const Value attr = failed.call.args["attr"];
+  const Qp* qp = failed.failure.qp;
+  if (const Value mtu = attr["path_mtu"]; mtu && model::mtu_bytes(mtu.number()) == 0)
+    wrong.push_back(fmt::format("its mtu is {}, and only 1 to 5 stand for an MTU", mtu.number()));
+  const model::Device* device = failed.device();
+  const Value port = attr["port_num"];
+  if (port && device != nullptr && !device->ports.empty() && !device->ports.contains(port.number()))
+    wrong.push_back(fmt::format("{} has no port {}", base::printable(device->name), port.number()));
+  if (status == FirmwareStatus::BadQpState && qp != nullptr && !qp->is_opaque) {
+    const bool had_failed = qp->failure && qp->failure->first_time <= failed.call.end;
+    wrong.push_back(had_failed ? qp_text(*qp) + " had failed, which put it in the error state"
+                               : fmt::format("the program had last moved {} to {}", qp_text(*qp),
+                                             state_text(failed.failure.qp_state)));
+  }
+  for (const read::FieldName name : {read::FieldName("cqn_snd"), read::FieldName("cqn_rcv")}) {
+    const Value number = failed.call.args["object"][name];
+    if (number && status == FirmwareStatus::BadResource && failed.process.is_whole)
+      wrong.push_back(fmt::format("its {} is {}, which is the number of no CQ that the program made or asked for",
+                                  name.text(), hex_text(number.number())));
+  }
+  return wrong;
+}
+
+}  // namespace
+
+Verdict firmware_refused(const Context& /*context*/, const FailedCall& failed) {
+  const Value reply = failed.call.args["reply"];
+  if (!reply["status"]) return std::nullopt;
+  const uint64_t number = reply["status"].number();
+  const auto status = static_cast<FirmwareStatus>(number);
+  const auto* meaning = std::ranges::find(kMeanings, status, &Meaning::status);
+  const bool is_known = meaning != std::end(kMeanings);
+  const std::string command = describe::value_text(failed.call.args["command"]);
+  const std::string syndrome = hex_text(reply["syndrome"].number());
+  Finding finding{
+      .rule = Rule::FirmwareRefused,
+      .reason = fmt::format("the firmware refused it with syndrome {}{}", syndrome,
+                            is_known ? fmt::format(", because {}", meaning->reason) : ""),
+      .cause = fmt::format("the firmware answered {} with status {}{} and syndrome {}", command, hex_text(number),
+                           is_known ? " (" + describe::value_text(reply["status"]) + ")" : "", syndrome),
+      .fix = fmt::format("{}; the syndrome names the check that failed, which the card's vendor can look up",
+                         is_known ? meaning->fix : kCheckFields),
+      .values = {{"command", command}, {"firmware_status", number}, {"syndrome", reply["syndrome"].number()}}};
+  for (const std::string& wrong : wrong_fields(failed, status)) finding.cause += "; " + wrong;
+  for (const Value& fields : {failed.call.args["attr"], failed.call.args["object"]}) {
+    if (fields) finding.evidence.push_back("it asked for " + describe::value_text(fields));
+  }
+  if (const model::Device* device = failed.device(); device != nullptr && device->limits["fw_ver"])
+    finding.evidence.push_back(fmt::format("{} has firmware {}", base::printable(device->name),
+                                           base::printable(device->limits["fw_ver"].bytes())));
+  return finding;
+}
+
+}  // namespace rdmatrace::rules
