@@ -28,7 +28,8 @@ RDMATRACE_STRUCT(kCounter, Counter, PUBLIC(name), PUBLIC(value));
 RDMATRACE_STRUCT(kGid, Gid, PUBLIC(index), MEMBER(type).one_of(kGidType).when(QUERY(s.type >= 0)), MEMBER(gid),
                  MEMBER(netdev).redacted_as(Privacy::NetDevice));
 RDMATRACE_STRUCT(kPortFact, PortFact, MEMBER(context), PUBLIC(port_num), MEMBER(attr).of(kShortPortAttr),
-                 PUBLIC(all_gids), LIST(Gid, gids).of(kGid), LIST(Counter, counters).of(kCounter));
+                 PUBLIC(all_gids), LIST(Gid, gids).of(kGid), LIST(Counter, counters).of(kCounter),
+                 PUBLIC(no_counters).when(QUERY(s.no_counters)));
 RDMATRACE_STRUCT(kAdoptedFact, AdoptedFact, ADOPTED(context, kContextObject), ADOPTED(pd, kPdObject),
                  ADOPTED(mr, kMrObject), ADOPTED(cq, kCqObject), ADOPTED(qp, kQpObject), ADOPTED(srq, kSrqObject),
                  ADOPTED(wq, kWqObject));

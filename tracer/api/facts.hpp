@@ -68,7 +68,8 @@ struct PortFact {
   ibv_port_attr attr;
   uint8_t all_gids;  // Whether `gids` has every entry that is in use.
   List<Gid> gids;
-  List<Counter> counters;  // Only the counters that are not zero.
+  List<Counter> counters;  // Only those that bear on failures, and are not zero.
+  uint8_t no_counters;     // They were not read.
 };
 
 /// Stands in for the creation of an object that was inherited, or made by a call that we do not trace.

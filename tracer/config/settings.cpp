@@ -68,6 +68,12 @@ bool log_destination(std::string_view value, Settings& into) {
   return true;
 }
 
+bool kernel_log(std::string_view value, Settings& into) {
+  const std::optional<bool> on = parse_switch(value);
+  if (on) into.kernel_log = *on ? "" : "off";
+  return on || path<&Settings::kernel_log>(value, into);
+}
+
 template <uint64_t Settings::*Member, uint64_t Least = 0>
 bool size(std::string_view value, Settings& into) {
   const std::optional<uint64_t> bytes = parse_size(value);
@@ -119,6 +125,8 @@ constexpr Setting kSettings[] = {
      on_or_off<&Settings::private_data>},
     {"INJECT", "RULES", "Make calls fail or wait, as in ibv_reg_mr:error=ENOMEM:when=2", "rules",
      text<&Settings::inject>},
+    {"KERNEL_LOG", "FILE", "After a failure, attach the RDMA drivers' lines from FILE (/dev/kmsg), or off",
+     "off, or a file in the format of /dev/kmsg", kernel_log},
     {"HOME", "DIR", "Use DIR as the default folder (/var/tmp/rdmatrace-$UID)", kFolder, path<&Settings::home>},
     {"RUN", "NAME", "Call this run's folder NAME", "a name with no slash", run_name},
     {"BUDGET", "SIZE", "Remove old runs when the default folder holds more than SIZE (2G)", kSize,

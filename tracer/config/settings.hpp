@@ -19,6 +19,7 @@ struct Settings {
   std::string run;
   std::string log;  // Empty, "stderr", "stdout", "syslog" or a path.
   std::string inject;
+  std::string kernel_log;  // Empty for /dev/kmsg, "off" or a path. Only `run` and `pack` read it.
   uint64_t size = 64 << 20;
   uint64_t budget = uint64_t{2} << 30;
   uint64_t min_free = 256 << 20;

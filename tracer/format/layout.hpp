@@ -126,12 +126,13 @@ static_assert(sizeof(FileHeader) == 1584);
 
 enum class ChunkKind : uint32_t {
   Free,
-  Control,  // Call records of every thread, in order of return.
-  Archive,  // Call records saved from overwritten control chunks, in any order.
-  Traffic,  // The records of one stream.
-  Threads,  // ThreadSlots.
-  Queues,   // QueueSlots.
-  Facts,    // Call records that are never overwritten: @process and @module.
+  Control,         // Call records of every thread, in order of return.
+  Archive,         // Call records saved from overwritten control chunks, in any order.
+  Traffic,         // The records of one stream.
+  Threads,         // ThreadSlots.
+  Queues,          // QueueSlots.
+  Facts,           // Call records that are never overwritten: @process and @module.
+  KernelLog = 16,  // Lines of text. Kinds from here on are added by the command, not by the recorder.
 };
 /// A reader skips a chunk of a kind that it does not know, and takes a kind from here on for damage.
 inline constexpr uint32_t kMaxChunkKinds = 64;

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <csignal>
 #include <cstring>
+#include <utility>
 
 #include "tracer/api/calls.hpp"
 #include "tracer/format/errors.hpp"
@@ -15,6 +16,7 @@
 #include "viewer/commands/common/command.hpp"
 #include "viewer/commands/common/suggest.hpp"
 #include "viewer/glossary/calls.hpp"
+#include "viewer/glossary/providers.hpp"
 #include "viewer/glossary/terms.hpp"
 #include "viewer/glossary/vocabulary.hpp"
 #include "viewer/rules/engine/rule.hpp"
@@ -25,8 +27,13 @@ namespace rdmatrace::commands {
 namespace {
 
 using base::Style;
+using glossary::Provider;
 using glossary::Term;
 using glossary::Topic;
+using glossary::VendorError;
+
+constexpr std::string_view kVendorErrorsTopic = "vendor-errors";
+constexpr int kLastSmallNumber = 40;
 
 std::span<const Term> terms_of(Topic topic) {
   return topic == Topic::Rule ? rules::rule_terms() : glossary::terms(topic);
@@ -68,7 +75,6 @@ constexpr Vocabulary kVocabularies[] = {
     {glossary::flags, "flags", "flag", {"ibv_access_", "ibv_send_"}},
     {glossary::counters, "counters", "port counter"},
     {glossary::settings, "settings", "setting"},
-    {glossary::vendor_errors, "vendor-errors", "vendor_err of mlx5, known from public reports", {"vendor_err_"}},
 };
 
 std::vector<std::string_view> names_of(const glossary::Entry& entry) {
@@ -138,7 +144,64 @@ Article article_of(const TopicName& topic, const Term& term) {
   std::string kind(topic.singular);
   if (term.number != glossary::no_number) kind += fmt::format(" {}", term.number);
   if (!term.printed.empty() && term.printed != term.name) kind += fmt::format(", printed as \"{}\"", term.printed);
-  return {std::string(term.name), kind, std::string(term.meaning), term.advice};
+  std::string meaning(term.meaning);
+  for (const Provider* provider : glossary::providers()) {
+    if (term.topic != Topic::Status || !provider->vendor_errors_are_documented) continue;
+    for (const VendorError& error : provider->vendor_errors) {
+      if (std::cmp_equal(error.status, term.number))
+        meaning += fmt::format(" On {}, with vendor_err {}: {}.", provider->name, error.value, error.meaning);
+    }
+  }
+  return {std::string(term.name), kind, meaning, term.advice};
+}
+
+Article article_of(const Provider& provider, const VendorError& error) {
+  const Term* status = error.status != 0 ? glossary::find(Topic::Status, static_cast<int>(error.status)) : nullptr;
+  std::string meaning =
+      status != nullptr ? fmt::format("It comes with status {}, {}. ", error.status, status->name) : "";
+  meaning += error.meaning.empty() ? "Nothing more is known of it." : fmt::format("It means that {}.", error.meaning);
+  return {fmt::format("{0:#x}, {0}", error.value),
+          fmt::format("vendor_err of {}{}", provider.name,
+                      provider.vendor_errors_are_documented ? "" : ", known from public reports"),
+          meaning, error.advice};
+}
+
+/// For a provider's name, "vendor_err 129", "vendor_err=0x81", "efa 13" or a bare number.
+std::vector<Article> provider_articles(const std::string& text) {
+  const std::string wanted = folded(text);
+  const size_t split = wanted.find_last_of("_=:") + 1;
+  const std::string_view label = std::string_view(wanted).substr(0, split);
+  const std::optional<int> value = as_number(wanted.substr(split));
+  const bool is_labelled = label.starts_with("vend") || label.starts_with("prov_errno");
+  std::vector<Article> articles;
+  for (const Provider* provider : glossary::providers()) {
+    if (wanted == provider->name)
+      articles.push_back({std::string(provider->name), "provider", std::string(provider->description)});
+    // A small bare number already has enough meanings.
+    const bool is_meant =
+        is_labelled || label.starts_with(provider->name) || (label.empty() && value > kLastSmallNumber);
+    const VendorError* error = value && is_meant ? provider->vendor_error(*value) : nullptr;
+    if (error != nullptr) articles.push_back(article_of(*provider, *error));
+  }
+  if (value && is_labelled && articles.empty()) {
+    articles.push_back({fmt::format("{0:#x}, {0}", *value), "vendor_err",
+                        "No public source gives a meaning for this value. NCCL and libfabric print it in decimal, and "
+                        "most other programs in hex.",
+                        "Act on the completion's status, and quote the value to the vendor."});
+  }
+  return articles;
+}
+
+std::vector<std::string> vendor_error_lines() {
+  std::vector<std::string> lines;
+  for (const Provider* provider : glossary::providers()) {
+    for (const VendorError& error : provider->vendor_errors) {
+      const std::string meaning =
+          error.meaning.empty() ? fmt::format("comes with status {}", error.status) : std::string(error.meaning);
+      lines.push_back(fmt::format("{0:4}  {1:#4x}  {1:3}  {2}", provider->name, error.value, meaning));
+    }
+  }
+  return lines;
 }
 
 void print_article(base::Terminal& out, const Article& article) {
@@ -159,7 +222,8 @@ void print_topics(base::Terminal& out) {
     out.line(
         fmt::format("  {:16}{:3} terms, such as {}", vocabulary.plural, entries.size(), names_of(entries[1]).front()));
   }
-  out.line("It also knows each function that `rdmatrace list` prints.");
+  out.line(fmt::format("  {:16}{:3} terms, such as vendor_err 129", kVendorErrorsTopic, vendor_error_lines().size()));
+  out.line("It also knows each function that `rdmatrace list` prints, and providers such as mlx5 and efa.");
 }
 
 void print_topic(base::Terminal& out, const TopicName& topic) {
@@ -190,6 +254,8 @@ void print_topic(base::Terminal& out, const TopicName& topic) {
     }
     known.emplace_back(vocabulary.plural);
   }
+  known.emplace_back(kVendorErrorsTopic);
+  for (const Provider* provider : glossary::providers()) known.emplace_back(provider->name);
   for (const api::Call& call : api::kCalls) {
     if (call.call_class != format::CallClass::Fact) known.emplace_back(call.name);
   }
@@ -207,7 +273,7 @@ std::string bare_name(const std::string& text) {
 
 /// Attributes come before constants, so that `timeout` leads with the QP's and not with a reject reason.
 std::vector<Article> articles_for(const std::string& text) {
-  std::vector<Article> articles;
+  std::vector<Article> articles = provider_articles(text);
   const std::string wanted = bare_name(text);
   for (const Vocabulary& vocabulary : kVocabularies) {
     for (const glossary::Entry& entry : vocabulary.entries()) {
@@ -248,6 +314,10 @@ void print_matches(base::Terminal& out, const std::string& text) {
   for (const Vocabulary& vocabulary : kVocabularies) {
     if (folded(vocabulary.plural) != folded(text)) continue;
     for (const glossary::Entry& entry : vocabulary.entries()) out.line(entry.names);
+    return;
+  }
+  if (folded(kVendorErrorsTopic) == folded(text)) {
+    for (const std::string& line : vendor_error_lines()) out.line(line);
     return;
   }
   const std::vector<Article> articles = articles_for(text);

@@ -4,6 +4,7 @@
 
 #include "viewer/base/error.hpp"
 #include "viewer/commands/common/input.hpp"
+#include "viewer/commands/launch/recording.hpp"
 #include "viewer/describe/values.hpp"
 #include "viewer/views/output_file.hpp"
 #include "viewer/views/pack/writer.hpp"
@@ -15,6 +16,7 @@ struct PackOptions {
   InputOptions input;
   std::string output;
   bool redact = false;
+  Variables given;
 };
 
 int make_pack(const PackOptions& options) {
@@ -24,7 +26,16 @@ int make_pack(const PackOptions& options) {
   // Like the traces themselves, it holds keys.
   views::OutputFile out(options.output, input.set.files(), options.redact ? 0666 : 0600);
   base::Progress progress("packing", input.traces().size());
-  const pack::Summary summary = pack::write_pack(input.traces(), input.symbolizer, options.redact, out, progress);
+  config::Settings settings;
+  const char* inherited = std::getenv("RDMATRACE_KERNEL_LOG");
+  const std::string log = options.given.contains("KERNEL_LOG") ? options.given.at("KERNEL_LOG")
+                          : inherited != nullptr               ? inherited
+                                                               : "";
+  if (const std::string complaint = config::apply_variable("RDMATRACE_KERNEL_LOG=" + log, settings); !complaint.empty())
+    base::say(complaint);
+  read::KernelLog kernel_log(settings.kernel_log);
+  const pack::Summary summary =
+      pack::write_pack(input.traces(), input.symbolizer, options.redact, kernel_log, out, progress);
   out.commit();
   progress.finish();
   input.set.warn_about_damage();
@@ -45,6 +56,7 @@ void define_pack(Command& command) {
   command.option("-o,--output", "FILE", "Write the pack to FILE, or with - to standard output", options.output);
   command.flag("--redact", "Replace hosts, paths, command lines, addresses and keys, and add no source lines",
                options.redact);
+  add_recording_options(command, options.given, {"KERNEL_LOG"});
   add_input_options(command, options.input);
   command.run = [&] { return make_pack(options); };
 }

@@ -141,6 +141,7 @@ int run(const RunOptions& options) {
     traces.look();
     traces.record_wait(child, *status, ended);
     if (live) live->print(true);
+    traces.attach_kernel_log();
     report(options, traces.move_to_dir());
   } catch (const std::exception& error) {
     say(error.what());  // The status stays the command's.

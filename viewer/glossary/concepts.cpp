@@ -100,7 +100,7 @@ constexpr Entry kConcepts[] = {
      "Use the same version at both ends, normally version 2."},
     {"Soft-RoCE, rxe", "The kernel's RoCE in software, which works on any Ethernet interface."},
     {"iWARP, siw", "RDMA over TCP. It always connects through rdma_cm. siw is the kernel's iWARP in software."},
-    {"EFA, SRD", "Amazon's Elastic Fabric Adapter, and its reliable datagram QP type."},
+    {"SRD", "Scalable reliable datagram, the QP type of Amazon's EFA. It is addressed as UD is, and loses nothing."},
     {"PFC",
      "Priority flow control: an Ethernet switch or card tells its neighbour to pause one priority, so that packets are "
      "not dropped. Most RoCE networks depend on it.",

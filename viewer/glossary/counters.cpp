@@ -1,5 +1,7 @@
-// A port's counters, and the values of vendor_err that have been seen in public.
-#include "viewer/glossary/vocabulary.hpp"
+// The counters of a port that several drivers have. providers.cpp has those of one driver.
+#include <vector>
+
+#include "viewer/glossary/providers.hpp"
 
 namespace rdmatrace::glossary {
 namespace {
@@ -8,8 +10,8 @@ constexpr Entry kCounters[] = {
     {"link_downed", "How often the port lost its link.", "Check the cable, the transceiver and the switch port."},
     {"link_error_recovery", "How often the link had to be trained again, without going down.",
      "Check the cable and the transceiver."},
-    {"symbol_error, port_rcv_errors, local_link_integrity_errors, rx_icrc_encapsulated",
-     "Damaged symbols or packets arrived.", "Check the cable and the transceiver."},
+    {"symbol_error, port_rcv_errors, local_link_integrity_errors", "Damaged symbols or packets arrived.",
+     "Check the cable and the transceiver."},
     {"port_xmit_discards", "Packets that were not sent, because the port was down or congested."},
     {"port_xmit_wait",
      "Ticks during which the port had data to send and was not allowed to. It rises with congestion."},
@@ -32,33 +34,21 @@ constexpr Entry kCounters[] = {
      "Failed and flushed completions, of sends (req) and of receives (resp)."},
     {"req_remote_access_errors, resp_remote_access_errors, req_remote_invalid_request",
      "Requests that were refused for their key, rights or form: by the peer (req), or by this port (resp)."},
-    {"roce_adp_retrans, roce_slow_restart, roce_slow_restart_trans",
-     "An mlx5 card sent packets again, or slowed down, after a loss on RoCE.",
-     "Look for drops in the switches, and check PFC and ECN."},
     {"np_cnp_sent, rp_cnp_handled, np_ecn_marked_roce_packets",
      "Congestion notifications on RoCE: sent, acted on, and the marked packets that led to them. Some are normal under "
      "load."},
 };
 
-constexpr Entry kVendorErrors[] = {
-    {"0x51, 81", "Seen with status 4 on GPU memory, most often because PCIe ACS blocks the card's access to the GPU.",
-     "Test with NCCL_NET_GDR_LEVEL=0, and see `rdmatrace explain ACS`."},
-    {"0x81, 129",
-     "Seen with status 12. No acknowledgement came, whatever the cause, so it adds nothing to the status."},
-    {"0x87, 135", "Seen with status 13: the peer had no receive posted."},
-    {"0x88, 136", "Seen with status 10: the peer refused the access."},
-    {"0x89, 137", "Seen with status 11. Nothing more is known of it."},
-    {"0x8a, 138", "Seen with status 9. Nothing more is known of it."},
-    {"0x93, 147", "A page fault in an on-demand MR could not be resolved."},
-    {"0x99, 153", "A packet had an unexpected sequence number."},
-    {"0xf5, 245", "Seen with status 5, on the first flushed request of a QP that failed at this end."},
-    {"0xf9, 249", "Seen with status 5, on the flushes that follow an error.",
-     "Find the first completion with another status."},
-};
-
 }  // namespace
 
-std::span<const Entry> counters() { return kCounters; }
-std::span<const Entry> vendor_errors() { return kVendorErrors; }
+std::span<const Entry> counters() {
+  static const std::vector<Entry> all = [] {
+    std::vector<Entry> entries(std::begin(kCounters), std::end(kCounters));
+    for (const Provider* each : providers())
+      entries.insert(entries.end(), each->counters.begin(), each->counters.end());
+    return entries;
+  }();
+  return all;
+}
 
 }  // namespace rdmatrace::glossary

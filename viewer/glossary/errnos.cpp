@@ -39,7 +39,8 @@ constexpr Term table[] = {
      "A non-blocking channel has no event yet. That is routine: nothing has failed.",
      "Wait for the channel's descriptor with poll or epoll, then call again."},
     {Topic::Errno, "ENOMEM", 12, "Cannot allocate memory",
-     "It rarely means that the host is out of memory. From a post it means that the queue is full. From ibv_reg_mr or "
+     "It rarely means that the host is out of memory. From a post it means that the queue is full; on mlx5 also that "
+     "the QP has not reached RTS, or that the request has too many SGEs. From ibv_reg_mr or "
      "a constructor it usually means that the locked-memory limit was reached, or that the device has no more objects "
      "of that kind. librdmacm also reports it in place of other errors, such as EMFILE and EACCES.",
      "For a post, poll completions before posting more. For a registration, check `ulimit -l`. For an rdma_* call, "

@@ -19,10 +19,10 @@ constexpr Term table[] = {
      "Valid only when status is an error. On a success it is undefined: mlx5 leaves whatever the array held. Its "
      "values are the vendor's own. NCCL prints them in decimal and rdmatrace in hex, so NCCL's 81 is 0x51.",
      "Act on status, and quote vendor_err to the vendor. `rdmatrace explain vendor-errors` lists the values that are "
-     "known for mlx5."},
+     "known."},
     {Topic::Field, "byte_len", no_number, "",
      "Valid on success for a receive, an RDMA read or an atomic. On UD it includes 40 bytes for the GRH. Some devices "
-     "do not write it for a send or an RDMA write.",
+     "do not write it for a send or an RDMA write. EFA gives 0 for a read too, and reports its opcode as IBV_WC_SEND.",
      "On UD subtract 40. For a send or a write, keep the length with the request."},
     {Topic::Field, "imm_data", no_number, "",
      "Valid on a successful receive whose wc_flags has IBV_WC_WITH_IMM. It is in network byte order. Some devices set "

@@ -18,7 +18,5 @@ std::span<const Entry> device_limits();
 std::span<const Entry> flags();
 std::span<const Entry> counters();
 std::span<const Entry> settings();
-/// Each is named by its value in hex, then in decimal.
-std::span<const Entry> vendor_errors();
 
 }  // namespace rdmatrace::glossary

@@ -58,6 +58,7 @@ void ObjectTracker::take_port(const Event& event) {
     entry.netdev = gid["netdev"].bytes();
     if (gid["type"]) entry.type = static_cast<int>(gid["type"].integer());
   });
+  state.has_counters = event.args["no_counters"].number() == 0;
   event.args.each("counters", [&](const Value& counter) {
     state.counters[std::string(counter["name"].bytes())] = counter["value"].number();
   });

@@ -188,6 +188,7 @@ void ObjectTracker::make_qp(const Event& event, const Value& object, const Life&
   made.state_set = life.made;
   made.is_opaque = life.adopted || event.call->has(format::kHidesQpState);
   if (life.adopted) made.state = static_cast<int>(object["state"].integer());
+  made.is_srd = made.type == IBV_QPT_DRIVER && event.call->has(format::kMakesDatagramQp);
   made.signals_all = event.args.parameter("sq_sig_all").number() != 0;
   made.sends.retired = made.receives.retired = 0;
   if (const Value cap = event.args["granted"]; cap.type() != nullptr) {
@@ -326,6 +327,7 @@ void ObjectTracker::reset_qp(Qp& old, const Event& event) {
   fresh.life.made = fresh.state_set = moment_of(event);
   fresh.follows_reset = true;
   fresh.is_hidden = old.is_hidden;
+  fresh.is_srd = old.is_srd;
   if (totals) fresh.base = counts_of(*totals);
   fresh.sends.retired = fresh.base.sends;
   fresh.sends.done = fresh.base.sends_done;

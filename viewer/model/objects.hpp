@@ -67,17 +67,23 @@ struct PortState {
   uint8_t lmc = 0;
   bool has_all_gids = false;
   std::vector<GidEntry> gids;
+  bool has_counters = false;                 // They are slow to read, so not every state has them.
   std::map<std::string, uint64_t> counters;  // Those that are not zero.
 
   [[nodiscard]] const GidEntry* gid_at(uint32_t index) const;
+  [[nodiscard]] uint64_t rise_since(const PortState& before, const std::string& counter) const;
 };
 
 struct Port {
   uint32_t number = 0;
-  std::vector<PortState> states;  // When the device was opened, then at failures.
+  std::vector<PortState> states;  // When the device was opened and got its first PD, then at failures.
 
   /// The first taken at or after `time`, or else the last.
   [[nodiscard]] const PortState& near(Time time) const;
+  /// The same among those that have counters. Null if none has, as for the next.
+  [[nodiscard]] const PortState* counted_near(Time time) const;
+  /// The last with counters that was taken at or before `time`, or else the first.
+  [[nodiscard]] const PortState* counted_by(Time time) const;
 };
 
 /// An open context.

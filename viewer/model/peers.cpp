@@ -34,6 +34,14 @@ void each_port_state(const Qp& qp, const Visit& visit) {
 
 bool is_zero(const Gid& gid) { return gid == Gid{}; }
 
+/// Between InfiniBand subnets, dlid is a router's or one that stands for the peer's switch, and only the GID tells the
+/// port. A fabric with routers gives its subnets other prefixes than the default.
+bool may_be_routed(const Path& path) {
+  constexpr std::array<uint8_t, 8> kDefaultPrefix = {0xfe, 0x80};
+  return path.is_global && !is_zero(path.dgid) &&
+         !std::equal(kDefaultPrefix.begin(), kDefaultPrefix.end(), path.dgid.begin());
+}
+
 /// The last moment at which it is known to have existed.
 Time last_known(const Qp& qp) {
   if (qp.life.ended) return qp.life.ended->time;
@@ -98,7 +106,7 @@ std::optional<bool> leads_to(const Path& path, const Qp& qp) {
   bool is_known = false;
   bool found = false;
   each_port_state(qp, [&](const PortState& state) {
-    if (state.lid != 0 && path.dlid != 0) {
+    if (state.lid != 0 && path.dlid != 0 && !may_be_routed(path)) {
       is_known = true;
       found = found || path.dlid >> (state.lmc & 7) == state.lid >> (state.lmc & 7);
     } else if (path.is_global && !is_zero(path.dgid)) {
@@ -180,7 +188,8 @@ void Job::join_peers() {
 }
 
 Time on_clock_of(const Qp& qp, const Qp& other, Time time) {
-  if (share_a_clock(*qp.process, *other.process)) return time;
+  // SRD QPs are not connected, and do not number each other's messages.
+  if (share_a_clock(*qp.process, *other.process) || qp.is_srd) return time;
   const auto same_message = [](const Qp& from, const Qp& to) {
     const auto sent = static_cast<uint32_t>(from.sends.last_message - from.base.messages);
     return from.sends.last_message_time != 0 && to.receives.last_message_time != 0 &&

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <csignal>
 
+#include "viewer/glossary/providers.hpp"
+
 namespace rdmatrace::model {
 
 Fate Process::fate() const {
@@ -34,6 +36,12 @@ std::optional<Time> Process::known_until() const {
 }
 
 const Device* Process::device(ObjectId context) const { return find_in(devices, context); }
+
+const glossary::Provider& Process::provider(ObjectId context) const {
+  const Device* found = device(context);
+  if (found == nullptr) return glossary::provider_of(0, 0);
+  return glossary::provider_of(found->limits["vendor_id"].number(), found->limits["vendor_part_id"].number());
+}
 
 const Port* Process::port(ObjectId context, uint32_t number) const {
   const Device* owner = device(context);

@@ -8,6 +8,10 @@
 #include "viewer/model/failure.hpp"
 #include "viewer/read/trace.hpp"
 
+namespace rdmatrace::glossary {
+struct Provider;
+}
+
 namespace rdmatrace::model {
 
 /// The gist of a call.
@@ -78,6 +82,8 @@ struct Process {
   [[nodiscard]] std::optional<int> rank() const { return trace->process().rank; }
 
   [[nodiscard]] const Device* device(ObjectId context) const;
+  /// What is known of that device's family.
+  [[nodiscard]] const glossary::Provider& provider(ObjectId context) const;
   [[nodiscard]] const Port* port(ObjectId context, uint32_t number) const;
   /// The latest QP of that id.
   [[nodiscard]] const Qp* qp(ObjectId id) const;

@@ -10,6 +10,17 @@ const Work* WorkQueue::oldest_awaited() const {
   return found != all.end() ? &*found : nullptr;
 }
 
+void WorkQueue::drop_posted_by(Time time) {
+  while (!pending.empty() && pending[0].posted.time <= time) pending.pop(1);
+}
+
+const QpFailure* Qp::first_error() const {
+  for (const SrdError& error : srd_errors) {
+    if (error.first.wc.status != IBV_WC_RNR_RETRY_EXC_ERR) return &error.first;
+  }
+  return failure.get();
+}
+
 const WorkQueue& Qp::receive_queue() const {
   const Srq* shared = srq != 0 ? find_in(process->srqs, srq) : nullptr;
   return shared != nullptr ? shared->receives : receives;
@@ -19,7 +30,7 @@ std::optional<uint32_t> Qp::signalled_outstanding_before(const Work& send) const
   // Until a completion has been seen since the overwritten traffic, old requests would be counted as still there.
   const Time whole_from = process->traffic_whole_from;
   const uint32_t outstanding = send.signalled_index - sends.drift - sends.done;
-  const bool is_known = sends.guessed == 0 && (whole_from == 0 || sends.last_success > whole_from);
+  const bool is_known = sends.guessed == 0 && (whole_from == 0 || (sends.last_success > whole_from && !is_srd));
   return is_known && outstanding < WorkQueue::kMaxPending ? std::optional(outstanding) : std::nullopt;
 }
 

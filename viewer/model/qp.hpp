@@ -61,6 +61,7 @@ struct WorkQueue {
 
   /// The oldest signalled request that has not completed.
   [[nodiscard]] const Work* oldest_awaited() const;
+  void drop_posted_by(Time time);
 };
 
 /// Since the QP was made or last reset.
@@ -103,6 +104,8 @@ struct QpFailure {
   Time first_time = 0;
   ObjectId cq = 0;
   std::optional<Work> work;
+  /// The later requests that it may be instead: unsignalled ones leave no sign of success, and may share a wr_id.
+  std::vector<Work> namesakes;
   bool is_guess = false;  // Only a wr_id says that it is this QP's.
   bool injected = false;
   std::optional<FoundEntry> found;  // If so, `polled` is when it was found, and `wc` has no wr_id.
@@ -114,6 +117,16 @@ struct QpFailure {
   // What was outstanding at the first, oldest first.
   std::vector<Work> sends;
   std::vector<Work> receives;
+};
+
+/// The failed completions of an SRD QP that have one status, vendor_err and destination.
+struct SrdError {
+  QpFailure first;  // `others` counts them all.
+  std::optional<Path> path;
+  uint32_t remote_qpn = 0;
+  Time last_time = 0;
+  Time unbroken_since = 0;        // From here to `last_time`, no request to that destination succeeded.
+  std::optional<Time> recovered;  // When one did, after `last_time`.
 };
 
 /// The datagrams of one QP to one destination with one qkey.
@@ -138,6 +151,7 @@ struct Qp {
   ObjectId srq = 0;
   std::optional<ibv_qp_cap> cap;
   bool signals_all = false;
+  bool is_srd = false;  // EFA's reliable datagrams: requests complete in any order, and an error does not end the QP.
   Life life;
   bool follows_reset = false;
   bool ended_by_reset = false;
@@ -161,7 +175,8 @@ struct Qp {
   Counts counts;
   Counts base;  // The recorder's counters when it began.
 
-  std::unique_ptr<QpFailure> failure;
+  std::unique_ptr<QpFailure> failure;  // Set once it is in the error state.
+  std::vector<SrdError> srd_errors;
   std::vector<Flow> flows;
   bool has_more_flows = false;
   bool is_named = false;  // By a failure, so it is never forgotten.
@@ -171,6 +186,8 @@ struct Qp {
 
   /// When the program moved it to the error state, reset it or destroyed it.
   [[nodiscard]] std::optional<Moment> closed() const { return drained ? drained : life.ended; }
+  /// `failure`, or on SRD the first error that is not routine. Null if there is none.
+  [[nodiscard]] const QpFailure* first_error() const;
   /// Its own, or its SRQ's.
   [[nodiscard]] const WorkQueue& receive_queue() const;
   /// While `send` is being posted: how many earlier signalled sends have not been polled, if that is known.

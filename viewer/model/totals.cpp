@@ -1,5 +1,7 @@
 #include "viewer/model/totals.hpp"
 
+#include "viewer/model/process.hpp"
+
 namespace rdmatrace::model {
 namespace {
 
@@ -14,6 +16,13 @@ void retire_up_to(WorkQueue& queue, uint64_t done) {
     count = i + 1;
   }
   queue.pending.pop(count);
+}
+
+/// A count does not tell which requests of an SRD QP have completed, so any whose poll may be lost is dropped.
+void retire_unordered(Qp& qp) {
+  qp.sends.drop_posted_by(qp.process->traffic_whole_from);
+  qp.receives.drop_posted_by(qp.process->traffic_whole_from);
+  if (qp.counts.signalled <= qp.counts.sends_done + qp.counts.errors) qp.sends.pending.keep_first(0);
 }
 
 }  // namespace
@@ -41,6 +50,7 @@ void settle(Qp& qp, const read::Totals& totals) {
   qp.counts.bytes_received = std::max(qp.counts.bytes_received, seen.bytes_received);
   qp.counts.errors = std::max(qp.counts.errors, seen.errors);
   qp.counts.exact = true;
+  if (qp.is_srd) return retire_unordered(qp);
   if (qp.sends.guessed == 0) retire_up_to(qp.sends, all.sends_done);
   if (qp.receives.guessed == 0) retire_up_to(qp.receives, all.receives_done);
 }

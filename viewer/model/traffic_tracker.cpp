@@ -16,6 +16,12 @@ constexpr size_t kMaxStrayFailures = 16;
 /// So many failed QPs of each kind are never forgotten. Of the later ones, the latest stay and the rest are counted.
 constexpr size_t kFailedQpsKept = 64;
 constexpr size_t kMaxFailureKinds = 1024;
+/// For each status of one QP. Errors to further destinations are counted with the last.
+constexpr size_t kSrdDestinationsKept = 8;
+constexpr size_t kMaxSrdErrors = 64;
+/// NCCL signals one in 256 of its clear-to-send writes, and gives the others wr_id 0.
+constexpr size_t kMaxNamesakes = 256;
+constexpr size_t kQpsWithAllNamesakes = 4;
 constexpr size_t kNone = SIZE_MAX;
 
 int32_t distance(uint32_t from, uint32_t to) { return static_cast<int32_t>(to - from); }
@@ -55,6 +61,15 @@ size_t count_before(const WorkQueue& queue, uint32_t index) {
 std::vector<Work> first_of(const WorkQueue& queue, size_t skip, size_t count) {
   const auto pending = queue.pending.items().subspan(skip);
   return {pending.begin(), pending.begin() + static_cast<ptrdiff_t>(std::min(count, pending.size()))};
+}
+
+void describe(QpFailure& failure, const Event& poll, const Completion& wc, bool is_guess) {
+  failure.wc = wc;
+  failure.polled = {poll.start, poll.site};
+  failure.cq = poll.object;
+  failure.is_guess = is_guess;
+  failure.injected = wc.injected != 0;
+  failure.evidence = {};
 }
 
 }  // namespace
@@ -259,7 +274,7 @@ Qp* TrafficTracker::guess_qp(const Cq& cq, const Completion& wc) {
         continue;
       const WorkQueue& queue = receive ? receives_of(*qp) : qp->sends;
       // A success can only be that of the first signalled request.
-      const size_t index = succeeded && qp->srq == 0 && !queue.pending.empty()
+      const size_t index = succeeded && qp->srq == 0 && !qp->is_srd && !queue.pending.empty()
                                ? count_before(queue, queue.pending[0].signalled_index)
                                : find_by_id(queue, wc.wr_id, succeeded);
       if (index >= queue.pending.size() || queue.pending[index].request.wr_id != wc.wr_id) continue;
@@ -284,6 +299,11 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
     own.last_message = wc.position;
     own.last_message_time = wc.qp != 0 ? poll.start : 0;
     if ((wc.wc_flags & IBV_WC_WITH_INV) != 0) objects_.invalidate(wc.imm_data, {poll.start, poll.site});
+  }
+
+  if (qp.is_srd) {
+    if (wc.qp != 0) queue.done = wc.position + 1;
+    return take_unordered(qp, poll, wc, by_id_alone);
   }
 
   // Queue order decides, and the wr_id confirms. It alone decides for an SRQ, whose QPs complete in any order.
@@ -313,6 +333,89 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
   }
 }
 
+/// On SRD the wr_id alone tells which request has completed, and that says nothing of those before it.
+void TrafficTracker::take_unordered(Qp& qp, const Event& poll, const Completion& wc, bool is_guess) {
+  // No later completion would retire a request whose own poll was overwritten.
+  if (poll.start > whole_from_) {
+    qp.sends.drop_posted_by(whole_from_);
+    qp.receives.drop_posted_by(whole_from_);
+  }
+  const bool failed = wc.status != IBV_WC_SUCCESS;
+  const bool may_be_send = failed ? qp.send_cq == poll.object : (wc.opcode & IBV_WC_RECV) == 0;
+  const bool may_be_receive = failed ? qp.recv_cq == poll.object : !may_be_send;
+  const size_t send = may_be_send ? find_by_id(qp.sends, wc.wr_id, false) : kNone;
+  const size_t receive = may_be_receive && send == kNone ? find_by_id(qp.receives, wc.wr_id, false) : kNone;
+  const bool is_receive = receive != kNone || !may_be_send;
+  WorkQueue& queue = is_receive ? qp.receives : qp.sends;
+  const size_t index = is_receive ? receive : send;
+  const Work* work = index != kNone ? &queue.pending[index] : nullptr;
+  queue.retired.reset();
+  if (failed) ++queue.drift;  // It has left the queue, and the count of successes does not show that.
+  if (poll.start >= since_) {
+    if (failed) note_srd_error(qp, work, poll, wc, is_guess);
+    if (!failed && work != nullptr && !is_receive) note_srd_success(qp, *work, poll.start);
+    if (work != nullptr) observers_.completed(qp, *work, poll, wc);
+  }
+  if (work != nullptr) queue.pending.erase(index);
+}
+
+void TrafficTracker::note_srd_error(Qp& qp, const Work* work, const Event& poll, const Completion& wc, bool is_guess) {
+  const Path* known = work != nullptr && work->request.has_destination ? objects_.address(work->request.ah) : nullptr;
+  const std::optional<Path> path = known != nullptr ? std::optional(*known) : std::nullopt;
+  const uint32_t remote_qpn = work != nullptr ? work->request.remote_qpn : 0;
+  SrdError* error = nullptr;
+  SrdError* recovered = nullptr;
+  size_t alike = 0;
+  bool is_same = false;
+  for (SrdError& each : qp.srd_errors) {
+    if (each.first.wc.status != wc.status || is_same) continue;
+    error = &each;
+    ++alike;
+    if (each.recovered) recovered = &each;
+    is_same = each.first.wc.vendor_err == wc.vendor_err && each.path == path && each.remote_qpn == remote_qpn;
+  }
+  const bool has_room = alike < kSrdDestinationsKept && qp.srd_errors.size() < kMaxSrdErrors;
+  if (!is_same && (has_room || recovered != nullptr)) {
+    // A destination that works again gives up its place, and hands on its count.
+    error = has_room ? &qp.srd_errors.emplace_back() : recovered;
+    describe(error->first, poll, wc, is_guess);
+    error->first.first_time = error->unbroken_since = poll.start;
+    error->first.work = work != nullptr ? std::optional(*work) : std::nullopt;
+    error->path = path;
+    error->remote_qpn = remote_qpn;
+    if (wc.status != IBV_WC_RNR_RETRY_EXC_ERR && has_room && failed_qps_++ < kFailedQpsKept) qp.is_named = true;
+  }
+  if (error == nullptr) return;
+  ++error->first.others;
+  if (error->recovered) error->unbroken_since = poll.start;
+  error->recovered.reset();
+  error->last_time = poll.start;
+}
+
+void TrafficTracker::note_srd_success(Qp& qp, const Work& send, Time time) {
+  for (SrdError& error : qp.srd_errors) {
+    // One that was under way at the error does not make it good.
+    if (error.recovered || error.remote_qpn != send.request.remote_qpn || send.posted.time < error.last_time) continue;
+    const Path* path = objects_.address(send.request.ah);
+    if (path != nullptr && error.path == *path) error.recovered = time;
+  }
+}
+
+/// A signalled request would have completed before any later one failed, so the search ends at the first.
+std::vector<Work> TrafficTracker::namesakes_of(const WorkQueue& sends, size_t index, uint32_t status) const {
+  const auto pending = sends.pending.items();
+  std::vector<const Work*> found;
+  for (size_t i = index + 1; i < pending.size() && !pending[i - 1].is_signalled; ++i) {
+    if (pending[i].request.wr_id == pending[index].request.wr_id) found.push_back(&pending[i]);
+  }
+  // A lost path fails every QP of every rank at once, and the contents of the requests do not matter then.
+  const bool keeps_all = status != IBV_WC_RETRY_EXC_ERR && failed_qps_ <= kQpsWithAllNamesakes;
+  const size_t most = keeps_all ? kMaxNamesakes : std::min(allowance_.pending, kMaxNamesakes);
+  std::vector<Work> kept;
+  for (const Work* work : std::span(found).last(std::min(most, found.size()))) kept.push_back(*work);
+  return kept;
+}
+
 void TrafficTracker::keep_or_count(Qp& qp) {
   QpFailure& failure = *qp.failure;
   const uint64_t site = failure.work ? failure.work->posted.site : failure.polled.site;
@@ -327,30 +430,22 @@ void TrafficTracker::keep_or_count(Qp& qp) {
 
 void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& wc, bool is_guess) {
   const bool is_flush = wc.status == IBV_WC_WR_FLUSH_ERR;
-  const Moment polled = {poll.start, poll.site};
-  const auto describe = [&](QpFailure& failure) {
-    failure.wc = wc;
-    failure.polled = polled;
-    failure.cq = poll.object;
-    failure.is_guess = is_guess;
-    failure.injected = wc.injected != 0;
-    failure.evidence = {};
-  };
   if (qp == nullptr) {
     auto& strays = process_.stray_failures;
     auto same = std::find_if(strays.begin(), strays.end(),
                              [&](const QpFailure& f) { return f.wc.status == wc.status && f.cq == poll.object; });
     if (poll.start < since_ || (same == strays.end() && strays.size() == kMaxStrayFailures)) return;
     QpFailure& stray = same != strays.end() ? *same : strays.emplace_back();
-    if (stray.flushes + stray.others == 0) describe(stray);
+    if (stray.flushes + stray.others == 0) describe(stray, poll, wc, is_guess);
     ++(is_flush ? stray.flushes : stray.others);
     return;
   }
 
   ++qp->counts.errors;
+  if (qp->is_srd && !is_flush) return take_unordered(*qp, poll, wc, is_guess);
   // The opcode is undefined, so the wr_id and the CQ must tell which queue it is of.
   WorkQueue& receives = receives_of(*qp);
-  if (wc.qp != 0 && qp->sends.guessed == 0) {
+  if (wc.qp != 0 && qp->sends.guessed == 0 && !qp->is_srd) {
     // What the successes before it have retired, though their polls may be lost.
     const size_t before = count_before(qp->sends, wc.position + qp->sends.drift - 1);
     const bool is_there = before < qp->sends.pending.size() &&
@@ -378,7 +473,8 @@ void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& w
     }
     QpFailure& failure = *qp->failure;
     if (is_first || (!is_flush && failure.wc.status == IBV_WC_WR_FLUSH_ERR)) {
-      describe(failure);
+      describe(failure, poll, wc, is_guess);
+      if (index != kNone && !is_receive && !is_flush) failure.namesakes = namesakes_of(queue, index, wc.status);
       failure.work = index != kNone ? std::optional(queue.pending[index]) : std::nullopt;
       if (!is_expected) keep_or_count(*qp);
       if (!is_expected) latest_failures_[poll.tid] = {qp->id, poll.start};
@@ -387,7 +483,7 @@ void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& w
   }
   if (index == kNone) return;
   if (poll.start >= since_) observers_.completed(*qp, queue.pending[index], poll, wc);
-  if (&queue != &qp->receives && is_receive) {
+  if (qp->is_srd || (&queue != &qp->receives && is_receive)) {
     queue.pending.erase(index);
   } else {
     queue.pending.pop(index + 1);

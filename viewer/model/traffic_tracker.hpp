@@ -27,6 +27,10 @@ class TrafficTracker {
   void take_success(Qp& qp, const read::Event& poll, const read::Completion& wc, bool by_id_alone);
   void take_failure(Qp* qp, const read::Event& poll, const read::Completion& wc, bool is_guess);
   void take_error_entry(const read::Event& event);
+  void take_unordered(Qp& qp, const read::Event& poll, const read::Completion& wc, bool is_guess);
+  void note_srd_error(Qp& qp, const Work* work, const read::Event& poll, const read::Completion& wc, bool is_guess);
+  void note_srd_success(Qp& qp, const Work& send, Time time);
+  [[nodiscard]] std::vector<Work> namesakes_of(const WorkQueue& sends, size_t index, uint32_t status) const;
   void keep_or_count(Qp& qp);
   Qp* guess_qp(const Cq& cq, const read::Completion& wc);
   WorkQueue& receives_of(Qp& qp);

@@ -1,6 +1,7 @@
 #include "viewer/rules/diagnose.hpp"
 
 #include "viewer/rules/engine/fold.hpp"
+#include "viewer/rules/engine/kernel_lines.hpp"
 #include "viewer/rules/engine/sentences.hpp"
 #include "viewer/rules/saw/saw.hpp"
 
@@ -32,7 +33,10 @@ Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbol
   if (!options.advice) std::erase_if(findings, [](const Finding& finding) { return finding.has(kAdvice); });
   const Findings unfolded = questions.any() ? findings : Findings{};
   fold(job, findings);
-  for (Finding& finding : findings) write_sentences(job, finding);
+  for (Finding& finding : findings) {
+    write_sentences(job, finding);
+    add_kernel_lines(context, finding);
+  }
   if (questions.any()) {
     const saw::Symptoms symptoms(job, unfolded, findings);
     if (questions.line) diagnosis.saw = saw::answer_line(context, symptoms, findings, *questions.line).answer;

@@ -26,6 +26,8 @@ BUFFER_SIZE = 8192
 PROGRAM_BASE, LIBRARY_BASE, MODULE_SIZE = 0x400000, 0x7F0000000000, 0x100000
 SENDS, RECEIVES, SENDS_DONE, RECEIVES_DONE = range(4)
 WC_RECV = 128
+CONNECTX = {"vendor_id": 0x2C9, "vendor_part_id": 4123}
+EFA = {"vendor_id": 0x1D0F}
 
 
 class Job:
@@ -97,7 +99,9 @@ class Job:
 class Process:
     """It has opened a RoCE device, and made a PD, a CQ and an MR. With `library`, its calls come from that file."""
 
-    def __init__(self, job, pid, rank=-1, world_size=-1, host="node0", clock_error_s=0, library=None, cqe=64):
+    def __init__(
+        self, job, pid, rank=-1, world_size=-1, host="node0", clock_error_s=0, library=None, cqe=64, device=None
+    ):
         self.job = job
         self.pid = pid
         self.trace = TraceWriter(job.schema, pid, host, int(clock_error_s * 1e9))
@@ -113,11 +117,9 @@ class Process:
         self.trace.call(job.tick(), "@module", module | {"build_id": b"built"}, stream=FACTS)
 
         self.context = self.make("context", "ibv_open_device", object={"device": {"name": "rxe0", "dev_name": "uverbs0"}})
-        limits = {"max_qp_wr": 1024, "max_sge": 32, "max_cqe": 4096, "phys_port_cnt": 1}
+        limits = {"max_qp_wr": 1024, "max_sge": 32, "max_cqe": 4096, "phys_port_cnt": 1} | (device or {})
         self.call("@device", self.context, context=self.context, name="rxe0", attr=limits)
-        port = {"state": "IBV_PORT_ACTIVE", "active_mtu": "IBV_MTU_1024", "link_layer": 2, "gid_tbl_len": 8}
-        gids = [{"index": 1, "type": 2, "gid": self.gid, "netdev": "eth0"}]
-        self.call("@port", self.context, context=self.context, port_num=1, attr=port, all_gids=1, gids=gids)
+        self.port()
         self.pd = self.make("pd", "ibv_alloc_pd", context=self.context)
         channel = self.make("channel", "ibv_create_comp_channel", context=self.context)
         self.cq = self.make("cq", "ibv_create_cq", object={"cqe": cqe, "context": self.context, "channel": channel})
@@ -139,6 +141,14 @@ class Process:
         made = self._numbers[kind] << 5 | self.job.schema.object_kinds.index(kind)
         self.call(function, made, **args)
         return made
+
+    def port(self, counters=None, **attr):
+        """Records the state of the port, as the recorder does at a failure."""
+        attr = {"state": "IBV_PORT_ACTIVE", "active_mtu": "IBV_MTU_1024", "link_layer": 2, "gid_tbl_len": 8} | attr
+        gids = [{"index": 1, "type": 2, "gid": self.gid, "netdev": "eth0"}]
+        values = [{"name": name, "value": value} for name, value in (counters or {}).items()]
+        facts = {"attr": attr, "all_gids": 1, "gids": gids, "counters": values, "no_counters": counters is None}
+        self.call("@port", self.context, context=self.context, port_num=1, **facts)
 
     def register(self, addr=0x10000, length=BUFFER_SIZE, access=ALL_ACCESS, error=None, **options):
         """Returns the MR's id, which is also its two keys."""
@@ -210,15 +220,18 @@ class Process:
 
 
 class Qp:
-    def __init__(self, process, srq=False):
+    def __init__(self, process, srq=False, srd=False):
         self.process = process
-        self.peer = None
+        self.peer = self._ah = None
         self.qp_num = process.pid << 16 | len(process.lanes) + 1
         self._srq = process.srq() if srq else 0
         made = {"qp_num": self.qp_num, "qp_type": "IBV_QPT_RC", "context": process.context, "pd": process.pd}
         made |= {"send_cq": process.cq, "recv_cq": process.cq, "srq": self._srq}
         granted = {"max_send_wr": 16, "max_recv_wr": 16, "max_send_sge": 1, "max_recv_sge": 1}
-        self.id = process.make("qp", "ibv_create_qp", pd=process.pd, object=made, granted=granted)
+        if srd:
+            self.id = process.make("qp", "efadv_create_qp_ex", object=made | {"qp_type": "IBV_QPT_DRIVER"})
+        else:
+            self.id = process.make("qp", "ibv_create_qp", pd=process.pd, object=made, granted=granted)
         self._lanes = process.lanes[self.id] = [[0] * 4 for _ in range(4)]
         self._pending = {SENDS: collections.deque(), RECEIVES: collections.deque()}
         self.modify(qp_state="IBV_QPS_INIT", port_num=1, qp_access_flags=ALL_ACCESS)
@@ -226,11 +239,20 @@ class Qp:
     def modify(self, error=None, **attr):
         self.process.call("ibv_modify_qp", self.id, error, qp=self.id, attr=attr)
 
-    def connect(self, peer, path_mtu="IBV_MTU_1024", rnr_retry=7, timeout=14):
+    def connect(self, peer, path_mtu="IBV_MTU_1024", rnr_retry=7, timeout=14, dlid=0):
         self.peer = peer
-        path = {"is_global": 1, "port_num": 1, "grh": {"dgid": peer.process.gid, "sgid_index": 1}}
+        path = {"is_global": 1, "port_num": 1, "dlid": dlid, "grh": {"dgid": peer.process.gid, "sgid_index": 1}}
         self.modify(qp_state="IBV_QPS_RTR", dest_qp_num=peer.qp_num, rq_psn=0, path_mtu=path_mtu, ah_attr=path)
         self.modify(qp_state="IBV_QPS_RTS", sq_psn=0, timeout=timeout, retry_cnt=7, rnr_retry=rnr_retry)
+
+    def address(self, peer):
+        """Has an SRD QP send to `peer` from now on."""
+        self.peer = peer
+        path = {"is_global": 1, "port_num": 1, "grh": {"dgid": peer.process.gid}}
+        self._ah = self.process.make("ah", "ibv_create_ah", pd=self.process.pd, attr=path)
+        for end in (self, peer):
+            end.modify(qp_state="IBV_QPS_RTR")
+            end.modify(qp_state="IBV_QPS_RTS")
 
     def destroy(self):
         counters = [counter for lane in self.process.lanes.pop(self.id) for counter in lane]
@@ -245,7 +267,15 @@ class Qp:
         rkey = rkey or (self.peer.process.mr if self.peer else 0)
         request = struct.pack("<QQIIBBH", wr_id, 0x10000, rkey, 0, self.process.job.schema.number(opcode), 2 * signalled, 1)
         sge = struct.pack("<QII", 0x10000, length, lkey or self.process.mr)
-        self._verb("ibv_post_send", self.id, struct.pack("<4I", *lane[:3], 1) + request + sge)
+        post = struct.pack("<4I", *lane[:3], 1)
+        if self._ah:
+            self._verb("ibv_wr_start", self.id, b"")
+            self._verb(opcode.lower(), self.id, request[:-2] + bytes(2))
+            self._verb("ibv_wr_set_ud_addr", self.id, struct.pack("<3I", self._ah, self.peer.qp_num, 0))
+            self._verb("ibv_wr_set_sge", self.id, sge)
+            self._verb("ibv_wr_complete", self.id, post)
+        else:
+            self._verb("ibv_post_send", self.id, post + request + sge)
         for counter, rise in enumerate([1, signalled, opcode == "IBV_WR_SEND", length]):
             lane[counter] += rise
         if signalled:
@@ -258,17 +288,20 @@ class Qp:
         lane[0] += 1
         self._pending[RECEIVES].append(wr_id)
 
-    def complete_send(self, status="IBV_WC_SUCCESS"):
-        """Polls the completion of the oldest signalled send."""
-        self._complete(self._pending[SENDS].popleft(), status, 0, SENDS_DONE)
+    def complete_send(self, status="IBV_WC_SUCCESS", vendor_err=0, wr_id=None):
+        """Polls the completion of the oldest signalled send, or of the one with `wr_id`."""
+        wr_id = self._pending[SENDS][0] if wr_id is None else wr_id
+        self._pending[SENDS].remove(wr_id)
+        self._complete(wr_id, status, 0, SENDS_DONE, vendor_err)
 
     def complete_receive(self, status="IBV_WC_SUCCESS"):
         self._complete(self._pending[RECEIVES].popleft(), status, WC_RECV, RECEIVES_DONE)
 
-    def _complete(self, wr_id, status, opcode, lane):
+    def _complete(self, wr_id, status, opcode, lane, vendor_err=0):
         number = self.process.job.schema.number(status)
         position = self._lanes[SENDS_DONE if number else lane][0]
-        wc = struct.pack("<Q8I8xII", wr_id, number, 0 if number else opcode, 0, 0, 0, self.qp_num, 0, 0, self.id, position)
+        fields = number, 0 if number else opcode, vendor_err, 0, 0, self.qp_num, 0, 0
+        wc = struct.pack("<Q8I8xII", wr_id, *fields, self.id, position)
         self._verb("ibv_poll_cq", self.process.cq, struct.pack("<i", 1) + wc)
         self._lanes[SENDS_DONE if number else lane][bool(number)] += 1
 

@@ -29,6 +29,8 @@ add_executable(host_without_build_id traffic.c)
 target_link_libraries(host_without_build_id PRIVATE host_loop)
 target_link_options(host_without_build_id PRIVATE LINKER:--build-id=none)
 
+add_executable(host_providers providers.c)
+target_link_libraries(host_providers PRIVATE host_loop)
 add_executable(host_mlx5_quirks mlx5_quirks.c)
 target_link_libraries(host_mlx5_quirks PRIVATE host_loop mlx5)
 

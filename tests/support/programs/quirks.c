@@ -116,9 +116,52 @@ static void efa_own_queues(char** args) {
   NEED(query_cq && !query_cq(loop.cq, attr, sizeof attr));
 }
 
+static struct ibv_qp* srd_qp(const struct loop* loop) {
+  struct ibv_qp_init_attr attr = loop_qp_attr(loop, IBV_QPT_DRIVER);
+  struct ibv_qp* qp = efadv_create_driver_qp(loop->pd, &attr, EFADV_QP_DRIVER_TYPE_SRD);
+  NEED(qp);
+  connect_to_itself(qp);
+  return qp;
+}
+
+/* Sends so many messages in pairs to a receiver that is late with every tenth receive, and sends again what is refused,
+ * as libfabric does. With "gone", the receiver is then destroyed before one more message. */
+static void srd(char** args) {
+  struct loop sender = loop_on(ibv_open_device(first_device()));
+  struct loop receiver = sender;
+  NEED(sender.cq = ibv_create_cq(sender.context, LOOP_DEPTH, NULL, NULL, 0));
+  NEED(receiver.cq = ibv_create_cq(sender.context, LOOP_DEPTH, NULL, NULL, 0));
+  sender.qp = srd_qp(&sender);
+  receiver.qp = srd_qp(&receiver);
+  struct ibv_ah_attr path = own_path(sender.context);
+  struct ibv_send_wr wr = {.sg_list = &(struct ibv_sge){(uintptr_t)sender.buffer, 8, sender.mr->lkey},
+                           .num_sge = 1,
+                           .opcode = IBV_WR_SEND,
+                           .send_flags = IBV_SEND_SIGNALED,
+                           .wr.ud = {ibv_create_ah(sender.pd, &path), receiver.qp->qp_num, 0x1111}};
+  struct ibv_send_wr* bad_wr;
+  for (uint64_t sent = 0; sent < (uint64_t)number(args[0]); sent += 2) {
+    for (wr.wr_id = 1; wr.wr_id <= 2; wr.wr_id++) {
+      if ((sent + wr.wr_id) % 10 != 0) NEED(!loop_post_recv(&receiver, 9));
+      NEED(!ibv_post_send(sender.qp, &wr, &bad_wr));
+    }
+    for (int done = 0; done < 2;) {
+      struct ibv_wc wc = await_completion(sender.cq);
+      wr.wr_id = wc.wr_id;
+      if (wc.status == IBV_WC_SUCCESS) done += await_completion(receiver.cq).status == IBV_WC_SUCCESS;
+      if (wc.status != IBV_WC_SUCCESS) NEED(!loop_post_recv(&receiver, 9) && !ibv_post_send(sender.qp, &wr, &bad_wr));
+    }
+  }
+  if (strcmp(args[1], "gone") != 0) return;
+  NEED(!ibv_destroy_qp(receiver.qp) && !ibv_post_send(sender.qp, &wr, &bad_wr));
+  struct ibv_wc wc = await_completion(sender.cq);
+  printf("status %d, vendor_err %u\n", wc.status, wc.vendor_err);
+  exit(1);
+}
+
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(overfill),    SCENARIO(stale_bad_wr),  SCENARIO(slots),
-                                          SCENARIO(bad_port),    SCENARIO(cm_qp),         SCENARIO(cm_secret),
-                                          SCENARIO(efa_objects), SCENARIO(efa_own_queues)};
+  static const struct scenario table[] = {SCENARIO(overfill),    SCENARIO(stale_bad_wr),   SCENARIO(slots),
+                                          SCENARIO(bad_port),    SCENARIO(cm_qp),          SCENARIO(cm_secret),
+                                          SCENARIO(efa_objects), SCENARIO(efa_own_queues), SCENARIO(srd)};
   return RUN_SCENARIO(table, argc, argv);
 }

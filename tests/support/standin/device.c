@@ -48,6 +48,7 @@ int ibv_fork_init(void) { return 0; }
 static void describe_device(struct ibv_device_attr* attr) {
   *attr = (struct ibv_device_attr){.fw_ver = "1.0",
                                    .node_guid = own_gid(0).global.interface_id,
+                                   .vendor_id = settings.provider == PROVIDER_EFA ? 0x1d0f : 0,
                                    .max_mr_size = UINT64_MAX,
                                    .max_qp = MAX_QP,
                                    .max_qp_wr = MAX_QP_WR,

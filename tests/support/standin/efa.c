@@ -1,4 +1,4 @@
-/* The stand-in libefa. Its driver QPs (SRD) behave as UD without the GRH. */
+/* The stand-in libefa. Its driver QPs (SRD) behave as UD without the GRH, unless STANDIN_PROVIDER is efa. */
 #include <infiniband/efadv.h>
 
 #include "private.h"

@@ -63,7 +63,7 @@ static void read_failure(const char* name) {
 }
 
 __attribute__((constructor)) static void read_settings(void) {
-  settings.provider = choice("STANDIN_PROVIDER", (const char*[]){"plain", "siw", NULL});
+  settings.provider = choice("STANDIN_PROVIDER", (const char*[]){"plain", "siw", "efa", NULL});
   settings.context = choice("STANDIN_CONTEXT", (const char*[]){"full", "empty", "short", "legacy", NULL});
   settings.rank = number("STANDIN_RANK", 0);
   settings.host = number("STANDIN_HOST", 0);

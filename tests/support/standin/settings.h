@@ -4,7 +4,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-enum provider { PROVIDER_PLAIN, PROVIDER_SIW };
+enum provider { PROVIDER_PLAIN, PROVIDER_SIW, PROVIDER_EFA };
 enum context_kind { CONTEXT_FULL, CONTEXT_EMPTY, CONTEXT_SHORT, CONTEXT_LEGACY };
 enum { MAX_DELAYS = 128 };
 

@@ -104,6 +104,41 @@ static int send_datagram(const struct qp* qp, const struct request* request) {
   return IBV_WC_SUCCESS;
 }
 
+static bool is_srd(const struct qp* qp) {
+  return settings.provider == PROVIDER_EFA && qp->base.qp_type == IBV_QPT_DRIVER;
+}
+
+static int send_reliable_datagram(const struct qp* qp, const struct request* request) {
+  if (!is_send(request)) return IBV_WC_LOC_QP_OP_ERR;
+  struct qp* peer = find_qp(&((struct ah*)request->wr.wr.ud.ah)->attr, request->wr.wr.ud.remote_qpn);
+  if (!can_receive(peer)) return IBV_WC_REM_INV_RD_REQ_ERR;
+  return has_receive(peer) ? deliver(qp, request, peer) : IBV_WC_RNR_RETRY_EXC_ERR;
+}
+
+/* The device's own status, which libefa passes on as vendor_err. */
+static uint32_t efa_status(enum ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_LOC_QP_OP_ERR: return 3;
+    case IBV_WC_LOC_PROT_ERR: return 5;
+    case IBV_WC_REM_INV_RD_REQ_ERR: return 9;
+    case IBV_WC_RNR_RETRY_EXC_ERR: return 10;
+    case IBV_WC_REM_INV_REQ_ERR: return 11;
+    case IBV_WC_RESP_TIMEOUT_ERR: return 13;
+    default: return 0;
+  }
+}
+
+/* The newest completion overtakes the one before it, if that has not been polled. */
+static void overtake(struct ibv_cq* base) {
+  struct cq* cq = (struct cq*)base;
+  if (cq->added - cq->polled < 2) return;
+  struct ibv_wc* newest = &cq->entries[(cq->added - 1) % base->cqe].wc;
+  struct ibv_wc* before = &cq->entries[(cq->added - 2) % base->cqe].wc;
+  const struct ibv_wc overtaken = *before;
+  *before = *newest;
+  *newest = overtaken;
+}
+
 /* Another process cannot be reached. It is taken to run the same program, so each message out brings one like it in. */
 static int pretend_to_send(const struct qp* qp, const struct request* request) {
   struct qp* receiver = is_send(request) ? qp_awaiting_remote() : NULL;
@@ -133,6 +168,7 @@ static int execute(const struct qp* qp, const struct request* request) {
   if (settings.planted_status && sends_finished + 1 == settings.planted_send) return settings.planted_status;
   if (!buffers_are_registered(qp, request, request->wr.opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_LOCAL_WRITE : 0))
     return IBV_WC_LOC_PROT_ERR;
+  if (is_srd(qp)) return send_reliable_datagram(qp, request);
   return qp->base.qp_type == IBV_QPT_RC ? send_connected(qp, request) : send_datagram(qp, request);
 }
 
@@ -148,6 +184,8 @@ static void finish_send(struct qp* qp, const struct request* request, enum ibv_w
   if (status == IBV_WC_SUCCESS) {
     completion.wc.opcode = completion_opcode(request);
     completion.wc.byte_len = length_of(request);
+  } else if (is_srd(qp)) {
+    completion.wc.vendor_err = efa_status(status);
   } else {
     qp->attr.qp_state = IBV_QPS_ERR;
   }
@@ -156,6 +194,7 @@ static void finish_send(struct qp* qp, const struct request* request, enum ibv_w
   sends_finished++;
   if (status != IBV_WC_SUCCESS || qp->signal_all || (request->wr.send_flags & IBV_SEND_SIGNALED))
     add_completion(qp->base.send_cq, completion);
+  if (is_srd(qp)) overtake(qp->base.send_cq);
 }
 
 void run_queues(struct qp* qp) {

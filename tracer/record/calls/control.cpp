@@ -171,6 +171,8 @@ void close_call(Thread& thread, CallFrame& frame, int errno_after) {
     record_new_modules(thread);
     record_device(thread, static_cast<ibv_context*>(outcome.subject_address), outcome.object);
   }
+  if (call.result.object == ObjectKind::Pd && outcome.subject_address != nullptr)
+    record_first_counters(thread, static_cast<ibv_pd*>(outcome.subject_address)->context);
 }
 
 }  // namespace

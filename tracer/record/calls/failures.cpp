@@ -152,7 +152,7 @@ void report(Thread& thread, format::Verb verb, ObjectId object, const api::Incid
       Gatherer gatherer;
       if (may_make_system_calls()) {
         record_new_modules(thread);
-        record_ports(thread, context);
+        record_ports(thread, context, verb == format::Verb::StartPoll || verb == format::Verb::NextPoll);
         gatherer.add_stack();
       }
 

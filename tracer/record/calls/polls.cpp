@@ -3,6 +3,7 @@
 
 #include "tracer/record/calls/failures.hpp"
 #include "tracer/record/calls/verbs.hpp"
+#include "tracer/record/evidence/ports.hpp"
 #include "tracer/record/state/lanes.hpp"
 
 namespace rdmatrace::record {
@@ -101,8 +102,10 @@ void record_bare_poll(Thread& thread, Verb verb, const Queue& cq, uint64_t site,
   if (qp.srq != nullptr) LaneUse(thread, *qp.srq, format::kReceivesDone).add(format::kCount, 1);
 }
 
-bool is_expected_flush(const Queue& qp, uint32_t status) {
-  return status == IBV_WC_WR_FLUSH_ERR && load_relaxed(qp.is_drained);
+/// The flushes of a QP that is being drained, and the RNR of EFA's reliable datagrams, after which programs send again.
+bool is_expected(const Queue& qp, uint32_t status) {
+  return (status == IBV_WC_WR_FLUSH_ERR && load_relaxed(qp.is_drained)) ||
+         (status == IBV_WC_RNR_RETRY_EXC_ERR && qp.receiver.takes_datagrams);
 }
 
 /// Gives a completion its QP and its position, and counts it. Returns whether it is a failure worth reporting.
@@ -118,7 +121,7 @@ bool is_expected_flush(const Queue& qp, uint32_t status) {
     const LaneUse lane(thread, *qp, format::kSendsDone);
     completion.position = lane.total(format::kCount);
     lane.add(format::kErrors, 1);
-    return !is_expected_flush(*qp, status);
+    return !is_expected(*qp, status);
   }
   const bool is_receive = (opcode & IBV_WC_RECV) != 0;
   place_success(thread, *qp, LaneUse(thread, *qp, is_receive ? format::kReceivesDone : format::kSendsDone), completion,
@@ -159,7 +162,7 @@ void mark_injected(Completion& completion) {
   for (const Completion& completion : completions) {
     if (completion.status == IBV_WC_SUCCESS) continue;
     const Queue* qp = qp_numbered(cq, context, completion.qp_num);
-    if (qp == nullptr || !is_expected_flush(*qp, completion.status)) count_failed_completion(completion);
+    if (qp == nullptr || !is_expected(*qp, completion.status)) count_failed_completion(completion);
   }
 }
 
@@ -354,6 +357,15 @@ const api::Receiver& receiver_on(const Queue& cq) {
   leave_recorder(thread);
 }
 
+[[gnu::cold, gnu::noinline]] void end_failed_poll(Thread* thread, ibv_cq_ex* cq, Via via) {
+  leave_recorder(thread);
+  via.call<void>(cq);
+  const KeepErrno keep;
+  if (enter_recorder() == nullptr) return;
+  record_owed_counters(*thread);
+  leave_recorder(thread);
+}
+
 }  // namespace
 
 int poll_cq(ibv_cq* cq, int num_entries, ibv_wc* wc, Via via) {
@@ -406,6 +418,9 @@ void end_poll(ibv_cq_ex* cq, Via via) {
                              ? thread->begin(Verb::EndPoll, format::kReturned, object->id, thread->last_ticks, via.site)
                              : nullptr;
     if (head != nullptr) thread->commit(head, head + 1);
+    if (thread->owes_counters_of != nullptr) [[unlikely]] {
+      return end_failed_poll(thread, cq, via);
+    }
     leave_recorder(thread);
   }
   via.call<void>(cq);

@@ -61,8 +61,9 @@ struct Thread {
 
   uint32_t tid = 0;
   uint64_t next_stream_index = 0;
-  uint32_t refusals = 0;   // How many records were dropped since the thread last had a chunk.
-  bool injecting = false;  // The result of the current call is not the provider's own.
+  uint32_t refusals = 0;             // How many records were dropped since the thread last had a chunk.
+  bool injecting = false;            // The result of the current call is not the provider's own.
+  void* owes_counters_of = nullptr;  // The context whose counters are to be read when the current poll has ended.
 
   std::array<OpenCall, 12> open_calls{};
   size_t open_count = 0;

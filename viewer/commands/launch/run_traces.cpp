@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include <ctime>
+#include <utility>
 
 #include "tracer/config/liveness.hpp"
 #include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/describe/values.hpp"
+#include "viewer/read/kernel_log.hpp"
 #include "viewer/views/output_file.hpp"
 
 namespace rdmatrace::commands {
@@ -102,6 +104,25 @@ void RunTraces::record_wait(const Child& child, int wait_status, read::Time when
   }
   if (write_at(offsetof(format::FileHeader, wait), format::WaitResult{1, wait_status, when})) set_.refresh(true);
   close(fd);
+}
+
+void RunTraces::attach_kernel_log() {
+  read::KernelLog log(settings_.kernel_log);
+  bool has_changed = false;
+  for (const read::Trace* trace : set_.traces()) {
+    // A process that has recorded its exit may still be running its destructors.
+    const format::FileHeader& header = trace->header();
+    const std::string chunk = trace->is_running() || config::is_visible_here(header) ? "" : log.chunk_for(*trace);
+    const int fd = chunk.empty() ? -1 : open(trace->name().c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (fd < 0) continue;
+    const auto end = static_cast<off_t>(header.chunks_offset + uint64_t{header.chunk_count} * header.chunk_size);
+    const uint32_t count = header.chunk_count + 1;
+    if (std::cmp_equal(pwrite(fd, chunk.data(), chunk.size(), end), chunk.size()) &&
+        pwrite(fd, &count, sizeof count, offsetof(format::FileHeader, chunk_count)) > 0)
+      has_changed = true;
+    close(fd);
+  }
+  if (has_changed) set_.refresh(true);
 }
 
 std::vector<std::string> RunTraces::move_to_dir() {

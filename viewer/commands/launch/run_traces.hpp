@@ -18,6 +18,8 @@ class RunTraces {
   void look();
   /// Writes into the child's trace how it ended, and who really sent a fatal signal that this process passed on.
   void record_wait(const Child& child, int wait_status, read::Time when);
+  /// Adds the kernel's lines from around their failures to the finished traces.
+  void attach_kernel_log();
   /// Moves the finished traces that DIR could not take while they were written. Returns the path of every trace.
   std::vector<std::string> move_to_dir();
 

@@ -132,6 +132,13 @@ Verdict address_unreachable(const Context& context, const FailedCall& failed) {
                                          : "the kernel has no route to it through that port's interface",
       .fix = "ping that address from this interface, and check that both ends chose GIDs on one network" +
              setting_text(failed.process, site, Setting::Device)};
+  if (failed.error == ENODEV) {
+    // The kernel checks the source GID's interface before it looks for a route.
+    finding.cause =
+        "the interface of the source GID is down or gone, or else the address is one of this host's that no "
+        "working interface has";
+    finding.fix = "check with `ip link` that the interface is up; then " + finding.fix;
+  }
   if (to->source) finding.evidence.push_back("the source is GID " + entry_text(to->source->entry));
   if (!is_active) finding.evidence.emplace_back("the port is not active");
   finding.evidence.push_back(usable_gids(*to->port));

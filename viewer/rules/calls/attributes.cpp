@@ -171,8 +171,6 @@ Verdict doubtful_attribute(const Context& /*context*/, const FailedCall& failed)
           ? outside("path_mtu", failed.parameter("path_mtu"), IBV_MTU_256, port->active_mtu,
                     fmt::format("the port's active MTU is {} bytes", mtu_bytes(port->active_mtu)))
           : std::nullopt,
-      outside("rq_psn", failed.parameter("rq_psn"), 0, k24Bits, "it has 24 bits"),
-      outside("sq_psn", failed.parameter("sq_psn"), 0, k24Bits, "it has 24 bits"),
   });
   if (const int64_t size = failed.parameter("cap")["max_inline_data"].integer(); !verdict && size > kUsualInline) {
     verdict = {.rule = Rule::LimitExceeded,

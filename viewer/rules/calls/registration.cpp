@@ -63,7 +63,7 @@ Verdict mr_access_flags(const Context& /*context*/, const FailedCall& failed) {
                  .likely = true};
 }
 
-Verdict memlock_limit(const Context& /*context*/, const FailedCall& failed) {
+Verdict memlock_limit(const Context& context, const FailedCall& failed) {
   const Value limits = failed.evidence("limits");
   const uint64_t limit = limits["memlock"].number();
   if (!failed.is_any({ENOMEM, EPERM}) || !limits || limit == UINT64_MAX || limits["cap_ipc_lock"].number() != 0)
@@ -76,6 +76,8 @@ Verdict memlock_limit(const Context& /*context*/, const FailedCall& failed) {
   const std::string fix =
       "raise `ulimit -l`: LimitMEMLOCK=infinity in a systemd unit, --ulimit memlock=-1 for a container";
   if (registers(failed)) {
+    // Only the host's own pages count against the limit.
+    if (!failed.parameter("addr") || mr_device_memory(context, failed)) return std::nullopt;
     const uint64_t length = failed.parameter("length").number();
     const uint64_t pages = length > UINT64_MAX - 2 * kPage
                                ? length

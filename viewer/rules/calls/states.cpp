@@ -41,10 +41,9 @@ std::optional<Attributes> attributes_for(int type, int from, int to) {
   const bool ud = type == IBV_QPT_UD;
   const auto if_rc = [&](uint32_t bits) { return type == IBV_QPT_RC ? bits : 0; };
   const uint32_t to_init = IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-  const uint32_t in_rts =
-      IBV_QP_CUR_STATE | IBV_QP_RATE_LIMIT |
-      (ud ? uint32_t{IBV_QP_QKEY}
-          : IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE | if_rc(IBV_QP_MIN_RNR_TIMER));
+  const uint32_t in_rts = IBV_QP_CUR_STATE | (ud ? uint32_t{IBV_QP_QKEY}
+                                                 : IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE |
+                                                       if_rc(IBV_QP_MIN_RNR_TIMER));
   if (to == IBV_QPS_INIT) return from == IBV_QPS_RESET ? Attributes{to_init, 0} : Attributes{0, to_init};
   if (to == IBV_QPS_RTR && ud) return Attributes{0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY};
   if (to == IBV_QPS_RTR) {

@@ -73,7 +73,8 @@ class Launch {
   }
 
   static bool had_a_failed_request(const Process& rank) {
-    return std::any_of(rank.qps.begin(), rank.qps.end(), [](const auto& qp) { return qp->failure && !qp->drained; });
+    return std::any_of(rank.qps.begin(), rank.qps.end(),
+                       [](const auto& qp) { return qp->first_error() != nullptr && !qp->drained; });
   }
 
   [[nodiscard]] Verdict failed_first() const {

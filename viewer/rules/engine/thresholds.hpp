@@ -47,10 +47,6 @@ inline constexpr read::Time kSendDelay = 50 * kMillisecond;
 /// A QP timeout below this can expire on a healthy network, whose queues alone can delay a packet as long.
 inline constexpr read::Time kShortestSafeTimeout = kMillisecond;
 
-/// ConnectX firmware raises a QP's timeout to at least this exponent, and has been measured to wait twice its time.
-inline constexpr unsigned kConnectXLeastTimeout = 16;
-inline constexpr int kConnectXTimeoutFactor = 2;
-
 /// An RNR timer from which each wait is a stall that users notice. Libraries set about a millisecond.
 inline constexpr read::Time kSlowRnrTimer = 80 * kMillisecond;
 
@@ -75,6 +71,11 @@ inline constexpr read::Time kUsedSoonAfterDestroy = kSecond;
 
 /// A datagram that has not arrived after this will not: no fabric holds a packet for so long.
 inline constexpr read::Time kDatagramFlightTime = 20 * kMillisecond;
+
+/// How long before a failure a line of the kernel's log may bear on it: with NCCL's timeout, retries last a minute.
+inline constexpr read::Time kKernelLineBefore = 90 * kSecond;
+/// And how long after. A driver's health check runs every few seconds.
+inline constexpr read::Time kKernelLineAfter = 5 * kSecond;
 
 /// The recorder reads a port's state at a failure, but no more often than this.
 inline constexpr read::Time kPortSnapshotLag = 5 * kSecond;

@@ -55,7 +55,7 @@ std::vector<Processes> groups_of(const model::Job& job) {
 
 bool waits_for_its_peer(const Qp& qp) {
   const bool was_used = qp.counts.sends != 0 || qp.counts.receives_done != 0;
-  return qp.srq == 0 && was_used && !qp.is_datagram();
+  return qp.srq == 0 && was_used && !qp.is_datagram() && !qp.is_srd;
 }
 
 std::vector<Standstill> find_standstills(const Context& context, const std::set<const Process*>& failed) {

@@ -143,7 +143,7 @@ Verdict remote_buffer(const Context& context, const FailedRequest& failed) {
   const read::Request& request = work->request;
   const uint64_t length = format::is_atomic(request.opcode) ? sizeof(uint64_t) : request.length;
   const Qp* original = inherited_from(context, failed.qp);
-  if (const Qp* peer = original != nullptr ? original->peer : failed.qp.peer) {
+  if (const Qp* peer = original != nullptr ? original->peer : failed.peer()) {
     const Access access = {*peer,
                            true,
                            request.rkey,

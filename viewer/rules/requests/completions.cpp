@@ -53,11 +53,6 @@ Verdict bad_send_among(const Context& context, const Qp& qp, const QpFailure& fa
   return std::nullopt;
 }
 
-/// A text of the glossary, as a part of a longer sentence.
-std::string as_clause(std::string_view sentence) {
-  return std::string(sentence.substr(0, sentence.size() - (sentence.ends_with('.') ? 1 : 0)));
-}
-
 /// May change `work` to the request that is to blame.
 Verdict explain(const Context& context, const Qp& qp, const QpFailure& failure, const Work*& work) {
   const uint32_t status = failure.wc.status;
@@ -75,6 +70,40 @@ Verdict explain(const Context& context, const Qp& qp, const QpFailure& failure, 
   if (status == IBV_WC_RETRY_EXC_ERR) return explain_request(context, kUnanswered, failed);
   if (status == IBV_WC_REM_ACCESS_ERR) return explain_request(context, kAccessRefused, failed);
   return explain_request(context, is_refusal(status) ? kRefused : kLocalError, failed);
+}
+
+/// Of several requests with the failed one's wr_id, the first that can have been the one to run out of retries.
+const Work* first_to_time_out(const Qp& qp, const QpFailure& failure, const Work* work) {
+  const Retries retries = retries_of(qp);
+  const Time earliest = failure.polled.time - retries.tries * retries.longest_try - kSendDelay;
+  for (const Work& later : failure.namesakes) work = work->posted.time < earliest ? &later : work;
+  return work;
+}
+
+/// Tries each request that the completion can be for, and takes the first whose fault is certain.
+Verdict explain_any_namesake(const Context& context, const Qp& qp, const QpFailure& failure, const Work*& work) {
+  if (failure.namesakes.empty()) return explain(context, qp, failure, work);
+  if (failure.wc.status == IBV_WC_RETRY_EXC_ERR) {
+    work = first_to_time_out(qp, failure, work);
+    return explain(context, qp, failure, work);
+  }
+  const auto is_certain = [](const Verdict& verdict) {
+    return verdict && !verdict->likely && !verdict->has(kGivesNoCause);
+  };
+  Verdict verdict = explain(context, qp, failure, work);
+  for (auto later = failure.namesakes.begin(); later != failure.namesakes.end() && !is_certain(verdict); ++later) {
+    const Work* candidate = &*later;
+    Verdict other = explain(context, qp, failure, candidate);
+    if (!is_certain(other)) continue;
+    verdict = std::move(other);
+    work = candidate;
+  }
+  if (verdict)
+    verdict->evidence.push_back(fmt::format("at least {} outstanding requests had that wr_id; {}",
+                                            failure.namesakes.size() + 1,
+                                            is_certain(verdict) ? "this is the first that fits the failure"
+                                                                : "this is the oldest, and any may have failed"));
+  return verdict;
 }
 
 Finding unexplained(const Context& context, const Qp* qp, const QpFailure& failure) {
@@ -115,56 +144,6 @@ Finding unexplained(const Context& context, const Qp* qp, const QpFailure& failu
   return finding;
 }
 
-/// How a failed completion came to be seen: "polled at 1.2 in main (a.c:3)".
-std::string seen_text(const Context& context, const Process& process, const QpFailure& failure) {
-  if (!failure.found) return "polled " + context.when_and_where(process, failure.polled);
-  const api::Search at = failure.found->at;
-  return fmt::format("found in the ring of {} when the {}, {}", object_name(failure.cq),
-                     at == api::Search::QpQuery     ? "program queried a QP"
-                     : at == api::Search::Change  ? "program changed the state of a QP"
-                     : at == api::Search::Destroy ? "program destroyed a queue"
-                                                  : "process ended",
-                     context.when_and_where(process, failure.polled));
-}
-
-void add_symptom(const Context& context, const Process& process, const QpFailure& failure, const std::string& subject,
-                 Finding& finding) {
-  const uint32_t status = failure.wc.status;
-  const std::string seen = seen_text(context, process, failure);
-  const bool is_flush = status == IBV_WC_WR_FLUSH_ERR;
-  finding.symptom = subject + (is_flush ? " was flushed" : " failed with " + status_text(status));
-  finding.values.emplace_back("status", status);
-  if (failure.found) {
-    finding.values.emplace_back("wqe_counter", failure.found->wqe_counter);
-  } else {
-    finding.values.emplace_back("wr_id", uint64_t{failure.wc.wr_id});
-  }
-  const std::string vendor = failure.wc.vendor_err != 0 ? ", with vendor_err " + hex_text(failure.wc.vendor_err) : "";
-  if (!is_flush) finding.evidence.push_back(fmt::format("the completion was {}{}", seen, vendor));
-  if (failure.flushes != 0)
-    finding.evidence.push_back(
-        fmt::format("{}{} with {} followed from it{}",
-                    process.traffic_whole_from > failure.first_time || failure.found ? "at least " : "",
-                    count_text(failure.flushes, "completion"), status_text(IBV_WC_WR_FLUSH_ERR),
-                    is_flush ? ", the first " + seen : ""));
-  if (!is_short_wr_id(failure.wc.wr_id)) finding.evidence.push_back("its wr_id is " + hex_text(failure.wc.wr_id));
-  if (failure.is_guess) finding.evidence.emplace_back("the CQ gives no qp_num, so the QP was told by the wr_id");
-  const auto origin = [&](uint32_t as) {
-    if (failure.found) return fmt::format("in {}, it was {}, as {}", process_text(process), seen, status_text(as));
-    return fmt::format("{} polled it {}, as {}", process_text(process), context.when_and_where(process, failure.polled),
-                       status_text(as));
-  };
-  finding.sightings.push_back({glossary::Topic::Status, static_cast<int>(status), origin(status), !is_flush});
-  if (failure.flushes != 0 && !is_flush)
-    finding.sightings.push_back({glossary::Topic::Status, IBV_WC_WR_FLUSH_ERR, origin(IBV_WC_WR_FLUSH_ERR), false});
-  finding.process = &process;
-  finding.count += failure.forgotten_repeats;
-  finding.noticed = failure.first_time;
-  finding.likely = finding.likely || failure.is_guess;
-  finding.injected = failure.injected;
-  finding.stack = stack_in(failure.evidence);
-}
-
 /// What comes after the program or its peer has closed the connection.
 std::optional<Moment> closed_at(const Qp& qp, const QpFailure& failure) {
   if (failure.injected) return std::nullopt;
@@ -200,7 +179,7 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   const std::optional<Moment> closed = closed_at(qp, failure);
   if (closed) return drained(context, process, failure, *closed);
   const Work* work = failure.work ? &*failure.work : nullptr;
-  const Verdict verdict = failure.injected ? std::nullopt : explain(context, qp, failure, work);
+  const Verdict verdict = failure.injected ? std::nullopt : explain_any_namesake(context, qp, failure, work);
   Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);
   const std::string request = work != nullptr             ? work_text(*work)
                               : !failure.found            ? "a request" + wr_id_text(failure.wc.wr_id)
@@ -220,6 +199,7 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   // The stack is the poll's.
   if (work != nullptr) finding.stack.clear();
   finding.qp = &qp;
+  if (qp.is_srd) finding.blames_qp = &qp;  // Its flushes come here, and its errors go to find_srd_errors.
   if (qp.successor != nullptr && qp.successor->has_worked()) {
     finding.severity = Severity::Warning;
     finding.evidence.emplace_back("the program reset the QP, and it worked again");

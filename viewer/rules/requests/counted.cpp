@@ -18,6 +18,7 @@ class CountedFailures : public Check {
     };
     for (const auto& qp : process.qps) {
       if (qp->failure) note(*qp->failure);
+      for (const model::SrdError& error : qp->srd_errors) seen |= bit_of(error.first.wc.status);
     }
     std::for_each(process.stray_failures.begin(), process.stray_failures.end(), note);
   }
@@ -49,7 +50,7 @@ class CountedFailures : public Check {
             .cause = term != nullptr ? std::string(term->meaning) : "that is no status that rdma-core defines",
             .evidence = {"the recorder counted it at " + context.when(time)},
             .fix = "trace it again with a larger --size",
-            .values = {{"status", counted.status}, {"wr_id", counted.wr_id}},
+            .values = {{"status", counted.status}, {"wr_id", counted.wr_id}, {"vendor_err", counted.vendor_err}},
             .process = &process,
             .at = {time, 0},
             .qp = qp,

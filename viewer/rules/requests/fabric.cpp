@@ -12,28 +12,9 @@ namespace {
 using model::Port;
 using model::PortState;
 
-constexpr size_t kCountersShown = 12;
-
 PortId id_of(const Process& process, ObjectId context, uint32_t port) {
   const model::Device* device = process.device(context);
   return {process.trace->process().host, device != nullptr ? device->name : "", port};
-}
-
-/// Counters that rise with healthy traffic say nothing.
-bool is_telling(std::string_view name) {
-  constexpr std::string_view kWords[] = {"err",     "down", "discard", "drop",     "timeout", "retry",
-                                         "retrans", "seq",  "dup",     "nak",      "rnr",     "overrun",
-                                         "out_of",  "cnp",  "ecn",     "recovery", "retries", "invalid",
-                                         "restart", "icrc", "missing", "no_perm",  "exceed",  "xmit_wait"};
-  return std::any_of(std::begin(kWords), std::end(kWords),
-                     [&](std::string_view word) { return name.find(word) != std::string_view::npos; });
-}
-
-uint64_t rise_of(const std::string& counter, const PortState& before, const PortState& after) {
-  const auto value = [&](const PortState& state) {
-    return state.counters.contains(counter) ? state.counters.at(counter) : 0;
-  };
-  return value(after) - std::min(value(after), value(before));
 }
 
 /// The snapshot that a failure at `time` caused, if it caused one.
@@ -82,10 +63,9 @@ bool has_flapped(const Qp& qp, Time noticed, bool is_flush) {
         event.got.time < last_worked(qp))
       ++survived;
   }
-  const PortState* before = &port->states.front();
-  for (const PortState& state : port->states) before = state.time <= last_worked(qp) ? &state : before;
-  const PortState& after = port->near(noticed - kMillisecond);
-  return rise_of("link_downed", *before, after) != 0 && rise_of("link_downed", port->states.front(), after) > survived;
+  const PortState* after = port->counted_near(noticed - kMillisecond);
+  return after != nullptr && after->rise_since(*port->counted_by(last_worked(qp)), "link_downed") != 0 &&
+         after->rise_since(*port->counted_by(0), "link_downed") > survived;
 }
 
 /// When the peer's port is looked at, on its own clock.
@@ -114,21 +94,6 @@ std::string retries_text(const Qp& qp) {
 }
 
 }  // namespace
-
-void add_counters(const Process& process, ObjectId device, uint32_t number, Time time, Finding& finding) {
-  const Port* port = process.port(device, number);
-  const PortState* state = state_at(port, time);
-  if (state == nullptr) return;
-  std::vector<std::string> moved;
-  for (const auto& [name, value] : state->counters) {
-    const uint64_t rise = rise_of(name, port->states.front(), *state);
-    if (rise != 0 && is_telling(name) && moved.size() < kCountersShown)
-      moved.push_back(fmt::format("{} rose by {}", base::printable(name), rise));
-  }
-  if (!moved.empty())
-    finding.evidence.push_back(
-        fmt::format("on {}, since the device was opened: {}", port_text(process, device, number), list_text(moved)));
-}
 
 Finding device_broke(const Context& context, const Process& process, const model::AsyncEvent& event) {
   const auto [host, name, port] = id_of(process, event.context, 0);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "viewer/glossary/providers.hpp"
+
 namespace rdmatrace::rules {
 
 bool FailedRequest::is_any(std::initializer_list<uint32_t> statuses) const {
@@ -19,14 +21,18 @@ Time FailedRequest::earliest_try() const {
 Retries retries_of(const Qp& qp) {
   constexpr Time kTimeoutUnit = 4096;
   constexpr unsigned kUsualTimeout = 14;
-  constexpr uint64_t kMellanox = 0x2c9;
   const unsigned timeout = std::min<unsigned>(qp.timeout.value_or(kUsualTimeout), 31);
   const Time nominal = kTimeoutUnit << timeout;
-  const model::Device* device = qp.process->device(qp.context);
-  const bool is_connectx = device != nullptr && device->limits["vendor_id"].number() == kMellanox;
-  return {nominal,
-          is_connectx ? kConnectXTimeoutFactor * kTimeoutUnit << std::max(timeout, kConnectXLeastTimeout) : nominal,
+  const glossary::Provider& provider = qp.process->provider(qp.context);
+  return {nominal, provider.timeout_factor * kTimeoutUnit << std::max(timeout, provider.least_timeout),
           qp.retry_cnt.value_or(7) + 1};
+}
+
+std::string as_clause(std::string_view sentence) {
+  std::string clause(sentence.substr(0, sentence.size() - (sentence.ends_with('.') ? 1 : 0)));
+  // A word such as "QP" keeps its capital.
+  if (clause.size() > 1 && std::isupper(clause[1]) == 0) clause[0] = static_cast<char>(std::tolower(clause[0]));
+  return clause;
 }
 
 Verdict explain_request(const Context& context, FailureKind kind, const FailedRequest& failed) {

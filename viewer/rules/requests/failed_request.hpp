@@ -21,16 +21,18 @@ enum FailureKind : uint32_t {
 
 struct FailedRequest {
   const Qp& qp;
-  const Work* work;                // Null if its post is no longer in the trace.
-  std::optional<uint32_t> status;  // None while it is still outstanding.
-  Time noticed;                    // When it failed, or was last waited for.
+  const Work* work;                 // Null if its post is no longer in the trace.
+  std::optional<uint32_t> status;   // None while it is still outstanding.
+  Time noticed;                     // When it failed, or was last waited for.
+  const Qp* destination = nullptr;  // On SRD, where each request has its own peer.
 
   /// Unknown if the post was overwritten, or passed through no call.
   [[nodiscard]] std::optional<Time> post_time() const {
     return work != nullptr && !work->is_from_ring ? std::optional(work->posted.time) : std::nullopt;
   }
+  [[nodiscard]] const Qp* peer() const { return destination != nullptr ? destination : qp.peer; }
   /// The same moment for the peer, which must be known.
-  [[nodiscard]] Time noticed_at_peer() const { return model::on_clock_of(*qp.peer, qp, noticed); }
+  [[nodiscard]] Time noticed_at_peer() const { return model::on_clock_of(*peer(), qp, noticed); }
   /// The earliest time at which its unanswered tries can have begun. For a flush, when it was noticed.
   [[nodiscard]] Time earliest_try() const;
   [[nodiscard]] bool is_any(std::initializer_list<uint32_t> statuses) const;
@@ -49,6 +51,12 @@ Retries retries_of(const Qp& qp);
 
 /// The first verdict of the rules for that kind of failure.
 Verdict explain_request(const Context& context, FailureKind kind, const FailedRequest& failed);
+
+/// Adds what the program saw of a failed completion. `subject` names its request.
+void add_symptom(const Context& context, const Process& process, const model::QpFailure& failure,
+                 const std::string& subject, Finding& finding);
+/// A sentence of the glossary, as a part of a longer one.
+std::string as_clause(std::string_view sentence);
 
 /// Checks a request against the limits of its own QP and port.
 Verdict malformed(const Qp& qp, const Work& work);

@@ -1,6 +1,7 @@
 // Requests that break the limits of their own QP or port.
 
 #include "tracer/api/requests.hpp"
+#include "viewer/glossary/providers.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
 
 namespace rdmatrace::rules {
@@ -46,7 +47,11 @@ Verdict wrong_opcode(const Qp& qp, const Work& work) {
     return invalid(work, "cannot be inline", "IBV_SEND_INLINE is only for sends and writes",
                    "leave IBV_SEND_INLINE out");
   }
-  if (qp.is_datagram() && work.request.has_destination && work.request.ah == 0) {
+  if (!work.is_signalled && qp.process->provider(qp.context).needs_signalled_sends) {
+    return invalid(work, "is not signalled", "this device takes only requests that ask for a completion",
+                   "set IBV_SEND_SIGNALED on every request, or make the QP with sq_sig_all");
+  }
+  if ((qp.is_datagram() || qp.is_srd) && work.request.has_destination && work.request.ah == 0) {
     return invalid(work, "has no address handle", "wr.ud.ah is NULL",
                    "make one with ibv_create_ah, and check that this succeeds");
   }
@@ -70,7 +75,8 @@ Verdict bad_atomic(const Work& work) {
 
 Verdict too_long(const Qp& qp, const Work& work) {
   const model::Port* port = qp.process->port(qp.context, qp.port);
-  if (port == nullptr) return std::nullopt;
+  const bool is_rdma = format::has_remote_buffer(work.request.opcode);
+  if (port == nullptr || (is_rdma && qp.process->provider(qp.context).rdma_has_own_limit)) return std::nullopt;
   const model::PortState& state = port->near(work.posted.time);
   const uint64_t limit = qp.is_datagram() ? mtu_bytes(state.active_mtu) : state.max_message;
   if (limit == 0 || work.request.length <= limit || work.request.opcode == IBV_WR_TSO) return std::nullopt;

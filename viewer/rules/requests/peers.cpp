@@ -3,6 +3,7 @@
 
 #include "tracer/api/requests.hpp"
 #include "viewer/base/ranges.hpp"
+#include "viewer/glossary/providers.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
 
 namespace rdmatrace::rules {
@@ -92,10 +93,10 @@ Verdict depths_differ(const FailedRequest& failed) {
     return std::nullopt;
   const std::optional<uint8_t> theirs = qp.peer->max_dest_rd_atomic;
   const bool is_refused = failed.is_any({IBV_WC_REM_INV_REQ_ERR});
-  if (!failed.status && qp.max_rd_atomic == 0) {
+  if (!failed.status && qp.max_rd_atomic == 0 && !qp.process->provider(qp.context).reads_with_no_depth) {
     Finding finding = disagreement("this QP may start no read or atomic", "max_rd_atomic is 0 on " + qp_text(qp),
                                    "set max_rd_atomic (initiator_depth, with rdma_cm) to at least 1");
-    finding.likely = true;  // mlx5 takes 0 for 1.
+    finding.likely = true;  // A device that has no table may take 0 for 1 too.
     return finding;
   }
   if (!is_refused || !theirs || (*theirs != 0 && theirs >= qp.max_rd_atomic)) return std::nullopt;

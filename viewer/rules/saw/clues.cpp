@@ -23,7 +23,22 @@ using glossary::Topic;
 constexpr int kLastErrno = 133;
 
 /// What a phrase is a sign of.
-enum class Sign { Value, Wording, Signal, Complaint, Number, Errno, Pid, Rank, Qp, Host, Address, SignalNumber, SrcQp };
+enum class Sign {
+  Value,
+  Wording,
+  Signal,
+  Complaint,
+  Number,
+  Errno,
+  VendorErr,
+  Pid,
+  Rank,
+  Qp,
+  Host,
+  Address,
+  SignalNumber,
+  SrcQp
+};
 
 struct Phrase {
   std::string text;
@@ -37,6 +52,7 @@ constexpr std::pair<Sign, std::string_view> kLabels[] = {
     {Sign::Complaint, "error,errors,err,failed,failure,fail,fatal,unable,couldn t,could not,cannot,warn,timed out"},
     {Sign::Number, "status,error,err,ret,rc,returned,reason,failed with,error code"},
     {Sign::Errno, "errno"},
+    {Sign::VendorErr, "vendor err,vendor error,vendor errno,vendor syndrome,vendorerr,vend,syndrom,prov errno"},
     {Sign::Pid, "pid,sending process,killed process"},
     {Sign::Rank, "rank,task,tasks,process name # #"},
     {Sign::Qp, "qp num,qpn,qp,qp number"},
@@ -120,7 +136,11 @@ class Parser {
       take_prefix(index);
       mentions_reject_ = mentions_reject_ || words_[index].starts_with("rej");
     }
-    if (words_.size() == 1) take_number(std::nullopt, 0);
+    if (words_.size() == 1) {
+      take_number(std::nullopt, 0);
+      clues_.vendor_err = words_.number(0);
+      clues_.is_bare_number = clues_.vendor_err.has_value();
+    }
     take_ending_word();
     if (!clues_.rank && words_.size() > 1 && words_.before(0).empty() && words_.before(1).starts_with(": "))
       clues_.rank = words_.number(0);  // As `srun --label` puts it.
@@ -150,7 +170,7 @@ class Parser {
 
   /// Whether the label at `index` is of something else than it seems, as in "vendor err" and "remote qpn".
   [[nodiscard]] bool is_qualified(size_t index) const {
-    constexpr std::string_view kQualifiers[] = {"vendor", "remote", "peer", "dest", "src", "from", "to"};
+    constexpr std::string_view kQualifiers[] = {"vendor", "prov", "remote", "peer", "dest", "src", "from", "to"};
     const std::string_view previous = words_[index - 1];
     return std::count(std::begin(kQualifiers), std::end(kQualifiers), previous) != 0 ||
            (previous == "local" && words_[index] == "rank");
@@ -170,7 +190,10 @@ class Parser {
       case Sign::Number:
         if (!is_qualified(index)) take_number(std::nullopt, next);
         break;
-      case Sign::Errno: take_number(Topic::Errno, next); break;
+      case Sign::Errno:
+        if (!is_qualified(index)) take_number(Topic::Errno, next);
+        break;
+      case Sign::VendorErr: keep_first(clues_.vendor_err); break;
       case Sign::Pid: keep_first(clues_.pid); break;
       case Sign::Rank: keep_first(clues_.rank); break;
       case Sign::Qp: keep_first(clues_.qp_num); break;
@@ -240,6 +263,7 @@ class Parser {
     for (std::string& action : actions_in(words_)) clues_.actions.push_back(std::move(action));
     clues_.is_about_ending = clues_.signal != 0 || clues_.reports(Report::Ending);
     if (clues_.signal != SIGSEGV) clues_.fault_address.reset();
+    if (clues_.vendor_err == 0 || clues_.vendor_err > UINT32_MAX) clues_.vendor_err.reset();
     if (clues_.pid == 0) clues_.pid.reset();  // mpirun prints "PID 0" when it no longer knows.
   }
 
@@ -256,7 +280,8 @@ class Parser {
 bool Clues::tells_of_failure() const {
   const bool has_value =
       std::any_of(meanings.begin(), meanings.end(), [](const Meaning& each) { return each.weight > 1; });
-  return wording != nullptr || is_about_ending || has_value || (complains && (!meanings.empty() || !actions.empty()));
+  return wording != nullptr || is_about_ending || has_value || (vendor_err && !is_bare_number) ||
+         (complains && (!meanings.empty() || !actions.empty()));
 }
 
 std::string Clues::key() const {
@@ -265,6 +290,7 @@ std::string Clues::key() const {
                                 pid.value_or(kNone), rank.value_or(kNone), qp_num.value_or(kNone));
   for (const Meaning& each : meanings)
     key += fmt::format(" {}:{}", static_cast<int>(each.topic.value_or(Topic::Rule)), each.number);
+  if (vendor_err) key += fmt::format(" vendor_err {}", *vendor_err);
   for (const std::string& action : actions) key.append(" ").append(action);
   return key;
 }

@@ -27,6 +27,8 @@ struct Clues {
   bool is_about_ending = false;
   int signal = 0;
   std::optional<uint64_t> fault_address;
+  std::optional<uint64_t> vendor_err;
+  bool is_bare_number = false;  // Then `vendor_err` is only one thing that it may be.
 
   // Whom it is about.
   std::string host;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "viewer/glossary/providers.hpp"
 #include "viewer/rules/saw/actions.hpp"
 
 namespace rdmatrace::rules::saw {
@@ -34,18 +35,26 @@ std::string finding_text(const Finding& finding) {
                      finding.likely ? "; this is likely, not proven" : "");
 }
 
+bool has_vendor_err(const Finding& finding, uint64_t vendor_err) {
+  return std::any_of(finding.values.begin(), finding.values.end(), [&](const NamedValue& each) {
+    const auto* number = std::get_if<uint64_t>(&each.value);
+    return each.name == "vendor_err" && number != nullptr && *number == vendor_err;
+  });
+}
+
 /// How well a symptom fits a line.
 struct Fit {
   const Symptom* symptom = nullptr;
   const Sighting* sighting = nullptr;  // The value that the line has, if it has one of the symptom's.
   bool has_call = false;
   bool has_qp = false;
+  bool has_vendor_err = false;
   size_t weight = 0;
 
   [[nodiscard]] auto rank() const {
     const bool has_value = weight != 0;
-    return std::tuple(has_value && has_call, weight > 1 || has_call, has_qp, is_problem(symptom->root), has_call,
-                      weight, sighting != nullptr && sighting->is_cause && !symptom->is_consequence);
+    return std::tuple(has_value && has_call, weight > 1 || has_call, has_qp, has_vendor_err, is_problem(symptom->root),
+                      has_call, weight, sighting != nullptr && sighting->is_cause && !symptom->is_consequence);
   }
 };
 
@@ -85,6 +94,7 @@ class Answerer {
       say_that_nothing_matches(is_of_missing_rank);
       answer_.likely = false;
     }
+    if (clues_.vendor_err && (!clues_.is_bare_number || matched_vendor_err_)) say_vendor_err(*clues_.vendor_err);
     if (!is_problem(finding_) && !has_verdict_) say_verdict();
     if (finding_ != nullptr) answer_.rule = finding_->id();
     return {std::move(answer_), finding_};
@@ -92,6 +102,16 @@ class Answerer {
 
  private:
   void say(const std::string& sentence) { answer_.answer += (answer_.answer.empty() ? "" : " ") + sentence; }
+
+  void say_vendor_err(uint32_t value) {
+    const Process& process = answer_.process != nullptr ? *answer_.process : *candidates_.front();
+    std::string text;
+    for (auto device = process.devices.begin(); device != process.devices.end() && text.empty(); ++device)
+      text = process.provider(device->first).vendor_error_text(value);
+    say(text.empty()
+            ? fmt::format("No meaning is known for vendor_err {} on that device.", glossary::vendor_err_text(value))
+            : fmt::format("As for its number: {}.", text));
+  }
 
   void say_verdict() {
     if (findings_.empty() || !is_problem(&findings_.front())) {
@@ -179,7 +199,9 @@ class Answerer {
     const bool has_status = std::any_of(clues_.meanings.begin(), clues_.meanings.end(), [](const Meaning& each) {
       return each.topic == Topic::Status && each.weight > 1;
     });
-    if (fit.sighting == nullptr && !has_status && (clues_.reports(Report::Completion) || fit.has_qp))
+    fit.has_vendor_err = clues_.vendor_err && has_vendor_err(*symptom.own, *clues_.vendor_err);
+    if (fit.sighting == nullptr && !has_status &&
+        (clues_.reports(Report::Completion) || fit.has_qp || fit.has_vendor_err))
       fit.sighting = sighting_that([](const Sighting& seen) { return seen.topic == Topic::Status; });
     return fit.sighting != nullptr || fit.has_call ? std::optional(fit) : std::nullopt;
   }
@@ -194,6 +216,7 @@ class Answerer {
       }
     }
     if (!best) return false;
+    matched_vendor_err_ = best->has_vendor_err && best->weight == 0;
     const Symptom& symptom = *best->symptom;
     const Finding& own = *symptom.own;
     const bool has_other_value =
@@ -386,6 +409,7 @@ class Answerer {
   Answer answer_;
   const Finding* finding_ = nullptr;
   bool has_verdict_ = false;
+  bool matched_vendor_err_ = false;  // And nothing else of the line.
 };
 
 }  // namespace

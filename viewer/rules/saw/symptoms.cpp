@@ -92,7 +92,7 @@ Symptoms::Symptoms(const model::Job& job, const Findings& unfolded, const Findin
     by_pid_[process.trace->process().pid].push_back(&process);
     if (const std::optional<int> rank = process.rank()) by_rank_[*rank].push_back(&process);
     for (const auto& qp : process.qps) {
-      if (qp->failure) by_failed_qp_[qp->qp_num].push_back(&process);
+      if (qp->failure || !qp->srd_errors.empty()) by_failed_qp_[qp->qp_num].push_back(&process);
     }
   }
   std::map<Place, const Finding*> roots;

@@ -32,7 +32,7 @@ std::string read_part(const Trace& trace, uint64_t offset, size_t size) {
 
 /// Gives `write` a trace file with the same records, and zeros wherever the original holds what was overwritten.
 template <class Write>
-void copy_trace(const Trace& trace, Redactor* redactor, const Write& write) {
+void copy_trace(const Trace& trace, Redactor* redactor, std::string_view added_chunk, const Write& write) {
   const format::FileHeader& original = trace.header();
   format::FileHeader header = original;
   header.flags |= format::kPacked | (trace.is_running() ? format::kWasRunning : 0U);
@@ -45,7 +45,7 @@ void copy_trace(const Trace& trace, Redactor* redactor, const Write& write) {
   const uint32_t count = !trace.is_cut_short()    ? header.chunk_count
                          : trace.chunks().empty() ? 0
                                                   : trace.chunks().back().index + 1;
-  header.chunk_count = count + (trace.is_cut_short() ? 1 : 0);
+  header.chunk_count = count + (trace.is_cut_short() || !added_chunk.empty() ? 1 : 0);
   if (redactor != nullptr) redactor->header(header);
   std::string bytes(bytes_of(header));
   bytes += read_part(trace, original.counts_offset, header.schema_offset - header.counts_offset);
@@ -70,6 +70,7 @@ void copy_trace(const Trace& trace, Redactor* redactor, const Write& write) {
     bytes.assign(bytes_of(chunk)).append(body).resize(header.chunk_size);
     write(bytes);
   }
+  write(added_chunk);
 }
 
 /// Copies a running process's trace to memory first, since it may overwrite its traffic faster than we compress it.
@@ -77,7 +78,7 @@ std::unique_ptr<Trace> snapshot(const Trace& trace) {
   if (!trace.is_running() || trace.has(format::kPacked) || trace.source().size() > kLargestSnapshot) return nullptr;
   std::string bytes;
   bytes.reserve(trace.source().size());
-  copy_trace(Trace(trace.name(), read::file_source(trace.name())), nullptr,
+  copy_trace(Trace(trace.name(), read::file_source(trace.name())), nullptr, {},
              [&](std::string_view part) { bytes += part; });
   return std::make_unique<Trace>(trace.name(), read::memory_source(std::move(bytes)));
 }
@@ -90,13 +91,13 @@ class Writer {
     write(bytes_of(read::PackHeader{}));
   }
 
-  void add_trace(const Trace& trace, Redactor* redactor) {
+  void add_trace(const Trace& trace, Redactor* redactor, std::string_view added_chunk) {
     index_.nested(read::kIndexTrace, [&] {
       const std::string_view name = base::base_name(trace.name());
       index_.text(read::kTraceName, redactor != nullptr ? redactor->file_name() : name.substr(name.rfind(':') + 1));
       uint64_t size = 0;
       std::string pending;
-      copy_trace(trace, redactor, [&](std::string_view part) {
+      copy_trace(trace, redactor, added_chunk, [&](std::string_view part) {
         size += part.size();
         for (pending += part; pending.size() >= read::kPackBlock; pending.erase(0, read::kPackBlock)) {
           index_.number(read::kTraceBlockSize, compress({pending.data(), read::kPackBlock}));
@@ -182,7 +183,7 @@ class Writer {
 }  // namespace
 
 Summary write_pack(std::span<const Trace* const> traces, symbols::Symbolizer& symbolizer, bool redact,
-                   base::Output& out, base::Progress& progress) {
+                   read::KernelLog& kernel_log, base::Output& out, base::Progress& progress) {
   if (traces.size() > read::kMaxPackedTraces) throw InputError("a pack holds at most 65536 traces; make several");
   Writer writer(symbolizer, out);
   const std::unique_ptr<Pseudonyms> names = redact ? std::make_unique<Pseudonyms>() : nullptr;
@@ -190,7 +191,7 @@ Summary write_pack(std::span<const Trace* const> traces, symbols::Symbolizer& sy
     const std::unique_ptr<Trace> copy = snapshot(*traces[i]);
     const Trace& trace = copy ? *copy : *traces[i];
     const std::unique_ptr<Redactor> redactor = redact ? std::make_unique<Redactor>(trace, *names) : nullptr;
-    writer.add_trace(trace, redactor.get());
+    writer.add_trace(trace, redactor.get(), redact ? "" : kernel_log.chunk_for(*traces[i]));
     if (!redact) writer.add_symbols(trace);
     progress.update(i + 1);
   }

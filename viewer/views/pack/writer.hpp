@@ -5,7 +5,7 @@
 
 #include "viewer/base/output.hpp"
 #include "viewer/base/progress.hpp"
-#include "viewer/read/trace.hpp"
+#include "viewer/read/kernel_log.hpp"
 #include "viewer/symbols/symbolizer.hpp"
 
 namespace rdmatrace::pack {
@@ -16,8 +16,9 @@ struct Summary {
   size_t unresolved = 0;  // and how many of them have no source line.
 };
 
-/// A redacted pack holds no function names or source lines. `progress` counts traces. Throws InputError.
+/// A redacted pack holds no function names, source lines or lines of the kernel's log. `progress` counts traces. Throws
+/// InputError.
 Summary write_pack(std::span<const read::Trace* const> traces, symbols::Symbolizer& symbolizer, bool redact,
-                   base::Output& out, base::Progress& progress);
+                   read::KernelLog& kernel_log, base::Output& out, base::Progress& progress);
 
 }  // namespace rdmatrace::pack

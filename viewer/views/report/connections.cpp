@@ -19,7 +19,7 @@ std::set<const Qp*> broken_qps(const rules::Diagnosis& diagnosis) {
 }
 
 /// Flushes that the program brought about on purpose are no failure.
-bool has_failed(const Qp& qp) { return qp.failure && (qp.failure->others != 0 || !qp.drained); }
+bool has_failed(const Qp& qp) { return qp.first_error() != nullptr && (qp.first_error()->others != 0 || !qp.drained); }
 
 class Linker {
  public:

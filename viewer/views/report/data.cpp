@@ -173,7 +173,8 @@ class Writer {
     json_.field("peer", summary::peer_text(qp));
     json_.field("peer_process", id_of(qp.peer != nullptr ? qp.peer->process : nullptr));
     json_.field("health", name_of(end.health));
-    json_.field("status", qp.failure ? brief(describe::constant_name(api::kWcStatus, qp.failure->wc.status)) : "");
+    const model::QpFailure* error = qp.first_error();
+    json_.field("status", error != nullptr ? brief(describe::constant_name(api::kWcStatus, error->wc.status)) : "");
     json_.field("sends", counts.sends);
     json_.field("sends_done", counts.sends_done);
     json_.field("bytes_sent", counts.bytes_sent);
