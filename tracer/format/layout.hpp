@@ -97,6 +97,18 @@ struct FailedCompletions {
 /// rdma-core's statuses are all below this. Any other is counted at index 0, which IBV_WC_SUCCESS leaves free.
 inline constexpr size_t kCountedStatuses = 24;
 
+/// Sends and their bytes; sends completed; receives completed and their bytes; failed completions; empty polls.
+using TrafficTotals = std::array<uint64_t, 7>;
+
+/// What a reader needs, beside the chunks of history, to follow the totals. All 0 if the recorder kept no history.
+struct HistoryState {
+  uint64_t interval_from;   // Ticks. Whatever has moved since the latest sample did so between these two.
+  uint64_t interval_until;  // It may lie in the future.
+  uint64_t changes;         // Rises before and after a queue's totals are moved from its slot to `destroyed`.
+  TrafficTotals destroyed;  // Of all the QPs and CQs that have been destroyed.
+  uint64_t table_chunks;    // Of Threads, Queues and Facts. While it stays the same, a reader need not look for more.
+};
+
 struct FileHeader {
   std::array<char, 8> magic;
   uint32_t version;
@@ -121,8 +133,9 @@ struct FileHeader {
   WaitResult wait;
   Ending ending;
   std::array<FailedCompletions, kCountedStatuses> failed_completions;  // By status. Not in version 1.
+  HistoryState history;
 };
-static_assert(sizeof(FileHeader) == 1584);
+static_assert(sizeof(FileHeader) == 1672);
 
 enum class ChunkKind : uint32_t {
   Free,
@@ -132,6 +145,7 @@ enum class ChunkKind : uint32_t {
   Threads,         // ThreadSlots.
   Queues,          // QueueSlots.
   Facts,           // Call records that are never overwritten: @process and @module.
+  History,         // Totals over time. Its stream is its tier.
   KernelLog = 16,  // Lines of text. Kinds from here on are added by the command, not by the recorder.
 };
 /// A reader skips a chunk of a kind that it does not know, and takes a kind from here on for damage.

@@ -90,6 +90,7 @@ class WireReader {
 
   bool next(WireField& out) {
     uint64_t tag = 0;
+    is_at_end_ = rest_.empty();
     if (!get(tag) || !get(out.number)) return false;
     out.field = tag >> 1;
     out.has_bytes = (tag & 1) != 0;
@@ -101,6 +102,9 @@ class WireReader {
     out.number = 0;
     return true;
   }
+
+  /// After next() has failed: whether that was for lack of bytes, and not at a malformed field.
+  [[nodiscard]] bool is_at_end() const { return is_at_end_; }
 
  private:
   bool get(uint64_t& value) {
@@ -115,6 +119,7 @@ class WireReader {
   }
 
   std::string_view rest_;
+  bool is_at_end_ = false;
 };
 
 }  // namespace rdmatrace::format

@@ -74,7 +74,7 @@ Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options)
     : since_(options.since), until_(options.until) {
   const size_t count = std::max<size_t>(traces.size(), 1);
   const Allowance allowance = {std::max<size_t>(32768 / count, 32), std::max<size_t>(4096 / count, 4),
-                               std::max<size_t>(1024 / count, 16)};
+                               std::max<size_t>(1024 / count, 16), std::max<size_t>(262144 / count, 256)};
   uint64_t bytes = 0;
   for (const read::Trace* trace : traces) {
     Process& process = processes_.emplace_back();

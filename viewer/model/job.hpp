@@ -19,6 +19,7 @@ struct Allowance {
   size_t dead_objects;  // Of each kind.
   size_t pending;       // Requests per queue, once its process has been read.
   size_t flows;         // Per QP.
+  size_t spans;         // Of history, for the process and again for its QPs together.
 };
 
 class Job {

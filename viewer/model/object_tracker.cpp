@@ -348,6 +348,7 @@ void ObjectTracker::reset_qp(Qp& old, const Event& event) {
 
 void ObjectTracker::close_qp(Qp& qp, const std::optional<read::Totals>& totals) {
   if (totals) settle(qp, *totals);
+  history_.close(qp);
   if (qp.life.ended) attach(qp, false);
   for (WorkQueue* queue : {&qp.sends, &qp.receives}) {
     // Unsignalled sends that have long completed may stand before the one that matters.
@@ -442,6 +443,7 @@ void ObjectTracker::finish() {
         (is_unplaced && lost_traffic))
       each->counts.exact = false;
   }
+  history_.finish();
   for (const auto& [id, region] : regions_) process_.regions.push_back(region);
   std::sort(process_.regions.begin(), process_.regions.end(), [](const Region& a, const Region& b) {
     return std::tie(a.rkey, a.life.made.time, a.id) < std::tie(b.rkey, b.life.made.time, b.id);

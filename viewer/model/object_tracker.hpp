@@ -1,6 +1,7 @@
 // Follows the making, changing and destruction of a process's objects.
 #pragma once
 
+#include "viewer/model/history_tracker.hpp"
 #include "viewer/model/job.hpp"
 
 namespace rdmatrace::model {
@@ -8,7 +9,7 @@ namespace rdmatrace::model {
 class ObjectTracker {
  public:
   ObjectTracker(Process& process, const Allowance& allowance, const Observers& observers)
-      : process_(process), allowance_(allowance), observers_(observers) {}
+      : process_(process), allowance_(allowance), observers_(observers), history_(process, allowance.spans) {}
 
   /// Any event that is not a Verb.
   void take(const read::Event& event);
@@ -20,6 +21,8 @@ class ObjectTracker {
   [[nodiscard]] const std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)>& live_counts() const {
     return live_counts_;
   }
+
+  HistoryTracker& history() { return history_; }
 
   // Requests change memory windows too.
   void bind_window(ObjectId mw, const Region& binding);
@@ -48,6 +51,7 @@ class ObjectTracker {
   Process& process_;
   Allowance allowance_;
   const Observers& observers_;
+  HistoryTracker history_;
   std::unordered_map<ObjectId, Qp*> qps_;
   Qp* latest_qp_ = nullptr;
   std::unordered_map<ObjectId, Region> regions_;

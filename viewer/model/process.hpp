@@ -57,6 +57,9 @@ struct Process {
   std::vector<Call> unfinished;
   std::vector<ErrnoOrigin> errno_origins;  // The latest for each value.
 
+  History history;      // Of all its QPs together, the forgotten ones too.
+  History empty_polls;  // When it polled a CQ and found nothing, to a tenth of a second. Empty in an old trace.
+
   Action last_action;      // Its last call that did more than find nothing.
   Time last_progress = 0;  // Its last post, successful completion or connection.
   Time last_creation = 0;

@@ -5,6 +5,7 @@
 
 #include "tracer/api/facts.hpp"
 #include "viewer/model/fifo.hpp"
+#include "viewer/model/history.hpp"
 #include "viewer/model/objects.hpp"
 
 namespace rdmatrace::model {
@@ -76,6 +77,13 @@ struct Counts {
   uint64_t bytes_received = 0;
   uint64_t errors = 0;
   bool exact = false;  // If not, they are at least this.
+};
+
+/// The bytes of a QP's sends by what they do, in the records that were kept. The recorder's counters do not tell.
+struct OpcodeMix {
+  uint64_t messages = 0;  // They take a receive at the peer, as a write with immediate data does.
+  uint64_t writes = 0;    // The peer is told nothing. Atomics count here.
+  uint64_t reads = 0;
 };
 
 struct Srq {
@@ -174,6 +182,9 @@ struct Qp {
   WorkQueue receives;
   Counts counts;
   Counts base;  // The recorder's counters when it began.
+  OpcodeMix mix;
+  bool saw_byte_len = false;  // A receive completed with its length, which an extended CQ need not give.
+  History history;            // It may go on past the end of a window of time.
 
   std::unique_ptr<QpFailure> failure;  // Set once it is in the error state.
   std::vector<SrdError> srd_errors;

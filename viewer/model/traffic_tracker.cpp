@@ -169,6 +169,10 @@ void TrafficTracker::note_send(Qp& qp, const Work& work) {
   ++process_.traffic_seen;
   qp.counts.signalled += work.is_signalled ? 1 : 0;
   qp.counts.bytes_sent += request.length;
+  objects_.history().add(qp, work.posted.time, {.sends = 1, .bytes_sent = request.length});
+  (format::is_message(request.opcode)   ? qp.mix.messages
+   : request.opcode == IBV_WR_RDMA_READ ? qp.mix.reads
+                                        : qp.mix.writes) += request.length;
   if (format::is_message(request.opcode)) {
     ++qp.counts.messages;
     qp.sends.last_message = work.message_index;
@@ -291,11 +295,15 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
   WorkQueue& own = is_receive ? qp.receives : qp.sends;
   WorkQueue& queue = is_receive ? receives_of(qp) : qp.sends;
   ++(is_receive ? qp.counts.receives_done : qp.counts.sends_done);
+  objects_.history().add(
+      qp, poll.start,
+      is_receive ? Traffic{.receives_done = 1, .bytes_received = wc.byte_len} : Traffic{.sends_done = 1});
   own.last_success = queue.last_success = poll.start;
   own.guessed += wc.qp == 0 ? 1 : 0;
   if (is_receive) {
     ++process_.traffic_seen;
     qp.counts.bytes_received += wc.byte_len;
+    qp.saw_byte_len = qp.saw_byte_len || (poll.wc_fields & IBV_WC_EX_WITH_BYTE_LEN) != 0;
     own.last_message = wc.position;
     own.last_message_time = wc.qp != 0 ? poll.start : 0;
     if ((wc.wc_flags & IBV_WC_WITH_INV) != 0) objects_.invalidate(wc.imm_data, {poll.start, poll.site});
@@ -442,6 +450,7 @@ void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& w
   }
 
   ++qp->counts.errors;
+  objects_.history().add(*qp, poll.start, {.errors = 1});
   if (qp->is_srd && !is_flush) return take_unordered(*qp, poll, wc, is_guess);
   // The opcode is undefined, so the wr_id and the CQ must tell which queue it is of.
   WorkQueue& receives = receives_of(*qp);

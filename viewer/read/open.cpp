@@ -198,6 +198,10 @@ void TraceSet::refresh(bool all) {
   arrange();
 }
 
+void TraceSet::skip_old_traffic(const std::function<size_t(const Trace&)>& chunks_kept) {
+  for (const auto& trace : owned_) trace->skip_old_traffic(chunks_kept(*trace));
+}
+
 void TraceSet::arrange() {
   std::map<std::pair<std::string, std::array<char, 40>>, std::vector<Trace*>> boots;
   sorted_.clear();

@@ -34,6 +34,9 @@ class TraceSet {
   /// Looks again at the traces that are being written, or at all. No stream may be open.
   void refresh(bool all = false);
 
+  /// Calls Trace::skip_old_traffic() on each, with the number that `chunks_kept` gives for it.
+  void skip_old_traffic(const std::function<size_t(const Trace&)>& chunks_kept);
+
   /// By host, rank and pid.
   [[nodiscard]] const std::vector<const Trace*>& traces() const { return sorted_; }
   /// The files that they came from.

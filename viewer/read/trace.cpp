@@ -6,6 +6,7 @@
 #include <chrono>
 #include <csignal>
 
+#include "tracer/format/history.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/read/bytes.hpp"
 #include "viewer/read/version_1.hpp"
@@ -34,12 +35,17 @@ Trace::Trace(std::string name, std::unique_ptr<Source> source) : name_(std::move
   refresh();
 }
 
-void Trace::refresh() {
+void Trace::read_liveness() {
   read_at_ = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
   read_header();
   // Read the header again, since the process may have recorded its end just after the first read.
   live_ = source_->is_live(header_);
   if (!live_) read_header();
+  if (!clock_is_shared_) clock_ = Clock(header_.first, header_.latest[header_.latest_index % 2]);
+}
+
+void Trace::refresh() {
+  read_liveness();
   if (!schema_) {
     std::string bytes(header_.schema_size, '\0');
     if (source_->read(header_.schema_offset, bytes.data(), bytes.size()) != bytes.size()) {
@@ -47,14 +53,60 @@ void Trace::refresh() {
     }
     schema_ = Schema::load(bytes, header_.version);
   }
-  if (!clock_is_shared_) clock_ = Clock(header_.first, header_.latest[header_.latest_index % 2]);
   modules_.reset();
   index_chunks();
   read_counts();
-  live_totals_.reset();
-  if (live_) live_totals_ = totals();
+  read_live_totals();
   read_process();
   read_ending();
+}
+
+void Trace::refresh_counters() {
+  const uint64_t tables_before = header_.history.table_chunks;
+  read_liveness();
+  if (tables_before == 0 || header_.history.table_chunks != tables_before) return refresh();
+  for (Chunk& chunk : chunks_) {
+    if (chunk.header.kind != ChunkKind::Queues && chunk.header.kind != ChunkKind::Threads) continue;
+    format::ChunkHeader now{};
+    source_->read(offset_of(chunk.index), &now, sizeof now);
+    chunk.header.used = std::min<uint32_t>(now.used, header_.chunk_size - sizeof now);
+  }
+  read_counts();
+  read_live_totals();
+  read_ending();
+}
+
+void Trace::skip_old_traffic(size_t chunks_kept) {
+  std::vector<uint64_t> beginnings;
+  for (const Chunk& chunk : chunks_) {
+    if (chunk.header.kind == ChunkKind::Traffic) beginnings.push_back(chunk.header.first_ticks);
+  }
+  if (beginnings.size() <= chunks_kept) return;
+  std::sort(beginnings.begin(), beginnings.end(), std::greater());
+  header_.loss.traffic_chunks += std::erase_if(chunks_, [&](const Chunk& chunk) {
+    return chunk.header.kind == ChunkKind::Traffic && chunk.header.first_ticks <= beginnings[chunks_kept];
+  });
+  // Another thread may have gone on writing to an old chunk until just now.
+  header_.loss.traffic_until = std::max(header_.history.interval_until, beginnings.front());
+}
+
+/// A queue that is destroyed meanwhile would be counted twice or not at all, so then they are read again.
+void Trace::read_live_totals() {
+  constexpr int kTries = 16;
+  live_totals_.reset();
+  const auto read_state = [&] {
+    format::HistoryState state{};
+    if (header_.counts_offset >= offsetof(format::FileHeader, history) + sizeof state)
+      source_->read(offsetof(format::FileHeader, history), &state, sizeof state);
+    return state;
+  };
+  for (int tries = 0; live_ && tries < kTries; ++tries) {
+    const format::HistoryState before = read_state();
+    live_totals_.reset();
+    live_totals_ = totals();
+    header_.history.destroyed = before.destroyed;
+    if (before.changes % 2 == 0 && read_state().changes == before.changes) return;
+  }
 }
 
 void Trace::share_clock(const Clock& clock) {
@@ -276,6 +328,19 @@ std::map<ObjectId, Totals> Trace::totals() const {
     totals.last_empty_tid = slot.last_empty_tid;
     totals.last_empty_site = slot.last_empty_site;
   });
+  return all;
+}
+
+format::TrafficTotals Totals::traffic(ObjectId queue) const {
+  return format::traffic_totals(queue, [&](size_t lane, size_t counter) { return counters[lane][counter]; });
+}
+
+format::TrafficTotals Trace::traffic() const {
+  format::TrafficTotals all = header_.history.destroyed;
+  for (const auto& [queue, totals] : this->totals()) {
+    const format::TrafficTotals own = totals.traffic(queue);
+    for (size_t i = 0; i < all.size(); ++i) all[i] += own[i];
+  }
   return all;
 }
 

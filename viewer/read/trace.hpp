@@ -77,6 +77,8 @@ struct Totals {
   std::optional<Time> last_empty_poll;
   uint32_t last_empty_tid = 0;
   uint64_t last_empty_site = 0;
+
+  [[nodiscard]] format::TrafficTotals traffic(ObjectId queue) const;
 };
 
 class Trace {
@@ -86,6 +88,11 @@ class Trace {
 
   /// Looks again at a file that is being written. No stream may be open on it.
   void refresh();
+  /// Looks again only at what it keeps up to date in place: the header, the counts, the totals and the ending. That
+  /// takes a few reads, unless a table has gained a chunk since the chunks were indexed.
+  void refresh_counters();
+  /// Takes all but the latest chunks of traffic for overwritten, until the next refresh().
+  void skip_old_traffic(size_t chunks_kept);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Source& source() const { return *source_; }
@@ -114,6 +121,8 @@ class Trace {
   [[nodiscard]] const CallType* succeeded_with(uint32_t effects, std::string_view prefix = "") const;
   /// Of each queue that was alive when the trace was read. A destroyed one has them in its last call's evidence.
   [[nodiscard]] std::map<ObjectId, Totals> totals() const;
+  /// Of all its QPs and CQs together. The destroyed ones are included if the trace has a history.
+  [[nodiscard]] format::TrafficTotals traffic() const;
   /// The records of the calls that had not returned.
   [[nodiscard]] const std::string& open_calls() const { return open_calls_; }
 
@@ -138,6 +147,8 @@ class Trace {
   void read_header();
   void index_chunks();
   void read_counts();
+  void read_live_totals();
+  void read_liveness();
   void read_process();
   void read_ending();
   [[nodiscard]] uint64_t offset_of(uint32_t chunk_index) const;

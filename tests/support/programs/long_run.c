@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "loop.h"
 
@@ -113,10 +115,39 @@ static void until_killed(char** args) {
   }
 }
 
+static double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* Takes pairs of a rate and a time in ms. For that time it makes so many writes a second, or with 0 polls in vain.
+ * Prints a line at the start, and for each pair the time and the writes so far. A rate of -1 replaces the QP. */
+static void paced(char** args) {
+  struct loop loop = loop_open();
+  setvbuf(stdout, NULL, _IOLBF, 0);
+  puts("running");
+  uint64_t total = 0;
+  for (double first = seconds_now(); args[0] && args[1]; args += 2) {
+    long rate = number(args[0]);
+    if (rate < 0) connect_once(&loop);
+    uint64_t made = 0;
+    for (double start = seconds_now(), spent = 0; spent < (double)number(args[1]) / 1000; usleep(1000)) {
+      spent = seconds_now() - start;
+      uint64_t due = rate > 0 ? (uint64_t)(spent * (double)rate) : 0;
+      loop_writes(&loop, made, due - made);
+      made = due;
+      NEED(!ibv_poll_cq(loop.cq, 1, &(struct ibv_wc){0}));
+    }
+    total += made + (rate < 0);
+    printf("%.3f %lu\n", seconds_now() - first, total);
+  }
+}
+
 int main(int argc, char** argv) {
   static const struct scenario table[] = {
       SCENARIO(old_incidents),     SCENARIO(failing_registrations), SCENARIO(failing_posts), SCENARIO(send_queue_full),
       SCENARIO(no_receive_posted), SCENARIO(registration_churn),    SCENARIO(thread_churn),  SCENARIO(connection_churn),
-      SCENARIO(failure_churn),     SCENARIO(hoard_regions),         SCENARIO(until_killed)};
+      SCENARIO(failure_churn),     SCENARIO(hoard_regions),         SCENARIO(until_killed),  SCENARIO(paced)};
   return RUN_SCENARIO(table, argc, argv);
 }

@@ -156,7 +156,7 @@ void remove_locked(const Locked& session, Object& object) {
     QueuesByAddress::erase(queue_bucket(reinterpret_cast<const void*>(queue->by_address.key)), *queue);
     if (queue->by_number.key != 0) QpsByNumber::erase(qps_by_number[queue->number_hash], *queue);
     change_attachment(*queue, -1);
-    store_relaxed(queue->slot->object, 0);
+    session->history.remove(queue->history_index, *queue->slot);
     session->free_queue_slots.push_back(queue->slot);
     registry->free_queues.push_back(queue);
   } else {
@@ -199,6 +199,7 @@ Object* add_queue(const Locked& session, ObjectKind kind, const void* address, c
   queue->context = id_of(relations.context);
   queue->slot = take_slot(session);
   store_relaxed(queue->slot->object, queue->id);
+  queue->history_index = session->history.add(*queue->slot);
   if (kind == ObjectKind::Qp) set_up_qp(*queue, *static_cast<const ibv_qp*>(address), relations);
   QueuesByAddress::insert(queue_bucket(address), *queue, reinterpret_cast<uintptr_t>(address));
   session->pool.keeper().note_made(
@@ -301,7 +302,9 @@ void set_takes_datagrams(Queue& qp, bool takes_datagrams) {
 void note_first_post(const Thread& thread, const Queue& queue) {
   const KeepErrno keep;
   const Locked session(thread);
-  if (session) session->pool.keep_described(queue.id);
+  if (!session) return;
+  session->pool.keep_described(queue.id);
+  session->history.note_first_post(queue.history_index);
 }
 
 void remove_object(const Thread& thread, Object& object, ObjectId id) {

@@ -61,6 +61,8 @@ struct QueueState {
   uint64_t send_ops = 0;
   uint32_t number_hash = 0;
   bool is_extended = false;
+
+  History::Index history_index = 0;
 };
 
 /// The Link of a QP in the table by number. It is a base of its own so that it lies next to the Object, which a poll

@@ -25,6 +25,16 @@ bool take_lock() {
   return false;
 }
 
+[[gnu::cold, gnu::noinline]] uint64_t end_interval(const Thread& thread, History& history, uint64_t due, uint64_t now) {
+  if (!history.claim(due, now)) return history.due();
+  const KeepErrno keep;
+  if (const Locked current(thread); current) {
+    current->file->keep_time(now);
+    history.sample(due, now);
+  }
+  return history.due();
+}
+
 }  // namespace
 
 Locked::Locked(const Thread& /*proof*/) {
@@ -72,11 +82,10 @@ uint64_t append_control(const Locked& locked, format::CallRecord& record, Milest
   return serial;
 }
 
-void keep_time(const Thread& thread, uint64_t now) {
-  if (!trace_file()->is_anchor_due(now)) return;
-  const KeepErrno keep;
-  const Locked current(thread);
-  if (current) current->file->keep_time(now);
+uint64_t keep_time(const Thread& thread, uint64_t now) {
+  History& history = session.load(std::memory_order_acquire)->history;
+  const uint64_t due = history.due();
+  return now < due ? due : end_interval(thread, history, due, now);
 }
 
 void give_up(std::string_view reason) {

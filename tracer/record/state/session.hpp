@@ -6,6 +6,7 @@
 
 #include "tracer/record/runtime/private_stack.hpp"
 #include "tracer/record/storage/chunk_pool.hpp"
+#include "tracer/record/storage/history.hpp"
 #include "tracer/record/storage/trace_file.hpp"
 
 namespace rdmatrace::record {
@@ -13,10 +14,12 @@ namespace rdmatrace::record {
 struct Thread;
 
 struct Session {
-  explicit Session(std::unique_ptr<TraceFile> trace_file) : file(std::move(trace_file)), pool(*file) {}
+  explicit Session(std::unique_ptr<TraceFile> trace_file)
+      : file(std::move(trace_file)), pool(*file), history(*file, pool) {}
 
   std::unique_ptr<TraceFile> file;  // Its header and counts may be changed atomically without the lock.
   ChunkPool pool;
+  History history;
   std::vector<Thread*> ended_threads;  // The state of threads that have ended, for new threads to take over.
   uint32_t thread_count = 0;
   std::vector<format::QueueSlot*> free_queue_slots;
@@ -49,8 +52,8 @@ TraceFile* trace_file();
 /// Appends a record to the control stream. Returns its serial, or 0 after counting it as unrecorded.
 uint64_t append_control(const Locked& locked, format::CallRecord& record, Milestone milestone = Milestone::None);
 
-/// Ties ticks to the wall clock if that is due. It is for a thread that fills no chunks, since the pool does so too.
-void keep_time(const Thread& thread, uint64_t now);
+/// Samples the queues' totals and ties ticks to the wall clock, if that is due. Returns the tick at which it next is.
+uint64_t keep_time(const Thread& thread, uint64_t now);
 
 /// Stops tracing for good, and says why.
 void give_up(std::string_view reason);

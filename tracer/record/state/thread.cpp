@@ -144,6 +144,7 @@ void end_fork_in_child() {
 }
 
 bool Thread::prepare(size_t size, uint64_t now, uint64_t site) {
+  const uint64_t sample_due = keep_time(*this, now);
   if (chunk == nullptr || cursor + size + sizeof(format::BaseRecord) >= limit) {
     const KeepErrno keep;
     if (refusals % kRefusalsPerRetry == 0 || refusals == kRefusalsOfBusyThread)
@@ -159,9 +160,9 @@ bool Thread::prepare(size_t size, uint64_t now, uint64_t site) {
     cursor = body_of(chunk);
     limit = reinterpret_cast<std::byte*>(chunk) + trace_file()->chunk_size() - kShortRecord;
   }
-  // Slow traffic may take hours to fill a chunk.
-  keep_time(*this, now);
-  base_ticks = now;
+  // The base is dated back, so that offsets from it run out just when the next sample of the history is due. The
+  // data path tests for that anyway, and so needs no test of its own for samples.
+  base_ticks = now - (UINT32_MAX - std::min<uint64_t>(sample_due - now - 1, UINT32_MAX));
   base_site = site - std::min<uint64_t>(site, UINT32_MAX / 2);
   auto* base = reinterpret_cast<format::BaseRecord*>(cursor);
   *base = {0, format::kBaseRecord, 0, tid, base_ticks, base_site};

@@ -46,11 +46,12 @@ void ChunkPool::append(ChunkHeader* chunk, const CallRecord& record) {
   store_release(chunk->used, chunk->used + record.size);
 }
 
-ChunkHeader* ChunkPool::begin(ChunkHeader* chunk, ChunkKind kind, uint64_t first_ticks) {
+ChunkHeader* ChunkPool::begin(ChunkHeader* chunk, ChunkKind kind, uint64_t first_ticks, uint32_t stream,
+                              uint64_t stream_index) {
   chunk->kind = kind;
   chunk->used = 0;
-  chunk->stream = 0;
-  chunk->stream_index = 0;
+  chunk->stream = stream;
+  chunk->stream_index = stream_index;
   chunk->first_ticks = first_ticks;
   store_release(chunk->sequence, ++sequence_);
   return chunk;
@@ -137,6 +138,7 @@ ChunkHeader* ChunkPool::table_with_room(ChunkKind kind, size_t size) {
   ChunkHeader* chunk = count < limit ? take(kind, 0) : nullptr;
   if (chunk == nullptr) return nullptr;
   ++count;
+  store_release(file_.header().history.table_chunks, file_.header().history.table_chunks + 1);
   return table = chunk;
 }
 
@@ -180,6 +182,14 @@ ChunkHeader* ChunkPool::open_traffic(uint32_t stream, uint64_t stream_index, uin
   chunk->stream_index = stream_index;
   file_.keep_time(now);
   return chunk;
+}
+
+ChunkHeader* ChunkPool::open_history(ChunkHeader* reused, uint32_t tier, uint64_t index) {
+  // Until the file has grown, which it cannot do under the lock, a new chunk would be taken from the traffic.
+  if (reused == nullptr && file_.needs_growth()) return nullptr;
+  if (reused != nullptr) store_release(reused->sequence, 0);
+  ChunkHeader* chunk = reused != nullptr ? reused : unused_chunk(ChunkKind::History);
+  return chunk != nullptr ? begin(chunk, ChunkKind::History, 0, tier, index) : nullptr;
 }
 
 /// The chunk that comes `back` places before `chunk` in its stream, if that is among the latest to be closed.

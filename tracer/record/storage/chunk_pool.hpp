@@ -39,6 +39,10 @@ class ChunkPool {
   /// A new chunk for a stream that has none, or null.
   format::ChunkHeader* open_traffic(uint32_t stream, uint64_t stream_index, uint64_t now);
 
+  /// An empty chunk for a tier of history: `reused`, or if that is null, another. Null if there is none just now.
+  format::ChunkHeader* open_history(format::ChunkHeader* reused, uint32_t tier, uint64_t index);
+  [[nodiscard]] bool fits(const format::ChunkHeader* chunk, size_t size) const;
+
   /// Keeps a failure, with what led to it and the objects that it involves.
   void keep_failure(const RecordedFailure& failure);
   /// Ranks a queue, and the objects that it depends on, above idle ones. See Keeper::note_used().
@@ -56,12 +60,12 @@ class ChunkPool {
   [[nodiscard]] size_t share(size_t parts, size_t least) const {
     return std::max(file_.capacity() * parts / 32, least);
   }
-  [[nodiscard]] bool fits(const format::ChunkHeader* chunk, size_t size) const;
   [[nodiscard]] std::span<const std::byte> records_of(const format::ChunkHeader* chunk, size_t most = SIZE_MAX) const;
   static void append(format::ChunkHeader* chunk, const format::CallRecord& record);
   format::ChunkHeader* unused_chunk(format::ChunkKind wanted_for);
   format::ChunkHeader* take(format::ChunkKind kind, uint64_t first_ticks);
-  format::ChunkHeader* begin(format::ChunkHeader* chunk, format::ChunkKind kind, uint64_t first_ticks);
+  format::ChunkHeader* begin(format::ChunkHeader* chunk, format::ChunkKind kind, uint64_t first_ticks,
+                             uint32_t stream = 0, uint64_t stream_index = 0);
   format::ChunkHeader* table_with_room(format::ChunkKind kind, size_t size);
   void reclaim(format::ChunkKind wanted_for);
   bool overwrite_traffic();

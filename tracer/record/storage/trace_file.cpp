@@ -133,6 +133,7 @@ std::unique_ptr<TraceFile> TraceFile::create(const config::Launcher& launcher) {
   file->inode_ = status.st_ino;
   file->header_ = reinterpret_cast<format::FileHeader*>(file->mappings_[0].data());
   file->unused_ = file->mappings_[0].subspan(header.chunks_offset);
+  file->add_anchor();
   if (reserve_error != 0) file->warn_about_size(reserve_error);
   return file;
 }
@@ -232,8 +233,9 @@ void TraceFile::add_anchor() {
   const uint32_t index = (load_relaxed(header_->latest_index) + 1) % 2;
   header_->latest[index] = now;
   store_release(header_->latest_index, index);
-  const auto seconds = static_cast<uint64_t>(std::max<int64_t>((now.monotonic_ns - first.monotonic_ns) / kSecondNs, 1));
-  next_anchor_ticks_.store(now.ticks + (now.ticks - first.ticks) / seconds, std::memory_order_relaxed);
+  const auto elapsed_ns = static_cast<uint64_t>(std::max<int64_t>(now.monotonic_ns - first.monotonic_ns, 1));
+  ticks_per_second_ = static_cast<uint64_t>(__uint128_t{now.ticks - first.ticks} * kSecondNs / elapsed_ns);
+  next_anchor_ticks_ = now.ticks + std::min(now.ticks - first.ticks, ticks_per_second_);
 }
 
 bool TraceFile::contains(const void* address) const {

@@ -45,11 +45,10 @@ class TraceFile {
 
   /// Ties ticks to the wall clock again if that is due, which is about once a second. Needs the recorder's lock.
   void keep_time(uint64_t now) {
-    if (is_anchor_due(now)) add_anchor();
+    if (now >= next_anchor_ticks_) add_anchor();
   }
-  [[nodiscard]] bool is_anchor_due(uint64_t now) const {
-    return now >= next_anchor_ticks_.load(std::memory_order_relaxed);
-  }
+  /// As measured up to the latest anchor. Needs the recorder's lock.
+  [[nodiscard]] uint64_t ticks_per_second() const { return ticks_per_second_; }
 
   [[nodiscard]] bool contains(const void* address) const;
   /// Puts anonymous memory in the file's place, so that stores which are under way in any thread cannot fault.
@@ -98,7 +97,8 @@ class TraceFile {
   Mapping unused_;
   size_t next_mapping_ = 1;
   std::atomic<uint32_t> chunk_count_ = 0;
-  std::atomic<uint64_t> next_anchor_ticks_ = 0;
+  uint64_t next_anchor_ticks_ = 0;
+  uint64_t ticks_per_second_ = 0;
 };
 
 }  // namespace rdmatrace::record

@@ -85,6 +85,7 @@ void Redactor::chunk(ChunkKind kind, std::string& body, size_t capacity) {
     case ChunkKind::Archive:
     case ChunkKind::Traffic:
     case ChunkKind::Facts: body = records(body, capacity); break;
+    case ChunkKind::History: break;  // Only times, counts and ids.
     default: body.clear();
   }
 }
