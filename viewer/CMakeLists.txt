@@ -2,6 +2,8 @@ find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DW REQUIRED IMPORTED_TARGET libdw libelf zlib)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
+pkg_check_modules(CURSES REQUIRED IMPORTED_TARGET ncursesw)
+find_package(Threads REQUIRED)
 find_path(CLI11_INCLUDE_DIR NAMES CLI/App.hpp REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR NAMES rapidjson/writer.h REQUIRED)
 find_file(CHART_JS NAMES chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3")
@@ -17,12 +19,13 @@ file(GLOB_RECURSE viewer_sources CONFIGURE_DEPENDS
      base/*.cpp read/*.cpp describe/*.cpp glossary/*.cpp symbols/*.cpp model/*.cpp stats/*.cpp rules/*.cpp views/*.cpp)
 add_library(rdmatrace_viewer STATIC ${viewer_sources} ${report_page})
 target_include_directories(rdmatrace_viewer SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt PRIVATE PkgConfig::DW PkgConfig::ZSTD)
+target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt PRIVATE PkgConfig::DW PkgConfig::ZSTD
+                                                                            PkgConfig::CURSES)
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS commands/*.cpp)
 add_executable(rdmatrace ${command_sources})
 target_include_directories(rdmatrace SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
-target_link_libraries(rdmatrace PRIVATE rdmatrace_viewer)
+target_link_libraries(rdmatrace PRIVATE rdmatrace_viewer Threads::Threads)
 # The parser runs once. Not -O0: the linker would use its copies of inline functions for the whole program.
 set_source_files_properties(commands/main.cpp PROPERTIES
                             COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS RDMATRACE_VERSION="${PROJECT_VERSION}")

@@ -147,6 +147,7 @@ enum class ChunkKind : uint32_t {
   Facts,           // Call records that are never overwritten: @process and @module.
   History,         // Totals over time. Its stream is its tier.
   KernelLog = 16,  // Lines of text. Kinds from here on are added by the command, not by the recorder.
+  PortCounters,    // Lines of text: which error counters of the ports rose, and when.
 };
 /// A reader skips a chunk of a kind that it does not know, and takes a kind from here on for damage.
 inline constexpr uint32_t kMaxChunkKinds = 64;

@@ -6,8 +6,11 @@
 
 #include "viewer/base/error.hpp"
 #include "viewer/commands/common/input.hpp"
+#include "viewer/commands/common/verdict_options.hpp"
 #include "viewer/describe/blind_spots.hpp"
 #include "viewer/views/export/exports.hpp"
+#include "viewer/views/live/finder.hpp"
+#include "viewer/views/live/prometheus.hpp"
 #include "viewer/views/output_file.hpp"
 
 namespace rdmatrace::commands {
@@ -17,6 +20,7 @@ struct ExportOptions {
   InputOptions input;
   std::string format;
   std::string output;
+  rules::DiagnoseOptions rules;  // For the metrics.
 };
 
 void export_tables(const exports::Job& job, const std::string& folder, const std::vector<std::string>& inputs) {
@@ -31,9 +35,34 @@ void export_tables(const exports::Job& job, const std::string& folder, const std
   }
 }
 
+/// A timer runs this, so a machine with nothing to report is no error.
+std::vector<std::string> running_and_latest() {
+  std::vector<std::string> paths = live::Finder({}).new_traces();
+  try {
+    paths.push_back(read::latest_run());
+  } catch (const InputError&) {
+    return paths;
+  }
+  return paths;
+}
+
+int export_metrics(const ExportOptions& options) {
+  const InputOptions& input = options.input;
+  if (input.since || input.until || input.last)
+    throw InputError("--format prometheus gives the totals of now, and takes no window of time");
+  const std::vector<std::string> paths = input.paths.empty() ? running_and_latest() : input.paths;
+  read::TraceSet set(base::say);
+  if (!paths.empty()) set.open(paths);
+  views::OutputFile out(options.output, set.files());
+  live::write_prometheus(out, set.traces(), live::survey(set, options.rules));
+  out.commit();
+  return 0;
+}
+
 int export_traces(const ExportOptions& options) {
-  if (options.format.empty()) throw InputError("--format csv or --format perfetto is missing");
+  if (options.format.empty()) throw InputError("--format csv, perfetto or prometheus is missing");
   if (options.output.empty()) throw InputError("-o OUT is missing; see `rdmatrace export --help`");
+  if (options.format == "prometheus") return export_metrics(options);
   Input input(options.input);
   for (const std::string& spot : describe::blind_spots(input.traces(), input.start)) base::say(spot);
   base::Progress progress("exporting", input.bytes());
@@ -54,11 +83,14 @@ int export_traces(const ExportOptions& options) {
 
 void define_export(Command& command) {
   auto& options = command.options<ExportOptions>();
-  command.option("--format", "FORMAT", "csv for tables, or perfetto for a timeline", [&](const std::string& format) {
-    if (format != "csv" && format != "perfetto") throw InputError("expected csv or perfetto");
-    options.format = format;
-  });
-  command.option("-o,--output", "OUT", "The folder for the tables, or the file for the timeline", options.output);
+  command.option("--format", "FORMAT", "csv for tables, perfetto for a timeline, or prometheus for metrics",
+                 [&](const std::string& format) {
+                   if (format != "csv" && format != "perfetto" && format != "prometheus")
+                     throw InputError("expected csv, perfetto or prometheus");
+                   options.format = format;
+                 });
+  command.option("-o,--output", "OUT", "The folder for the tables, or the file for the other formats", options.output);
+  add_verdict_options(command, options.rules);
   add_window_options(command, options.input);
   add_input_options(command, options.input);
   command.run = [&] { return export_traces(options); };

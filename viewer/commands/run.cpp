@@ -10,9 +10,11 @@
 #include "viewer/commands/common/listing.hpp"
 #include "viewer/commands/diagnose.hpp"
 #include "viewer/commands/launch/child.hpp"
+#include "viewer/commands/launch/port_sampler.hpp"
 #include "viewer/commands/launch/recording.hpp"
 #include "viewer/commands/launch/run_traces.hpp"
 #include "viewer/describe/values.hpp"
+#include "viewer/read/kernel_log.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -28,7 +30,7 @@ struct RunOptions {
 
 /// Such as 20260301-140509.123-4411.
 std::string fresh_run_name() {
-  std::string name = base::wall_text(now());
+  std::string name = base::wall_text(read::now());
   std::erase_if(name, [](char c) { return c == '-' || c == ':'; });
   name[name.find(' ')] = '-';
   return fmt::format("{}-{}", name.substr(0, name.size() - 3), getpid());
@@ -127,6 +129,7 @@ int run(const RunOptions& options) {
     return error == ENOENT ? 127 : 126;
   }
   std::signal(SIGPIPE, SIG_IGN);
+  PortSampler ports;
   std::optional<LiveView> live;
   if (options.live) live.emplace(traces);
   std::optional<int> status;
@@ -136,12 +139,15 @@ int run(const RunOptions& options) {
     live->print(false);
   }
 
-  const read::Time ended = now();
+  const read::Time ended = read::now();
   try {
     traces.look();
     traces.record_wait(child, *status, ended);
     if (live) live->print(true);
-    traces.attach_kernel_log();
+    read::KernelLog kernel_log(recording.settings.kernel_log);
+    traces.attach([&](const read::Trace& trace) { return kernel_log.chunk_for(trace); });
+    ports.finish();
+    traces.attach([&](const read::Trace& trace) { return ports.chunk_for(trace); });
     report(options, traces.move_to_dir());
   } catch (const std::exception& error) {
     say(error.what());  // The status stays the command's.

@@ -20,13 +20,13 @@ struct ShowOptions {
 
 std::vector<const read::Trace*> chosen(const Input& input, const CallFilter& filter) {
   std::vector<const read::Trace*> traces = input.traces();
-  std::erase_if(traces, [&](const read::Trace* trace) { return !filter.wants(*trace); });
+  std::erase_if(traces, [&](const read::Trace* trace) { return !filter.processes.wants(*trace); });
   return traces;
 }
 
 void follow(Input& input, const CallFilter& filter, Listing& listing, Terminal& out) {
   const auto is_live = [&](const read::Trace* trace) {
-    return trace->is_running() && !trace->has(format::kPacked) && filter.wants(*trace);
+    return trace->is_running() && !trace->has(format::kPacked) && filter.processes.wants(*trace);
   };
   while (std::any_of(input.traces().begin(), input.traces().end(), is_live)) {
     pause_for_traces();

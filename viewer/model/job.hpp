@@ -33,6 +33,7 @@ class Job {
   [[nodiscard]] Time start() const { return start_; }
   [[nodiscard]] Time since() const { return since_; }
   [[nodiscard]] Time until() const { return until_; }
+  [[nodiscard]] bool has_window() const { return since_ != 0 || until_ != read::kEndOfTime; }
 
   /// The traced QP that `sender` would reach at `time` by that path and number, or null.
   [[nodiscard]] const Qp* qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time time) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ctime>
 
 #include "tracer/format/layout.hpp"
 
@@ -10,6 +11,15 @@ namespace rdmatrace::read {
 /// Nanoseconds since the epoch, by the clock of the traced host. Never negative, and two can be added.
 using Time = int64_t;
 inline constexpr Time kEndOfTime = (Time{1} << 62) - 1;
+inline constexpr Time kMillisecond = 1'000'000;
+inline constexpr Time kSecond = 1000 * kMillisecond;
+
+/// By this machine's clock.
+inline Time now() {
+  timespec time{};
+  clock_gettime(CLOCK_REALTIME, &time);
+  return time.tv_sec * kSecond + time.tv_nsec;
+}
 
 /// Turns a trace's ticks into wall-clock time. Two anchors give the rate, and the later one the offset.
 class Clock {

@@ -10,12 +10,12 @@
 #include <ctime>
 
 #include "tracer/config/liveness.hpp"
+#include "tracer/format/text_chunk.hpp"
 #include "viewer/base/output.hpp"
 
 namespace rdmatrace::read {
 namespace {
 
-constexpr Time kSecond = 1'000'000'000;
 /// A driver may log a moment before the first call that it fails, and goes on for a while after the process has gone.
 constexpr Time kMargin = 5 * kSecond;
 constexpr size_t kLongestLine = 240;
@@ -160,15 +160,9 @@ std::string KernelLog::chunk_for(const Trace& trace) {
     kept[line] = std::move(text);
   }
   if (kept.empty()) return {};
-  format::ChunkHeader header{};
-  header.magic = format::kChunkMagic;
-  header.kind = format::ChunkKind::KernelLog;
-  header.used = used;
-  header.sequence = UINT64_MAX;
-  std::string chunk(reinterpret_cast<const char*>(&header), sizeof header);
-  for (const auto& [line, text] : kept) chunk += text;
-  chunk.resize(trace.header().chunk_size);
-  return chunk;
+  std::string all;
+  for (const auto& [line, text] : kept) all += text;
+  return format::text_chunk(trace.header(), format::ChunkKind::KernelLog, all);
 }
 
 }  // namespace rdmatrace::read

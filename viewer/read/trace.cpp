@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <chrono>
 #include <csignal>
 
 #include "tracer/format/history.hpp"
@@ -36,7 +35,7 @@ Trace::Trace(std::string name, std::unique_ptr<Source> source) : name_(std::move
 }
 
 void Trace::read_liveness() {
-  read_at_ = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  read_at_ = now();
   read_header();
   // Read the header again, since the process may have recorded its end just after the first read.
   live_ = source_->is_live(header_);

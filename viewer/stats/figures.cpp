@@ -32,6 +32,20 @@ std::vector<OpcodeFigures> reduce(const ByOpcode& opcodes) {
   return reduced;
 }
 
+Time sum(std::optional<Time> total_ns, Time more_ns) {
+  return std::clamp<Time>(total_ns.value_or(0) + more_ns, 0, read::kEndOfTime);
+}
+
+/// For a window whose records have been overwritten. The history does not count the receives that were posted.
+void count_from_history(const model::Traffic& traffic, Counts& counts) {
+  counts.sends = traffic.sends;
+  counts.bytes_sent = traffic.bytes_sent;
+  counts.sends_done = traffic.sends_done;
+  counts.receives_done = traffic.receives_done;
+  counts.bytes_received = traffic.bytes_received;
+  counts.errors = std::max(counts.errors, traffic.errors);
+}
+
 void note_failure(Tally& tally, const Process& process, uint64_t count) {
   tally.failed += count;
   if (count != 0 && (tally.failed_in.empty() || tally.failed_in.back() != &process))
@@ -40,11 +54,11 @@ void note_failure(Tally& tally, const Process& process, uint64_t count) {
 
 class Collector : public model::Observer {
  public:
-  Collector(Figures& figures, Time since, bool has_window)
-      : figures_(figures), since_(since), has_window_(has_window) {}
+  Collector(Figures& figures, Time since, bool has_window, Wanted wanted)
+      : figures_(figures), since_(since), has_window_(has_window), wanted_(std::move(wanted)) {}
 
   void event(const Process& process, const Event& event) override {
-    if (event.call->is_fact()) return;
+    if (event.call->is_fact() || !wants(process)) return;
     Seen& seen = seen_of(event);
     seen.count.calls += event.continued ? 0 : 1;
     if (event.failed) {
@@ -54,6 +68,7 @@ class Collector : public model::Observer {
     }
     if (!event.verb) {
       const Time duration_ns = event.end - event.start;
+      if (event.has_duration()) seen.count.total_ns = sum(seen.count.total_ns, duration_ns);
       if (event.depth == 0 && event.has_duration() && duration_ns > seen.slowest.duration_ns &&
           !event.call->has(format::kWaitsForPeer))
         seen.slowest = {&process, event.call, {event.start, event.site}, duration_ns};
@@ -65,13 +80,14 @@ class Collector : public model::Observer {
   }
 
   void completed(const Qp& qp, const model::Work& work, const Event& poll, const read::Completion& wc) override {
-    if (wc.status != IBV_WC_SUCCESS) return;
+    if (wc.status != IBV_WC_SUCCESS || !wants(*qp.process)) return;
     Distributions& each = open(qp.id).opcodes[work.is_receive ? kReceive : work.request.opcode];
     each.latency_ns.add(std::max<Time>(poll.start - work.posted.time, 0));
     if (work.is_receive && wc.qp == 0 && has_length(poll)) each.bytes.add(wc.byte_len);
   }
 
   void closed(const Qp& qp) override {
+    if (!wants(*qp.process)) return;
     const OpenQp& seen = open(qp.id);
     const Counts counts = has_window_ ? seen.counts : qp.counts;
     closed_[&qp] = {&qp, counts, reduce(seen.opcodes)};
@@ -83,6 +99,7 @@ class Collector : public model::Observer {
   }
 
   void finished(const Process& process) override {
+    if (!wants(process)) return;
     ProcessFigures& figures = figures_.processes.emplace_back();
     figures.process = &process;
     figures.counts = std::exchange(counts_, kNothing);
@@ -113,6 +130,8 @@ class Collector : public model::Observer {
   static constexpr Counts kNothing = {.exact = true};
 
   static bool has_length(const Event& poll) { return (poll.wc_fields & IBV_WC_EX_WITH_BYTE_LEN) != 0; }
+
+  [[nodiscard]] bool wants(const Process& process) const { return !wanted_ || wanted_(*process.trace); }
 
   Seen& seen_of(const Event& event) {
     const auto& calls = event.trace->schema().calls();
@@ -171,6 +190,8 @@ class Collector : public model::Observer {
       if (call.is_fact() || (count.calls == 0 && count.failed == 0)) continue;
       Tally& tally = (call.is_syscall() ? figures_.system_calls : figures_.calls)[call.name];
       tally.count += count.calls;
+      // A trace of version 1 has no total, and then the records that it kept give one.
+      if (const auto ns = count.total_ns ? count.total_ns : seen.count.total_ns) tally.total_ns = sum(tally.total_ns, *ns);
       note_failure(tally, *figures.process, count.failed);
       for (const auto& [number, name] : seen.errors) tally.errors.insert(name);
       if (call.is_syscall()) continue;
@@ -204,6 +225,7 @@ class Collector : public model::Observer {
   Figures& figures_;
   Time since_;
   bool has_window_;
+  Wanted wanted_;
 
   // Of the process that is being read.
   std::vector<Seen> seen_;               // By index in its schema.
@@ -226,8 +248,26 @@ void add(Counts& into, const Counts& from) {
   into.exact = into.exact && from.exact;
 }
 
-std::unique_ptr<model::Observer> collect_figures(Figures& figures, Time since, bool has_window) {
-  return std::make_unique<Collector>(figures, since, has_window);
+std::unique_ptr<model::Observer> collect_figures(Figures& figures, Time since, bool has_window, Wanted wanted) {
+  return std::make_unique<Collector>(figures, since, has_window, std::move(wanted));
+}
+
+void add_throughput(Figures& figures, const model::Job& job) {
+  for (ProcessFigures& owner : figures.processes) {
+    const Process& process = *owner.process;
+    const bool lacks_records = job.has_window() && process.traffic_whole_from > job.since();
+    owner.throughput = throughput_of(job, process);
+    if (lacks_records) count_from_history(process.history.between(job.since(), job.until()), owner.counts);
+    owner.counts.bytes_received += owner.throughput.bytes_written_by_peers;
+    for (QpFigures& each : owner.qps) {
+      each.throughput = throughput_of(job, *each.qp);
+      if (lacks_records) count_from_history(each.qp->history.between(job.since(), job.until()), each.counts);
+      const bool has_senders_sizes = each.counts.receives_done != 0 && each.counts.bytes_received == 0;
+      each.counts.bytes_received = has_senders_sizes
+                                       ? each.throughput.received.bytes
+                                       : each.counts.bytes_received + each.throughput.bytes_written_by_peers;
+    }
+  }
 }
 
 }  // namespace rdmatrace::stats

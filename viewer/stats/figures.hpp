@@ -6,6 +6,7 @@
 
 #include "viewer/model/job.hpp"
 #include "viewer/stats/histogram.hpp"
+#include "viewer/stats/rates.hpp"
 
 namespace rdmatrace::stats {
 
@@ -32,6 +33,7 @@ struct QpFigures {
   const model::Qp* qp = nullptr;
   model::Counts counts;  // Within the window.
   std::vector<OpcodeFigures> opcodes;
+  Throughput throughput = {};
 };
 
 struct ProcessFigures {
@@ -41,11 +43,13 @@ struct ProcessFigures {
   model::Counts counts;  // Of all its QPs, even those that the model forgot.
   std::vector<OpcodeFigures> opcodes;
   std::vector<QpFigures> qps;
+  Throughput throughput;
 };
 
 struct Tally {
   uint64_t count = 0;
   uint64_t failed = 0;
+  std::optional<Time> total_ns;  // Data-path calls are not timed.
   std::set<std::string> errors;  // Those in the records that were kept.
   Processes failed_in;
 };
@@ -61,15 +65,22 @@ struct Figures {
   std::map<std::string, Tally> calls;
   std::map<std::string, Tally> system_calls;     // Those that failed, from the records that were kept.
   std::map<uint32_t, Tally> failed_completions;  // By status.
-  std::vector<ProcessFigures> processes;         // As Job::processes.
+  std::vector<ProcessFigures> processes;         // As Job::processes, without the unwanted.
   ByOpcode opcodes;
   std::vector<SlowCall> slowest;  // One for each function, the slowest first.
 };
+
+/// Which processes to count. If it is empty, all are.
+using Wanted = std::function<bool(const read::Trace&)>;
 
 void add(model::Counts& into, const model::Counts& from);
 
 /// An observer that fills `figures` while a job is read. With a window of time, calls and traffic are counted from the
 /// records in it, and not by the recorder.
-std::unique_ptr<model::Observer> collect_figures(Figures& figures, Time since, bool has_window);
+std::unique_ptr<model::Observer> collect_figures(Figures& figures, Time since, bool has_window,
+                                                 Wanted wanted = {});
+/// Once the job is read and its QPs are joined: adds the throughput, and the traffic that only peers or the history
+/// tell of.
+void add_throughput(Figures& figures, const model::Job& job);
 
 }  // namespace rdmatrace::stats

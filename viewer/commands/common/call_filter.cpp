@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "viewer/base/error.hpp"
 #include "viewer/commands/common/suggest.hpp"
@@ -13,26 +12,6 @@ namespace {
 
 using read::Event;
 using read::ObjectId;
-
-/// For an option whose value is a list with commas.
-template <class Take>
-auto each_item(Take take) {
-  return [take](const std::string& list) {
-    for (size_t at = 0, end = 0; at <= list.size(); at = end + 1) {
-      end = std::min(list.find(',', at), list.size());
-      take(list.substr(at, end - at));
-    }
-  };
-}
-
-uint64_t number(std::string_view text, const char* expected) {
-  const bool hex = text.starts_with("0x") || text.starts_with("0X");
-  if (hex) text.remove_prefix(2);
-  uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, hex ? 16 : 10);
-  if (error != std::errc{} || end != text.end()) throw InputError(std::string("expected ") + expected);
-  return value;
-}
 
 std::string class_list() {
   std::string list;
@@ -68,15 +47,7 @@ void CallFilter::add_options(Command& command) {
   command.flag("--failed", "Only failed and unfinished calls, and failed completions and events", failed_);
   command.option("--qp", "QPS", "Only calls that name these QPs, as qp#3, 0x11 or 17",
                  each_item([this](const std::string& name) { add_qp(name); }));
-  command.option("--pid", "PIDS", "Only these processes",
-                 each_item([this](const std::string& pid) { pids_.insert(number(pid, "a process id")); }));
-  command.option(
-      "--rank", "RANKS", "Only these ranks, as in 0,4-7", each_item([this](const std::string& range) {
-        const char* expected = "ranks such as 0,4-7";
-        const size_t dash = range.find('-');
-        ranks_.push_back({number(range.substr(0, dash), expected), number(range.substr(dash + 1), expected)});
-        if (ranks_.back().first > ranks_.back().last) throw InputError("expected the lower rank first");
-      }));
+  processes.add_options(command);
 }
 
 void CallFilter::add_class(const std::string& name) {
@@ -93,15 +64,6 @@ void CallFilter::add_qp(const std::string& name) {
   } else {
     qp_numbers_.insert(number(name, expected));
   }
-}
-
-bool CallFilter::wants(const read::Trace& trace) const {
-  const read::ProcessInfo& process = trace.process();
-  const auto holds_rank = [&](const Range& range) {
-    return process.rank && static_cast<uint64_t>(*process.rank) - range.first <= range.last - range.first;
-  };
-  return (pids_.empty() || pids_.contains(process.pid)) &&
-         (ranks_.empty() || std::any_of(ranks_.begin(), ranks_.end(), holds_rank));
 }
 
 bool CallFilter::has_wanted_name(const read::CallType& call) const {

@@ -1,7 +1,7 @@
 // Which processes and calls `show` prints. Values of one option add up; different options must all hold.
 #pragma once
 
-#include "viewer/commands/common/command.hpp"
+#include "viewer/commands/common/process_filter.hpp"
 #include "viewer/describe/wc_fields.hpp"
 #include "viewer/read/trace.hpp"
 
@@ -11,7 +11,6 @@ class CallFilter {
  public:
   void add_options(Command& command);
 
-  [[nodiscard]] bool wants(const read::Trace& trace) const;
   [[nodiscard]] bool matches(const read::Event& event, const describe::QpOutlines& qps) const;
 
   [[nodiscard]] bool takes_all_calls() const { return !failed_ && takes_all_failures(); }
@@ -22,11 +21,9 @@ class CallFilter {
   /// A line for each --call that matches no call which these traces could hold.
   [[nodiscard]] std::vector<std::string> unknown_calls(const std::vector<const read::Trace*>& traces) const;
 
+  ProcessFilter processes;
+
  private:
-  struct Range {
-    uint64_t first;
-    uint64_t last;
-  };
   void add_class(const std::string& name);
   void add_qp(const std::string& name);
   [[nodiscard]] bool has_wanted_name(const read::CallType& call) const;
@@ -38,8 +35,6 @@ class CallFilter {
   bool failed_ = false;
   std::set<read::ObjectId> qp_ids_;
   std::set<uint64_t> qp_numbers_;
-  std::set<uint64_t> pids_;
-  std::vector<Range> ranks_;
 };
 
 }  // namespace rdmatrace::commands

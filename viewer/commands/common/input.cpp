@@ -17,6 +17,7 @@ std::string existing_folder(const std::string& path) {
 /// About when the trace ends, found without reading its records.
 read::Time end_of(const read::Trace& trace) {
   if (trace.ending().time) return *trace.ending().time;
+  if (trace.is_running() && !trace.has(format::kPacked)) return trace.read_at();
   uint64_t ticks = trace.header().latest[trace.header().latest_index % 2].ticks;
   for (const read::Chunk& chunk : trace.chunks()) ticks = std::max(ticks, chunk.header.first_ticks);
   return trace.clock().time(ticks);
@@ -37,6 +38,8 @@ void add_window_options(Command& command, InputOptions& options) {
   command.option("--since", "TIME", "Begin at TIME: from the start (1.5, 250ms, 2h), or by the clock (14:05:09)",
                  [&](const std::string& text) { options.since.emplace(text); });
   command.option("--until", "TIME", "End at TIME", [&](const std::string& text) { options.until.emplace(text); });
+  command.option("--last", "TIME", "Only the last TIME, such as 30s or 5m, before the end or before --until",
+                 [&](const std::string& text) { options.last = positive_duration(text); });
 }
 
 Input::Input(const InputOptions& options) : set(base::say), symbolizer(options.search) {
@@ -48,6 +51,8 @@ Input::Input(const InputOptions& options) : set(base::say), symbolizer(options.s
   if (options.until) until = options.until->resolve(start, end);
   // Times are shown cut to microseconds, and a call that is shown at TIME should be included.
   if (options.until) until = std::min(until + 999, read::kEndOfTime);
+  if (options.last && options.since) throw InputError("give --last or --since, not both");
+  if (options.last) since = std::max<read::Time>(std::min(end, until) - *options.last, 1);
   if (since > until) throw InputError("--since is later than --until");
 }
 

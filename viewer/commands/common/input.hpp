@@ -13,11 +13,12 @@ struct InputOptions {
   symbols::SearchPaths search;
   std::optional<Moment> since;
   std::optional<Moment> until;
+  std::optional<read::Time> last;
 };
 
 /// PATH..., --sysroot and --debug-dir. Call it last, since it starts a group of its own.
 void add_input_options(Command& command, InputOptions& options);
-/// --since and --until.
+/// --since, --until and --last.
 void add_window_options(Command& command, InputOptions& options);
 
 class Input {

@@ -19,7 +19,7 @@ Listing::Listing(const read::TraceSet& set, symbols::Symbolizer& symbolizer, bas
 
 void Listing::print(bool last, base::Progress* progress) {
   std::vector<const Trace*> traces = set_.traces();
-  std::erase_if(traces, [&](const Trace* trace) { return !options_.filter.wants(*trace); });
+  std::erase_if(traces, [&](const Trace* trace) { return !options_.filter.processes.wants(*trace); });
   if (traces.empty()) return;
   if (!start_ && options_.filter.names_qps()) learn_qps_ahead(traces);
   if (!start_) start_ = set_.start();

@@ -8,9 +8,9 @@ namespace rdmatrace::commands {
 namespace {
 
 using read::kEndOfTime;
+using read::kSecond;
 using read::Time;
 
-constexpr int64_t kSecond = 1'000'000'000;
 constexpr int64_t kDay = 86400 * kSecond;
 
 [[noreturn]] void refuse() {

@@ -5,20 +5,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <ctime>
 #include <utility>
 
 #include "tracer/config/liveness.hpp"
 #include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/describe/values.hpp"
-#include "viewer/read/kernel_log.hpp"
 #include "viewer/views/output_file.hpp"
 
 namespace rdmatrace::commands {
 namespace {
-
-constexpr read::Time kSecond = 1'000'000'000;
 
 /// Containers repeat pids, and DIR may hold the traces of earlier runs.
 std::string unused_path(const std::string& dir, std::string_view name) {
@@ -45,14 +41,8 @@ void copy(const read::Trace& trace, const std::string& path, mode_t mode) {
 
 }  // namespace
 
-read::Time now() {
-  timespec time{};
-  clock_gettime(CLOCK_REALTIME, &time);
-  return time.tv_sec * kSecond + time.tv_nsec;
-}
-
 RunTraces::RunTraces(const config::Settings& settings)
-    : settings_(settings), home_(config::home_folder(settings.home)), began_(now()), set_(base::say) {}
+    : settings_(settings), home_(config::home_folder(settings.home)), began_(read::now()), set_(base::say) {}
 
 std::vector<std::string> RunTraces::folders() const {
   std::vector<std::string> folders;
@@ -63,7 +53,7 @@ std::vector<std::string> RunTraces::folders() const {
     // The command may be a launcher, whose job has a name that is not known here.
     struct stat folder {};
     const bool is_recent_job = name.starts_with("job-") && fstatat(home, name.c_str(), &folder, 0) == 0 &&
-                               folder.st_mtime + 2 >= began_ / kSecond;
+                               folder.st_mtime + 2 >= began_ / read::kSecond;
     if (name == settings_.run || is_recent_job) folders.push_back(fmt::format("{}/{}", home_, name));
   }
   close(home);
@@ -106,13 +96,12 @@ void RunTraces::record_wait(const Child& child, int wait_status, read::Time when
   close(fd);
 }
 
-void RunTraces::attach_kernel_log() {
-  read::KernelLog log(settings_.kernel_log);
+void RunTraces::attach(const std::function<std::string(const read::Trace&)>& chunk_for) {
   bool has_changed = false;
   for (const read::Trace* trace : set_.traces()) {
     // A process that has recorded its exit may still be running its destructors.
     const format::FileHeader& header = trace->header();
-    const std::string chunk = trace->is_running() || config::is_visible_here(header) ? "" : log.chunk_for(*trace);
+    const std::string chunk = trace->is_running() || config::is_visible_here(header) ? "" : chunk_for(*trace);
     const int fd = chunk.empty() ? -1 : open(trace->name().c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0) continue;
     const auto end = static_cast<off_t>(header.chunks_offset + uint64_t{header.chunk_count} * header.chunk_size);

@@ -7,8 +7,6 @@
 
 namespace rdmatrace::commands {
 
-read::Time now();
-
 class RunTraces {
  public:
   /// Make it before the command starts: older traces of the same name are not this run's.
@@ -18,8 +16,8 @@ class RunTraces {
   void look();
   /// Writes into the child's trace how it ended, and who really sent a fatal signal that this process passed on.
   void record_wait(const Child& child, int wait_status, read::Time when);
-  /// Adds the kernel's lines from around their failures to the finished traces.
-  void attach_kernel_log();
+  /// Adds to each finished trace the chunk that `chunk_for` makes for it, unless that is empty.
+  void attach(const std::function<std::string(const read::Trace&)>& chunk_for);
   /// Moves the finished traces that DIR could not take while they were written. Returns the path of every trace.
   std::vector<std::string> move_to_dir();
 

@@ -5,8 +5,8 @@
 
 namespace rdmatrace::rules {
 
-inline constexpr read::Time kMillisecond = 1'000'000;
-inline constexpr read::Time kSecond = 1000 * kMillisecond;
+using read::kMillisecond;
+using read::kSecond;
 
 /// How long a program must have waited for something that cannot come. A healthy request completes in microseconds,
 /// and a busy host delays a thread by tens of milliseconds.

@@ -163,17 +163,11 @@ void add_rates(const stats::Figures& figures, Profile& profile) {
   double received = 0;
   double requests = 0;
   for (const stats::ProcessFigures& each : figures.processes) {
-    const Process& process = *each.process;
-    read::Time began = read::kEndOfTime;
-    for (const auto& qp : process.qps) {
-      const bool has_first_post = process.traffic_whole_from == 0 && qp->sends.first_post != 0;
-      if (qp->connected) began = std::min(began, has_first_post ? qp->sends.first_post : qp->connected->time);
-    }
-    if (process.last_progress <= began || each.counts.sends + each.counts.receives_done < kFewestSamples) continue;
-    const double seconds = static_cast<double>(process.last_progress - began) / 1e9;
-    sent += static_cast<double>(each.counts.bytes_sent) / seconds;
-    received += static_cast<double>(each.counts.bytes_received) / seconds;
-    requests += static_cast<double>(std::max(each.counts.sends, each.counts.receives_done)) / seconds;
+    const stats::Throughput& moved = each.throughput;
+    if (moved.messages() < kFewestSamples) continue;
+    sent += moved.bytes_sent_per_second().value_or(0);
+    received += moved.bytes_received_per_second().value_or(0);
+    requests += moved.per_second(std::max(moved.sent.messages, moved.received.messages)).value_or(0);
   }
   if (requests != 0) {
     profile.measures[{Kind::Rate, "bandwidth"}] = {std::max(sent, received), Unit::BytesPerSecond};
@@ -210,6 +204,7 @@ Profile profile_of(std::span<const read::Trace* const> traces, symbols::Symboliz
   for (model::Observer* each : std::array<model::Observer*, 3>{collector.get(), &attributes, &ports})
     options.observers.add(*each);
   const model::Job job(traces, options);
+  stats::add_throughput(figures, job);
 
   for (const Process& process : job.processes()) {
     add_software(process, profile);

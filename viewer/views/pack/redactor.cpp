@@ -85,7 +85,8 @@ void Redactor::chunk(ChunkKind kind, std::string& body, size_t capacity) {
     case ChunkKind::Archive:
     case ChunkKind::Traffic:
     case ChunkKind::Facts: body = records(body, capacity); break;
-    case ChunkKind::History: break;  // Only times, counts and ids.
+    case ChunkKind::History:
+    case ChunkKind::PortCounters: break;  // Only times, counts, ids, and the kernel's names for devices and counters.
     default: body.clear();
   }
 }

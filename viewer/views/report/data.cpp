@@ -253,12 +253,12 @@ class Writer {
   void facts() {
     std::vector<summary::Group> outliers;
     for (const summary::Outlier& each : summary::outliers(in_.summary)) outliers.push_back({each.text, each.processes});
-    std::vector<summary::Group> leaks = summary::leaks(job_, symbolizer_);
+    std::vector<summary::Group> leaks = summary::leaks(in_.summary.processes, symbolizer_);
     for (summary::Group& leak : leaks) leak.text = fmt::format("{} {}", leak.count, leak.text);
-    groups("endings", summary::endings(job_));
+    groups("endings", summary::endings(in_.summary.processes));
     groups("outliers", outliers);
-    groups("ports", summary::ports(job_));
-    groups("libraries", summary::libraries(job_));
+    groups("ports", summary::ports(in_.summary.processes));
+    groups("libraries", summary::libraries(in_.summary.processes));
     groups("leaks", leaks);
   }
 

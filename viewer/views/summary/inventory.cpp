@@ -47,7 +47,7 @@ std::string port_text(const model::Device& device, const model::Port& port) {
   const bool is_ethernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;
   const char* link = device.transport == IBV_TRANSPORT_IWARP ? "iWARP" : is_ethernet ? "RoCE" : "InfiniBand";
   const std::string_view firmware = device.limits["fw_ver"].bytes();
-  return fmt::format("{} port {}: {}, {}, MTU {}{}", base::printable(device.name), port.number,
+  return fmt::format("{} port {}: {}, {}, port MTU {}{}", base::printable(device.name), port.number,
                      brief(describe::constant_name(api::kPortState, state.state)), link,
                      brief(describe::constant_name(api::kMtu, state.active_mtu)),
                      firmware.empty() ? "" : ", firmware " + base::printable(firmware));
@@ -83,9 +83,9 @@ void each_leak(const Process& process, const std::function<void(read::ObjectId, 
   }
 }
 
-std::vector<Group> endings(const model::Job& job) {
+std::vector<Group> endings(const Processes& processes) {
   Grouper grouper;
-  for (const Process& process : job.processes()) grouper.add(kind_of_ending(*process.trace), process);
+  for (const Process* process : processes) grouper.add(kind_of_ending(*process->trace), *process);
   std::vector<Group> groups = grouper.by_count(std::less());
   for (Group& group : groups) {
     if (group.count == 1) group.text = describe::ending_text(*group.processes.front()->trace);
@@ -93,41 +93,41 @@ std::vector<Group> endings(const model::Job& job) {
   return groups;
 }
 
-std::vector<Group> libraries(const model::Job& job) {
+std::vector<Group> libraries(const Processes& processes) {
   Grouper grouper;
-  for (const Process& process : job.processes()) {
+  for (const Process* process : processes) {
     std::string text;
-    for (const Library& library : libraries_of(*process.trace)) {
-      if (library.version.empty()) continue;
-      text += fmt::format("{}{} {}", text.empty() ? "" : ", ", library.name, library.version);
+    for (const Library& library : libraries_of(*process->trace)) {
+      text += fmt::format("{}{}.so{}{}", text.empty() ? "" : ", ", library.name, library.version.empty() ? "" : ".",
+                          library.version);
     }
-    if (!text.empty()) grouper.add(base::printable(text), process);
+    if (!text.empty()) grouper.add(base::printable(text), *process);
   }
   return grouper.by_count(std::greater());
 }
 
-std::vector<Group> ports(const model::Job& job) {
+std::vector<Group> ports(const Processes& processes) {
   Grouper grouper;
-  for (const Process& process : job.processes()) {
-    for (const auto& [id, device] : process.devices) {
-      if (device.ports.empty() && !device.name.empty()) grouper.add(base::printable(device.name), process);
-      for (const auto& [number, port] : device.ports) grouper.add(port_text(device, port), process);
+  for (const Process* process : processes) {
+    for (const auto& [id, device] : process->devices) {
+      if (device.ports.empty() && !device.name.empty()) grouper.add(base::printable(device.name), *process);
+      for (const auto& [number, port] : device.ports) grouper.add(port_text(device, port), *process);
     }
   }
   return grouper.by_count(std::greater());
 }
 
-std::vector<Group> leaks(const model::Job& job, symbols::Symbolizer& symbolizer) {
+std::vector<Group> leaks(const Processes& processes, symbols::Symbolizer& symbolizer) {
   Grouper grouper;
-  for (const Process& process : job.processes()) {
+  for (const Process* process : processes) {
     std::map<std::tuple<uint64_t, const read::CallType*, read::ObjectKind>, std::string> texts;
-    each_leak(process, [&](read::ObjectId id, const model::LiveObject& object) {
+    each_leak(*process, [&](read::ObjectId id, const model::LiveObject& object) {
       std::string& text = texts[{object.made.site, object.maker, format::kind_of(id)}];
       if (text.empty()) {
-        const symbols::Location site = symbolizer.call_site(*process.trace, object.made.site, object.made.time);
+        const symbols::Location site = symbolizer.call_site(*process->trace, object.made.site, object.made.time);
         text = fmt::format("{} from {} at {}", kind_name(id), object.maker->name, symbols::location_text(site));
       }
-      grouper.add(text, process);
+      grouper.add(text, *process);
     });
   }
   return grouper.by_count(std::greater());

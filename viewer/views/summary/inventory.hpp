@@ -15,7 +15,7 @@ struct Group {
 
 struct Library {
   std::string name;     // Untrusted, as is the version.
-  std::string version;  // Empty if the file's name has none.
+  std::string version;  // What follows ".so." in the file's name, which need not be the release's number.
 };
 
 /// The libraries of the RDMA stack that the process had loaded.
@@ -26,11 +26,11 @@ void each_leak(const model::Process& process,
                const std::function<void(read::ObjectId, const model::LiveObject&)>& visit);
 
 /// The rarest first, since that is where to look.
-std::vector<Group> endings(const model::Job& job);
+std::vector<Group> endings(const Processes& processes);
 /// These three give the commonest first.
-std::vector<Group> libraries(const model::Job& job);
-std::vector<Group> ports(const model::Job& job);
-std::vector<Group> leaks(const model::Job& job, symbols::Symbolizer& symbolizer);
+std::vector<Group> libraries(const Processes& processes);
+std::vector<Group> ports(const Processes& processes);
+std::vector<Group> leaks(const Processes& processes, symbols::Symbolizer& symbolizer);
 
 size_t count_hosts(const model::Job& job);
 

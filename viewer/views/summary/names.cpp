@@ -15,8 +15,8 @@ bool begins_character(char byte) { return (byte & 0xc0) != 0x80; }
 
 }  // namespace
 
-std::string short_name(const model::Process& process) {
-  const read::ProcessInfo& info = process.trace->process();
+std::string short_name(const read::Trace& trace) {
+  const read::ProcessInfo& info = trace.process();
   return info.rank ? fmt::format("rank {}", *info.rank) : fmt::format("pid {}", info.pid);
 }
 
@@ -56,12 +56,26 @@ std::string peer_text(const model::Qp& qp) {
            describe::object_name(qp.peer->id);
   }
   if (!qp.dest_qp_num) return "";
-  std::string number = base::hex_text(*qp.dest_qp_num);
-  if (!qp.path) return number;
-  if (!qp.path->is_global) return fmt::format("{} at LID {}", number, qp.path->dlid);
+  return base::hex_text(*qp.dest_qp_num) + (qp.path ? " at " + address_text(qp) : "");
+}
+
+std::string address_text(const model::Qp& qp) {
+  if (!qp.path) return "";
+  if (!qp.path->is_global) return fmt::format("LID {}", qp.path->dlid);
   constexpr std::string_view kMapped = "::ffff:";
   const std::string gid = describe::gid_text(qp.path->dgid);
-  return number + " at " + gid.substr(gid.starts_with(kMapped) ? kMapped.size() : 0);
+  return gid.substr(gid.starts_with(kMapped) ? kMapped.size() : 0);
+}
+
+std::string byte_rate_text(std::optional<double> rate) {
+  if (!rate) return "?";
+  return base::size_text(static_cast<uint64_t>(std::min(*rate, 1e18))) + "/s";
+}
+
+std::string rate_text(std::optional<double> rate) {
+  if (!rate) return "?";
+  if (*rate < 10'000) return fmt::format("{:.{}f}/s", *rate, *rate != 0 && *rate < 10 ? 1 : 0);
+  return *rate < 1e6 ? fmt::format("{:.1f} k/s", *rate / 1e3) : fmt::format("{:.2f} M/s", *rate / 1e6);
 }
 
 std::string command_text(const read::Trace& trace) {

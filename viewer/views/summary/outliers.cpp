@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "viewer/describe/values.hpp"
+#include "viewer/stats/settings.hpp"
 #include "viewer/views/summary/inventory.hpp"
 #include "viewer/views/summary/names.hpp"
 
@@ -18,6 +19,7 @@ constexpr uint64_t kSlowMarginNs = 20'000;
 /// With fewer, one request that met the scheduler would decide the percentile.
 constexpr uint64_t kLeastForMedian = 5;
 constexpr uint64_t kLeastForTail = 1000;
+constexpr Time kShortestTimeForRate = read::kSecond;
 
 using Samples = std::vector<std::pair<uint64_t, const model::Process*>>;
 using Format = std::string (*)(uint64_t);
@@ -27,7 +29,8 @@ class Finder {
   explicit Finder(const Summary& summary) : summary_(summary) {}
 
   std::vector<Outlier> find() {
-    if (summary_.job.processes().size() < kLeastProcesses) return {};
+    find_settings();
+    if (summary_.processes.size() < kLeastProcesses) return std::move(found_);
     find_endings();
     const auto is_double = [](uint64_t value, uint64_t median) { return value / 2 >= median && value != median; };
     const auto is_half = [](uint64_t value, uint64_t median) { return value <= median / 2 && value != median; };
@@ -43,6 +46,8 @@ class Finder {
       compare("traffic", what, bytes, base::size_text, is_half);
       compare("traffic", what, bytes, base::size_text, is_double);
     }
+    const Format rate = [](uint64_t value) { return byte_rate_text(static_cast<double>(value)); };
+    compare("rate", "moved", rates(), rate, is_half);
     return std::move(found_);
   }
 
@@ -55,9 +60,30 @@ class Finder {
     return samples;
   }
 
+  [[nodiscard]] Samples rates() const {
+    Samples samples;
+    for (const ProcessFigures& process : summary_.figures.processes) {
+      const Throughput& moved = process.throughput;
+      const std::optional<double> rate = moved.bytes_per_second();
+      if (rate && moved.until - moved.from >= kShortestTimeForRate) samples.emplace_back(*rate, process.process);
+    }
+    return samples;
+  }
+
+  void find_settings() {
+    const auto text_of = [](const std::optional<std::string>& value) {
+      return value ? base::printable(base::shell_word(*value)) : "not set";
+    };
+    for (const stats::OddSetting& odd : stats::odd_settings(summary_.job)) {
+      found_.push_back({"setting", odd.ranks,
+                        fmt::format("{} is {}; in the other ranks it is {}", base::printable(odd.name),
+                                    text_of(odd.value), text_of(odd.usual))});
+    }
+  }
+
   void find_endings() {
-    const std::vector<Group> groups = endings(summary_.job);
-    if (groups.back().count <= summary_.job.processes().size() / 2) return;
+    const std::vector<Group> groups = endings(summary_.processes);
+    if (groups.back().count <= summary_.processes.size() / 2) return;
     for (const Group& group : std::span(groups).first(groups.size() - 1))
       found_.push_back({"ending", group.processes, fmt::format("{}; most {}", group.text, most_text(groups.back()))});
   }

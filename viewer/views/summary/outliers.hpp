@@ -6,7 +6,7 @@
 namespace rdmatrace::summary {
 
 struct Outlier {
-  std::string_view kind;  // "ending", "failures", "latency" or "traffic".
+  std::string_view kind;  // "setting", "ending", "failures", "latency", "traffic" or "rate".
   Processes processes;
   std::string text;  // What they did, beside what is usual. Safe to print.
 };

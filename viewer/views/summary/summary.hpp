@@ -19,10 +19,14 @@ using stats::ProcessFigures;
 using stats::QpFigures;
 using stats::SlowCall;
 using stats::Tally;
+using stats::Throughput;
 
 /// Reads the traces once, for both the model and the figures.
 struct Summary {
-  Summary(std::span<const read::Trace* const> traces, const model::LoadOptions& options);
+  Summary(std::span<const read::Trace* const> traces, const model::LoadOptions& options, stats::Wanted wanted = {});
+
+  /// Leaves only the QPs whose peer is that rank, pid, host or address. Throws InputError if there is none.
+  void keep_peer(const std::string& peer);
 
   /// If so, calls and traffic are counted from the records in the window and not by the recorder.
   [[nodiscard]] bool has_window() const { return since != 0 || until != read::kEndOfTime; }
@@ -31,6 +35,7 @@ struct Summary {
   Time until;
   Figures figures;
   model::Job job;
+  Processes processes;  // Those that have figures.
   Time end = 0;  // The last sign of any process.
   std::vector<std::string> blind_spots;
 };

@@ -1,9 +1,11 @@
 #include "tracer/api/constants.hpp"
 #include "viewer/describe/values.hpp"
+#include "viewer/stats/port_counters.hpp"
 #include "viewer/views/call_json.hpp"
 #include "viewer/views/summary/inventory.hpp"
 #include "viewer/views/summary/names.hpp"
 #include "viewer/views/summary/outliers.hpp"
+#include "viewer/views/summary/peers.hpp"
 #include "viewer/views/summary/write.hpp"
 
 namespace rdmatrace::summary {
@@ -17,13 +19,15 @@ class Writer {
   Writer(base::Json& json, const Summary& summary, symbols::Symbolizer& symbolizer)
       : json_(json), summary_(summary), figures_(summary.figures), symbolizer_(symbolizer) {}
 
-  void write() {
+  void write(const views::Verdict& verdict) {
+    views::write_verdict(json_.key("verdict"), verdict);
     json_.field("exact", !summary_.has_window());
     json_.key("calls").object([&] {
       for (const auto& entry : figures_.calls) {
         json_.key(entry.first).object([&] {
           json_.field("count", entry.second.count);
           json_.field("failed", entry.second.failed);
+          json_.field("total_ns", entry.second.total_ns);
         });
       }
     });
@@ -41,6 +45,9 @@ class Writer {
         for (const QpFigures& each : owner.qps) json_.object([&] { qp(each); });
       }
     });
+    objects("peers", peers_of(summary_), [&](const Peer& each) { peer(each); });
+    objects("counters", stats::counters_that_rose(summary_.processes, summary_.since, summary_.until),
+            [&](const stats::CounterRise& each) { counter(each); });
     json_.key("opcodes").object([&] {
       for (const auto& [code, all] : figures_.opcodes)
         opcode({code, all.latency_ns.percentiles(), all.bytes.percentiles()});
@@ -52,7 +59,7 @@ class Writer {
       moment(*slow.process, slow.at);
     });
     json_.key("leaked").array([&] {
-      for (const Process& owner : summary_.job.processes()) leaked(owner);
+      for (const Process* owner : summary_.processes) leaked(*owner);
     });
     objects("outliers", outliers(summary_), [&](const Outlier& outlier) {
       json_.field("kind", outlier.kind);
@@ -98,7 +105,7 @@ class Writer {
     json_.key("ending").object([&] { ending(process.ending()); });
     json_.field("calls", figures.calls);
     json_.field("failed_calls", figures.failed_calls);
-    traffic(figures.counts);
+    traffic(figures.counts, figures.throughput);
     json_.field("unlisted_qps", process.forgotten_qps);
     json_.key("libraries").object([&] {
       for (const Library& library : libraries_of(*process.trace))
@@ -129,15 +136,34 @@ class Writer {
     });
   }
 
-  void traffic(const model::Counts& counts) {
+  void traffic(const model::Counts& counts, const Throughput& moved) {
     json_.field("sends", counts.sends);
     json_.field("sends_completed", counts.sends_done);
     json_.field("bytes_sent", counts.bytes_sent);
     json_.field("receives", counts.receives);
     json_.field("receives_completed", counts.receives_done);
-    json_.field("bytes_received", counts.bytes_received);
+    json_.field("bytes_received", moved.knows_sizes ? std::optional(counts.bytes_received) : std::nullopt);
+    json_.field("bytes_written_by_peers", moved.bytes_written_by_peers);
     json_.field("failed_completions", counts.errors);
     json_.field("exact", counts.exact);
+    write_rates(json_, moved);
+  }
+
+  void peer(const Peer& peer) {
+    identify(*peer.process);
+    json_.field("name", peer.name);
+    json_.key("peer");
+    peer.peer != nullptr ? json_.object([&] { identify(*peer.peer); }) : json_.null();
+    json_.field("qps", peer.qps.size());
+    write_rates(json_, peer.throughput);
+  }
+
+  void counter(const stats::CounterRise& counter) {
+    json_.field("host", counter.host);
+    json_.field("device", counter.device);
+    json_.field("port_num", counter.port);
+    json_.field("name", counter.name);
+    json_.field("rise", counter.rise);
   }
 
   void name(const model::Qp& qp) {
@@ -152,9 +178,10 @@ class Writer {
     json_.field("qp_type", constant_name(api::kQpType, qp.type));
     json_.field("state", constant_name(api::kQpState, qp.state));
     json_.field("dest_qp_num", qp.dest_qp_num);
+    json_.field("path_mtu", qp.path_mtu ? std::optional(constant_name(api::kMtu, *qp.path_mtu)) : std::nullopt);
     json_.key("peer");
     qp.peer != nullptr ? json_.object([&] { name(*qp.peer); }) : json_.null();
-    traffic(figures.counts);
+    traffic(figures.counts, figures.throughput);
     const model::Srq* srq = model::find_in(qp.process->srqs, qp.srq);
     json_.field("srq", qp.srq != 0 ? std::optional(describe::object_name(qp.srq)) : std::nullopt);
     json_.field("deepest_send_queue", qp.sends.deepest);
@@ -169,6 +196,8 @@ class Writer {
   void opcode(const OpcodeFigures& figures) {
     json_.key(opcode_name(figures.opcode)).object([&] {
       write_percentiles(json_.key("latency_ns"), figures.latency_ns);
+      // The right name for a receive's time. `latency_ns` stays for the scripts that read it.
+      if (figures.opcode == kReceive) write_percentiles(json_.key("wait_ns"), figures.latency_ns);
       write_percentiles(json_.key("bytes"), figures.bytes);
     });
   }
@@ -193,6 +222,14 @@ class Writer {
 
 }  // namespace
 
+void write_rates(base::Json& json, const Throughput& moved) {
+  json.field("bytes_per_second", moved.bytes_per_second());
+  json.field("bytes_sent_per_second", moved.bytes_sent_per_second());
+  json.field("bytes_received_per_second", moved.bytes_received_per_second());
+  json.field("messages_per_second", moved.messages_per_second());
+  json.key("rate_seconds").decimal(moved.until - moved.from, 9);
+}
+
 void write_percentiles(base::Json& json, const Percentiles& percentiles) {
   if (percentiles.count == 0) return json.null();
   json.object([&] {
@@ -206,8 +243,8 @@ void write_percentiles(base::Json& json, const Percentiles& percentiles) {
   });
 }
 
-void write_json(base::Json& json, const Summary& summary, symbols::Symbolizer& symbolizer) {
-  json.object([&] { Writer(json, summary, symbolizer).write(); });
+void write_json(base::Json& json, const Summary& summary, const views::Verdict& verdict, symbols::Symbolizer& symbolizer) {
+  json.object([&] { Writer(json, summary, symbolizer).write(verdict); });
 }
 
 }  // namespace rdmatrace::summary

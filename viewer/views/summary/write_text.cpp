@@ -8,7 +8,7 @@
 #include "viewer/views/summary/inventory.hpp"
 #include "viewer/views/summary/names.hpp"
 #include "viewer/views/summary/outliers.hpp"
-#include "viewer/views/summary/screen.hpp"
+#include "viewer/views/summary/rate_sections.hpp"
 #include "viewer/views/summary/write.hpp"
 
 namespace rdmatrace::summary {
@@ -42,10 +42,14 @@ class Writer {
     }
   }
 
-  void write(base::Terminal& out) {
-    add_processes();
+  void write(base::Terminal& out, const views::Verdict& verdict) {
+    add_verdict(verdict);
+    add_rates(screen_, summary_, all_);
     add_outliers();
+    add_counters(screen_, summary_);
+    add_processes();
     add_failures();
+    add_time_by_call(screen_, summary_, all_);
     add_calls();
     add_qps();
     add_latency();
@@ -58,12 +62,12 @@ class Writer {
   }
 
  private:
-  [[nodiscard]] bool is_alone() const { return figures_.processes.size() == 1; }
+  [[nodiscard]] bool is_alone() const { return summary_.job.processes().size() == 1; }
   [[nodiscard]] size_t most_ranges() const { return all_ ? SIZE_MAX : 6; }
 
   [[nodiscard]] std::string who(const Processes& processes) const {
     if (is_alone()) return "";
-    if (processes.size() == figures_.processes.size()) return "all processes";
+    if (processes.size() == summary_.job.processes().size()) return "all processes";
     return processes_text(processes, most_ranges());
   }
 
@@ -79,10 +83,22 @@ class Writer {
         fmt::format("{} on {}, for {} from {}", base::count_text(job.processes().size(), "process"),
                     hosts == 1 ? base::printable(first.process().host) : base::count_text(hosts, "host"),
                     base::duration_text(summary_.end - job.start()), base::wall_text(job.start()))};
+    if (summary_.processes.size() != job.processes().size())
+      lines.push_back("The figures are of " + processes_text(summary_.processes, most_ranges()) + ", and the verdict is of all.");
     if (summary_.has_window())
       lines.emplace_back(
-          "Calls and traffic are counted from the records in the window, so empty polls are mostly left out.");
+          "Calls are counted from the records in the window, so empty polls are mostly left out.");
     return lines;
+  }
+
+  void add_verdict(const views::Verdict& verdict) {
+    const Style style = verdict.errors != 0 ? Style::Error : verdict.severity ? Style::Warning : Style::Good;
+    const size_t findings = verdict.errors + verdict.warnings;
+    const std::string more = findings == 0   ? ""
+                             : findings == 1 ? "; `rdmatrace diagnose` has the evidence"
+                                             : fmt::format("; `rdmatrace diagnose` has all {} findings", findings);
+    screen_.add({.title = "Verdict", .alignment = "l", .style = style, .is_whole = true})
+        .rows.push_back({verdict.text() + more});
   }
 
   void add_processes() {
@@ -92,13 +108,13 @@ class Writer {
           {(missing.size() == 1 ? "rank " : "ranks ") + base::ranges_text(missing, most_ranges()), "trace missing"});
     }
     if (all_ || figures_.processes.size() <= 2) {
-      for (const model::Process& process : summary_.job.processes()) {
-        const read::Trace& trace = *process.trace;
+      for (const model::Process* process : summary_.processes) {
+        const read::Trace& trace = *process->trace;
         section.rows.push_back({describe::process_name(trace), describe::ending_text(trace), command_text(trace)});
       }
       return;
     }
-    for (const Group& group : endings(summary_.job)) {
+    for (const Group& group : endings(summary_.processes)) {
       section.rows.push_back({processes_text(group.processes, most_ranges()), group.text,
                               (group.count == 1 ? "" : "such as ") + command_text(*group.processes.front()->trace)});
     }
@@ -142,10 +158,15 @@ class Writer {
     }
   }
 
-  static Section::Row traffic_row(Section::Row row, const model::Counts& counts) {
+  static Section::Row traffic_row(Section::Row row, const model::Counts& counts, const Throughput& moved) {
     const auto count = [&](uint64_t number) { return to_string(number) + (counts.exact ? "" : "+"); };
-    row.insert(row.end(), {count(counts.sends), size_text(counts.bytes_sent), count(counts.receives_done),
-                           size_text(counts.bytes_received), to_string(counts.errors)});
+    if (moved.is_seen) {
+      row.insert(row.end(), {count(counts.sends), size_text(counts.bytes_sent), count(counts.receives_done),
+                             moved.knows_sizes ? size_text(counts.bytes_received) : "?"});
+    } else {
+      row.insert(row.end(), 4, "?");
+    }
+    row.push_back(to_string(counts.errors));
     return row;
   }
 
@@ -155,7 +176,7 @@ class Writer {
     counts.exact = counts.exact || summary_.has_window();
     Section::Row row = traffic_row(
         {name_of(qp), base::hex_text(qp.qp_num), brief(describe::constant_name(api::kQpType, qp.type)), peer_text(qp)},
-        counts);
+        counts, figures.throughput);
     const model::Srq* srq = model::find_in(qp.process->srqs, qp.srq);
     row.push_back(depth_text(qp.sends.deepest, qp.cap ? std::optional(qp.cap->max_send_wr) : std::nullopt));
     row.push_back(srq != nullptr
@@ -166,9 +187,13 @@ class Writer {
 
   [[nodiscard]] Section::Row total_row(uint64_t qp_count) const {
     model::Counts total = {.exact = true};
-    for (const ProcessFigures& process : figures_.processes) add(total, process.counts);
+    Throughput moved;
+    for (const ProcessFigures& process : figures_.processes) {
+      add(total, process.counts);
+      moved += process.throughput;
+    }
     total.exact = total.exact || summary_.has_window();
-    Section::Row row = traffic_row({"all " + to_string(qp_count), "", "", ""}, total);
+    Section::Row row = traffic_row({"all " + to_string(qp_count), "", "", ""}, total, moved);
     for (const auto queue : {&model::Qp::sends, &model::Qp::receives}) {
       uint64_t deepest = 0;
       for (const QpFigures* each : qps_) deepest = std::max(deepest, (each->qp->*queue).deepest);
@@ -183,7 +208,7 @@ class Writer {
          "lrllrrrrrrr",
          {"", "qp_num", "type", "peer", "sends", "bytes", "received", "bytes", "errors", "peak SQ", "peak RQ"}});
     uint64_t count = qps_.size();
-    for (const model::Process& process : summary_.job.processes()) count += process.forgotten_qps;
+    for (const model::Process* process : summary_.processes) count += process->forgotten_qps;
     if (count > kFewQps) section.rows.push_back(total_row(count));
     std::vector<const QpFigures*> listed = qps_;
     if (!all_ && listed.size() > kFewQps) {
@@ -207,7 +232,9 @@ class Writer {
         {"Post to poll", "llrrrrrrl", {"", "opcode", "timed", "p50", "p90", "p99", "p99.9", "max", "message size"}});
     const auto add = [&](const std::string& name, const OpcodeFigures& each) {
       const Percentiles& time = each.latency_ns;
-      Section::Row row = {name, brief(opcode_name(each.opcode)), to_string(time.count)};
+      // A receive is posted long before its message is sent, so the time until it completes is no latency.
+      const std::string opcode = each.opcode == kReceive ? "RECV (wait)" : brief(opcode_name(each.opcode));
+      Section::Row row = {name, opcode, to_string(time.count)};
       for (const uint64_t ns : {time.p50, time.p90, time.p99, time.p999, time.max})
         row.push_back(time.count != 0 ? latency_text(ns) : "-");
       row.push_back(sizes_text(each.bytes));
@@ -236,13 +263,13 @@ class Writer {
 
   void add_leaks() {
     Section& section = screen_.add({"Never destroyed", "ll"});
-    for (const Group& group : leaks(summary_.job, symbolizer_))
+    for (const Group& group : leaks(summary_.processes, symbolizer_))
       section.rows.push_back({fmt::format("{} {}", group.count, group.text), who(group.processes)});
   }
 
   void add_stack() {
-    Section& section = screen_.add({"Devices and libraries", "ll"});
-    for (const auto& groups : {ports(summary_.job), libraries(summary_.job)}) {
+    Section& section = screen_.add({"Devices and library files", "ll"});
+    for (const auto& groups : {ports(summary_.processes), libraries(summary_.processes)}) {
       for (const Group& group : groups) section.rows.push_back({group.text, who(group.processes)});
     }
   }
@@ -257,8 +284,8 @@ class Writer {
 
 }  // namespace
 
-void write_text(base::Terminal& out, const Summary& summary, symbols::Symbolizer& symbolizer, bool all) {
-  Writer(summary, symbolizer, all).write(out);
+void write_text(base::Terminal& out, const Summary& summary, const views::Verdict& verdict, symbols::Symbolizer& symbolizer, bool all) {
+  Writer(summary, symbolizer, all).write(out, verdict);
 }
 
 }  // namespace rdmatrace::summary

@@ -1,0 +1,100 @@
+#include "viewer/views/live/prometheus.hpp"
+
+#include <fmt/core.h>
+
+#include "viewer/base/text.hpp"
+#include "viewer/views/summary/names.hpp"
+
+namespace rdmatrace::live {
+namespace {
+
+constexpr size_t kLongestLabel = 64;
+
+struct Process {
+  const read::Trace* trace;
+  const Health* health;
+};
+
+struct Metric {
+  std::string_view name;  // One that ends with _total is a counter.
+  std::string_view help;
+  uint64_t (*value)(const Process&);
+};
+
+template <uint64_t model::Traffic::*Counter>
+uint64_t total(const Process& process) {
+  return process.health->traffic.*Counter;
+}
+
+uint64_t failed_calls(const Process& process) {
+  uint64_t failed = 0;
+  const auto& calls = process.trace->schema().calls();
+  for (size_t index = 0; index < calls.size(); ++index)
+    failed += calls[index].is_syscall() ? 0 : process.trace->counts()[index].failed;
+  return failed;
+}
+
+constexpr Metric kMetrics[] = {
+    {"sends_total", "Requests posted to send queues.", total<&model::Traffic::sends>},
+    {"sent_bytes_total", "Bytes of those requests, RDMA reads included.", total<&model::Traffic::bytes_sent>},
+    {"receives_total", "Receives that completed.", total<&model::Traffic::receives_done>},
+    {"received_bytes_total", "Bytes of those receives.", total<&model::Traffic::bytes_received>},
+    {"failed_completions_total", "Completions with an error status.", total<&model::Traffic::errors>},
+    {"failed_calls_total", "RDMA calls that failed, harmless probes included.", failed_calls},
+    {"running", "Whether the process is running.",
+     [](const Process& each) -> uint64_t { return each.trace->is_running() ? 1 : 0; }},
+    {"qps", "QPs that it has not destroyed.",
+     [](const Process& each) -> uint64_t { return each.health->connections.size(); }},
+    {"hides_traffic", "Whether some of its traffic cannot be seen, and so is missing from the counters.",
+     [](const Process& each) -> uint64_t { return each.health->hides_traffic ? 1 : 0; }},
+    {"last_progress_timestamp_seconds", "When it last posted, polled a success or connected; 0 if it never did.",
+     [](const Process& each) -> uint64_t { return each.health->last_progress / read::kSecond; }},
+    {"errors", "Findings of severity error that it caused or suffered.",
+     [](const Process& each) -> uint64_t { return each.health->verdict.errors; }},
+    {"warnings", "Findings of severity warning that it caused or suffered.",
+     [](const Process& each) -> uint64_t { return each.health->verdict.warnings; }},
+    {"culprit", "Whether an error or a warning names it as the cause.",
+     [](const Process& each) -> uint64_t { return each.health->is_culprit ? 1 : 0; }},
+};
+
+std::string label_value(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : summary::clipped(base::printable(text), kLongestLabel)) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    quoted += c;
+  }
+  return quoted + '"';
+}
+
+std::string labels_of(const read::ProcessInfo& process) {
+  return fmt::format(R"(host={},pid="{}",rank="{}",command={})", label_value(process.host), process.pid,
+                     process.rank ? std::to_string(*process.rank) : "", label_value(base::base_name(process.exe)));
+}
+
+void describe(base::Output& out, std::string_view name, std::string_view help) {
+  out.line(fmt::format("# HELP rdmatrace_{} {}", name, help));
+  out.line(fmt::format("# TYPE rdmatrace_{} {}", name, name.ends_with("_total") ? "counter" : "gauge"));
+}
+
+}  // namespace
+
+void write_prometheus(base::Output& out, const std::vector<const read::Trace*>& traces, const Survey& survey) {
+  // A series must not appear twice. Of processes with the same labels, the latest comes last and is kept.
+  std::map<std::string, Process> processes;
+  for (const read::Trace* trace : traces) processes[labels_of(trace->process())] = {trace, &survey.at(trace->name())};
+  describe(out, "processes", "Traced processes in this file.");
+  out.line(fmt::format("rdmatrace_processes {}", processes.size()));
+  if (processes.empty()) return;
+  for (const Metric& metric : kMetrics) {
+    describe(out, metric.name, metric.help);
+    for (const auto& [labels, process] : processes)
+      out.line(fmt::format("rdmatrace_{}{{{}}} {}", metric.name, labels, metric.value(process)));
+  }
+  describe(out, "verdict_info", "The level and the rule of its first finding.");
+  for (const auto& [labels, process] : processes) {
+    const views::Verdict& verdict = process.health->verdict;
+    out.line(fmt::format(R"(rdmatrace_verdict_info{{{},level="{}",rule="{}"}} 1)", labels, verdict.level(), verdict.rule));
+  }
+}
+
+}  // namespace rdmatrace::live

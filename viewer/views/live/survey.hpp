@@ -1,0 +1,38 @@
+// What counters cannot tell of a running process: its verdict, and whom its QPs talk to.
+#pragma once
+
+#include "viewer/read/open.hpp"
+#include "viewer/views/verdict.hpp"
+
+namespace rdmatrace::live {
+
+/// A QP that was alive. Its text is safe to print.
+struct Connection {
+  uint32_t qp_num = 0;
+  std::string type;
+  std::string state;
+  std::string peer;
+  uint64_t mtu = 0;  // In bytes; 0 if it has none.
+  model::OpcodeMix mix;
+  bool is_hidden = false;
+  std::string peer_trace = {};  // The name of the peer's trace, if it has one.
+  read::ObjectId peer_qp = 0;
+};
+
+struct Health {
+  views::Verdict verdict;  // From the findings that it caused or suffered.
+  bool is_culprit = false;
+  std::string_view state;  // As rules::state_of gives it.
+  read::Time last_progress = 0;
+  bool hides_traffic = false;
+  model::Traffic traffic;  // Of its whole life.
+  std::map<read::ObjectId, Connection> connections;
+};
+
+/// By the name of the trace.
+using Survey = std::map<std::string, Health>;
+
+/// Reads the control calls, and only the latest traffic of a process that has had no failed completion.
+Survey survey(read::TraceSet& set, const rules::DiagnoseOptions& options);
+
+}  // namespace rdmatrace::live

@@ -1,0 +1,39 @@
+#include "viewer/views/verdict.hpp"
+
+#include <fmt/core.h>
+
+namespace rdmatrace::views {
+
+void Verdict::add(const rules::Finding& finding) {
+  errors += finding.severity == rules::Severity::Error ? 1 : 0;
+  warnings += finding.severity == rules::Severity::Warning ? 1 : 0;
+  if (severity || (finding.severity == rules::Severity::Note && finding.rule != rules::Rule::EndedBadly)) return;
+  severity = finding.severity;
+  rule = finding.id();
+  message = finding.message;
+  likely = finding.likely;
+}
+
+std::string Verdict::text() const {
+  if (!severity) return "No error or warning in what was seen.";
+  return fmt::format("{}[{}]{}: {}", level(), rule, likely ? " (likely)" : "", message);
+}
+
+Verdict verdict_of(const rules::Diagnosis& diagnosis) {
+  Verdict verdict;
+  for (const rules::Finding& finding : diagnosis.findings) verdict.add(finding);
+  return verdict;
+}
+
+void write_verdict(base::Json& json, const Verdict& verdict) {
+  json.object([&] {
+    json.field("level", verdict.level());
+    json.field("rule", verdict.severity ? std::optional(verdict.rule) : std::nullopt);
+    json.field("message", verdict.severity ? std::optional(verdict.message) : std::nullopt);
+    json.field("likely", verdict.likely);
+    json.field("errors", verdict.errors);
+    json.field("warnings", verdict.warnings);
+  });
+}
+
+}  // namespace rdmatrace::views
