@@ -18,12 +18,6 @@ struct ShowOptions {
   bool follow = false;
 };
 
-std::vector<const read::Trace*> chosen(const Input& input, const CallFilter& filter) {
-  std::vector<const read::Trace*> traces = input.traces();
-  std::erase_if(traces, [&](const read::Trace* trace) { return !filter.processes.wants(*trace); });
-  return traces;
-}
-
 void follow(Input& input, const CallFilter& filter, Listing& listing, Terminal& out) {
   const auto is_live = [&](const read::Trace* trace) {
     return trace->is_running() && !trace->has(format::kPacked) && filter.processes.wants(*trace);
@@ -45,8 +39,9 @@ int show(ShowOptions& options) {
   Input input(options.input);
   const CallFilter& filter = options.listing.filter;
   for (const std::string& problem : filter.unknown_calls(input.traces())) throw InputError(problem);
-  if (chosen(input, filter).empty()) base::say("no traced process has that pid or rank");
-  for (const std::string& spot : describe::blind_spots(chosen(input, filter), input.start)) base::say(spot);
+  if (filter.processes.chosen(input.traces()).empty()) base::say("no traced process has that pid or rank");
+  for (const std::string& spot : describe::blind_spots(filter.processes.chosen(input.traces()), input.start))
+    base::say(spot);
   options.listing.since = input.since;
   options.listing.until = input.until;
 

@@ -1,4 +1,5 @@
 // rdmatrace summary
+#include "viewer/base/error.hpp"
 #include "viewer/base/progress.hpp"
 #include "viewer/commands/common/input.hpp"
 #include "viewer/commands/common/process_filter.hpp"
@@ -23,6 +24,7 @@ int summarise(const SummaryOptions& options) {
   stats::Wanted wanted;
   if (!options.processes.takes_all()) {
     const std::vector<const read::Trace*> chosen = options.processes.chosen(input.traces());
+    if (chosen.empty()) throw InputError("no traced process has that pid or rank");
     wanted = [all = std::set(chosen.begin(), chosen.end())](const read::Trace& trace) { return all.contains(&trace); };
   }
   rules::Diagnoser diagnoser;

@@ -127,11 +127,11 @@ const std::vector<KernelLine>& KernelLog::lines() {
     constexpr Time kLastKernelPriority = 7;  // Higher ones were written by programs.
     const bool is_kernels =
         take_number(line, ',').value_or(kEndOfTime) <= kLastKernelPriority && take_number(line, ',');
-    const std::optional<Time> micros = is_kernels ? take_number(line, ',') : std::nullopt;
+    const Time micros = take_number(line, ',').value_or(kEndOfTime);
     const size_t semicolon = line.find(';');
-    if (!micros || *micros > kEndOfTime / 2000 || semicolon == std::string_view::npos) return;
+    if (!is_kernels || micros > kEndOfTime / 2000 || semicolon == std::string_view::npos) return;
     const std::string_view text = line.substr(semicolon + 1, kLongestLine);
-    if (bears_on_rdma(text)) lines.push_back({boot + *micros * 1000, std::string(text)});
+    if (bears_on_rdma(text)) lines.push_back({boot + micros * 1000, std::string(text)});
   });
   return lines;
 }

@@ -191,7 +191,8 @@ class Collector : public model::Observer {
       Tally& tally = (call.is_syscall() ? figures_.system_calls : figures_.calls)[call.name];
       tally.count += count.calls;
       // A trace of version 1 has no total, and then the records that it kept give one.
-      if (const auto ns = count.total_ns ? count.total_ns : seen.count.total_ns) tally.total_ns = sum(tally.total_ns, *ns);
+      if (const auto ns = count.total_ns ? count.total_ns : seen.count.total_ns)
+        tally.total_ns = sum(tally.total_ns, *ns);
       note_failure(tally, *figures.process, count.failed);
       for (const auto& [number, name] : seen.errors) tally.errors.insert(name);
       if (call.is_syscall()) continue;

@@ -77,8 +77,7 @@ void add(model::Counts& into, const model::Counts& from);
 
 /// An observer that fills `figures` while a job is read. With a window of time, calls and traffic are counted from the
 /// records in it, and not by the recorder.
-std::unique_ptr<model::Observer> collect_figures(Figures& figures, Time since, bool has_window,
-                                                 Wanted wanted = {});
+std::unique_ptr<model::Observer> collect_figures(Figures& figures, Time since, bool has_window, Wanted wanted = {});
 /// Once the job is read and its QPs are joined: adds the throughput, and the traffic that only peers or the history
 /// tell of.
 void add_throughput(Figures& figures, const model::Job& job);

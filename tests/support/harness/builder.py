@@ -110,7 +110,7 @@ class Process:
         self.lanes = {}
         self._numbers = collections.Counter()
         self._spins = self._ended = False
-        self._last_empty_poll = 0
+        self._last_empty_poll = self._polled_ns = 0
         facts = {"rank": rank, "world_size": world_size, "ppid": 1, "signals": 1, "exe": "/bin/app", "argv": ["app"]}
         self.trace.call(job.tick(), "@process", facts | ({"job": "job"} if rank >= 0 else {}), stream=FACTS)
         module = {"bias": self.base, "start": self.base, "end": self.base + MODULE_SIZE, "path": library or "app"}
@@ -188,6 +188,10 @@ class Process:
             self._last_empty_poll = self.job.tick()
         self._spins = False
 
+    def has_polled_for(self, seconds):
+        """Adds to the time that it has spent polling its CQ. The test moves the clock."""
+        self._polled_ns += int(seconds * 1e9)
+
     def exit(self, status=0):
         self.trace.ended_by_itself(self._end(), 1, status)
 
@@ -214,7 +218,7 @@ class Process:
     def write(self, path):
         if not self._ended:
             self.exit(0)
-        polls = [[int(self._last_empty_poll != 0), 0, 0, 0]] + [[0] * 4] * 3
+        polls = [[int(self._last_empty_poll != 0), 0, self._polled_ns, 0]] + [[0] * 4] * 3
         queues = [(self.cq, self._last_empty_poll, polls), *((queue, 0, lanes) for queue, lanes in self.lanes.items())]
         self.trace.write(path, queues)
 
@@ -239,11 +243,11 @@ class Qp:
     def modify(self, error=None, **attr):
         self.process.call("ibv_modify_qp", self.id, error, qp=self.id, attr=attr)
 
-    def connect(self, peer, path_mtu="IBV_MTU_1024", rnr_retry=7, timeout=14, dlid=0):
+    def connect(self, peer, path_mtu="IBV_MTU_1024", rnr_retry=7, timeout=14, dlid=0, **rts):
         self.peer = peer
         path = {"is_global": 1, "port_num": 1, "dlid": dlid, "grh": {"dgid": peer.process.gid, "sgid_index": 1}}
         self.modify(qp_state="IBV_QPS_RTR", dest_qp_num=peer.qp_num, rq_psn=0, path_mtu=path_mtu, ah_attr=path)
-        self.modify(qp_state="IBV_QPS_RTS", sq_psn=0, timeout=timeout, retry_cnt=7, rnr_retry=rnr_retry)
+        self.modify(qp_state="IBV_QPS_RTS", sq_psn=0, timeout=timeout, retry_cnt=7, rnr_retry=rnr_retry, **rts)
 
     def address(self, peer):
         """Has an SRD QP send to `peer` from now on."""
@@ -281,9 +285,9 @@ class Qp:
         if signalled:
             self._pending[SENDS].append(wr_id)
 
-    def receive(self, length=BUFFER_SIZE, wr_id=2):
+    def receive(self, length=BUFFER_SIZE, wr_id=2, offset=0):
         lane = self.process.lanes[self._srq or self.id][RECEIVES]
-        body = struct.pack("<4IQhHQII", lane[0], 0, 0, 1, wr_id, 1, 1, 0x10000, length, self.process.mr)
+        body = struct.pack("<4IQhHQII", lane[0], 0, 0, 1, wr_id, 1, 1, 0x10000 + offset, length, self.process.mr)
         self._verb("ibv_post_srq_recv" if self._srq else "ibv_post_recv", self._srq or self.id, body)
         lane[0] += 1
         self._pending[RECEIVES].append(wr_id)
@@ -294,16 +298,17 @@ class Qp:
         self._pending[SENDS].remove(wr_id)
         self._complete(wr_id, status, 0, SENDS_DONE, vendor_err)
 
-    def complete_receive(self, status="IBV_WC_SUCCESS"):
-        self._complete(self._pending[RECEIVES].popleft(), status, WC_RECV, RECEIVES_DONE)
+    def complete_receive(self, status="IBV_WC_SUCCESS", byte_len=0):
+        self._complete(self._pending[RECEIVES].popleft(), status, WC_RECV, RECEIVES_DONE, byte_len=byte_len)
 
-    def _complete(self, wr_id, status, opcode, lane, vendor_err=0):
+    def _complete(self, wr_id, status, opcode, lane, vendor_err=0, byte_len=0):
         number = self.process.job.schema.number(status)
         position = self._lanes[SENDS_DONE if number else lane][0]
-        fields = number, 0 if number else opcode, vendor_err, 0, 0, self.qp_num, 0, 0
+        fields = number, 0 if number else opcode, vendor_err, byte_len, 0, self.qp_num, 0, 0
         wc = struct.pack("<Q8I8xII", wr_id, *fields, self.id, position)
         self._verb("ibv_poll_cq", self.process.cq, struct.pack("<i", 1) + wc)
         self._lanes[SENDS_DONE if number else lane][bool(number)] += 1
+        self._lanes[lane][3] += byte_len
 
     def fail_unrecorded(self, status):
         """The oldest signalled send fails, and there is no room for the record of its poll."""
@@ -316,4 +321,11 @@ class Qp:
             self.peer.receive()
             self.send()
             self.complete_send()
-            self.peer.complete_receive()
+            self.peer.complete_receive(byte_len=64)
+
+    def stream(self, count, seconds=0, opcode="IBV_WR_RDMA_WRITE", **options):
+        """Posts one-sided requests one at a time, evenly over that long."""
+        for _ in range(count):
+            self.send(opcode, **options)
+            self.process.job.wait(seconds / count)
+            self.complete_send()

@@ -192,7 +192,8 @@ static void post_by_hand(uint32_t lkey, uint32_t rkey) {
   uint8_t* wqe = memory.send_queue[posted];
   uint8_t* end = wqe + SEGMENT_SIZE;
   if (rkey != 0) {
-    *(struct mlx5_wqe_raddr_seg*)end = (struct mlx5_wqe_raddr_seg){htobe64((uintptr_t)memory.message), htobe32(rkey)};
+    *(struct mlx5_wqe_raddr_seg*)end =
+        (struct mlx5_wqe_raddr_seg){htobe64((uintptr_t)memory.message), htobe32(rkey), 0};
     end += SEGMENT_SIZE;
   }
   if (is_case("no-receive")) {

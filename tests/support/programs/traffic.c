@@ -20,6 +20,14 @@ static void wait_for_input(char** args) {
   loop_close(&loop);
 }
 
+/* For a stand-in that is set to fail the request. */
+static void fail_and_wait(char** args) {
+  struct loop loop = loop_open();
+  NEED(!loop_post(&loop, IBV_WR_RDMA_WRITE, 1) && await_completion(loop.cq).status);
+  puts("waiting");
+  while (getchar() != EOF) continue;
+}
+
 static void chain(char** args) {
   struct loop loop = loop_open();
   uint64_t base = (uintptr_t)loop.buffer;
@@ -123,8 +131,8 @@ static void errno_kept(char** args) {
 }
 
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(writes),   SCENARIO(wait_for_input), SCENARIO(chain),
-                                          SCENARIO(extended), SCENARIO(datagram),       SCENARIO(empty_polls),
-                                          SCENARIO(event),    SCENARIO(errno_kept)};
+  static const struct scenario table[] = {SCENARIO(writes),      SCENARIO(wait_for_input), SCENARIO(fail_and_wait),
+                                          SCENARIO(chain),       SCENARIO(extended),       SCENARIO(datagram),
+                                          SCENARIO(empty_polls), SCENARIO(event),          SCENARIO(errno_kept)};
   return RUN_SCENARIO(table, argc, argv);
 }

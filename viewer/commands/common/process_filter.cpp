@@ -48,7 +48,6 @@ bool ProcessFilter::wants(const read::Trace& trace) const {
 
 std::vector<const read::Trace*> ProcessFilter::chosen(std::vector<const read::Trace*> traces) const {
   std::erase_if(traces, [&](const read::Trace* trace) { return !wants(*trace); });
-  if (traces.empty()) throw InputError("no traced process has that pid or rank");
   return traces;
 }
 

@@ -17,7 +17,6 @@ class ProcessFilter {
 
   [[nodiscard]] bool takes_all() const { return pids_.empty() && ranks_.empty(); }
   [[nodiscard]] bool wants(const read::Trace& trace) const;
-  /// Those that it wants. Throws InputError if there is none.
   [[nodiscard]] std::vector<const read::Trace*> chosen(std::vector<const read::Trace*> traces) const;
 
  private:

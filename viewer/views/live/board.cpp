@@ -74,8 +74,8 @@ Board::Board(const std::vector<std::string>& paths, rules::DiagnoseOptions optio
 
 void Board::update() {
   has_news_ = add_new_rows() || has_news_;
-  const Time rest = has_news_ ? kRestFactorWithNews * survey_cost_ns_
-                              : std::max(kRestFactor * survey_cost_ns_, kShortestRest);
+  const Time rest =
+      has_news_ ? kRestFactorWithNews * survey_cost_ns_ : std::max(kRestFactor * survey_cost_ns_, kShortestRest);
   if (std::abs(read::now() - surveyed_at_) >= rest) take_survey();
   has_news_ = read_counters() || has_news_;
 }

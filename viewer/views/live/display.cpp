@@ -184,7 +184,8 @@ class Display {
 
   void draw_verdict(const Row& row) const {
     const std::string state = row.health.state.empty() ? "" : ", " + std::string(row.health.state);
-    std::string rest = base::wrapped(summary::short_name(row.trace) + state + ": " + row.health.verdict.text(), 0, COLS);
+    std::string rest =
+        base::wrapped(summary::short_name(row.trace) + state + ": " + row.health.verdict.text(), 0, COLS);
     for (int at = 0; at < kLinesOfVerdict && !rest.empty(); ++at) {
       const size_t end = std::min(rest.find('\n'), rest.size());
       curses_.put(kLinesAboveRows + page() + at, rest.substr(0, end), colour_of(row.health.verdict.severity));
@@ -243,7 +244,7 @@ class Display {
   View connections_;
   std::string chosen_;  // The name of the selected process's trace.
   size_t columns_ = 1;
-  int steps_ = 0;  // By which the selection moves when it is next drawn.
+  int steps_ = 0;         // By which the selection moves when it is next drawn.
   bool is_open_ = false;  // The chosen process's connections are shown.
   bool is_typing_ = false;
   bool is_paused_ = false;

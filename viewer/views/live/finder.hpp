@@ -30,8 +30,8 @@ class Finder {
 
   std::vector<std::filesystem::path> paths_;
   bool is_whole_machine_;
-  std::set<std::string> settled_;          // Files that were given, or that are not being written.
-  std::map<std::string, Visit> visits_;    // By pid.
+  std::set<std::string> settled_;        // Files that were given, or that are not being written.
+  std::map<std::string, Visit> visits_;  // By pid.
   std::vector<std::string> found_;
 };
 

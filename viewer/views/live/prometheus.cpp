@@ -93,7 +93,8 @@ void write_prometheus(base::Output& out, const std::vector<const read::Trace*>& 
   describe(out, "verdict_info", "The level and the rule of its first finding.");
   for (const auto& [labels, process] : processes) {
     const views::Verdict& verdict = process.health->verdict;
-    out.line(fmt::format(R"(rdmatrace_verdict_info{{{},level="{}",rule="{}"}} 1)", labels, verdict.level(), verdict.rule));
+    out.line(
+        fmt::format(R"(rdmatrace_verdict_info{{{},level="{}",rule="{}"}} 1)", labels, verdict.level(), verdict.rule));
   }
 }
 

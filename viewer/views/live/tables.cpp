@@ -98,7 +98,8 @@ Table process_table(const Board& board) {
                  "rrlrrrrrrl"};
   for (const Row& row : board.rows()) {
     const read::ProcessInfo& process = row.trace.process();
-    std::vector<Cell> cells = {number_cell(process.pid), process.rank ? number_cell(*process.rank) : Cell{"-", -1},
+    std::vector<Cell> cells = {number_cell(process.pid),
+                               process.rank ? number_cell(*process.rank) : Cell{"-", -1},
                                {summary::clipped(base::printable(base::base_name(process.exe)), kLongestCommand)},
                                number_cell(std::max(row.qps.size(), row.health.connections.size()))};
     add_rate_cells(row.throughput, cells);

@@ -43,7 +43,8 @@ Section::Row rate_row(const model::Process& process, const std::string& peer, st
 }
 
 Section& add_rate_table(Screen& screen, const char* title) {
-  return screen.add({title, "lllrrrrrr", {"", "peer", "QP", "MTU", "sent", "messages", "received", "messages", "over"}});
+  return screen.add(
+      {title, "lllrrrrrr", {"", "peer", "QP", "MTU", "sent", "messages", "received", "messages", "over"}});
 }
 
 }  // namespace
@@ -65,8 +66,9 @@ void add_rates(Screen& screen, const Summary& summary, bool all) {
 }
 
 void add_counters(Screen& screen, const Summary& summary) {
-  Section& section = screen.add(
-      {.title = "Port counters that rose, for any program on the host", .alignment = "lrl", .style = base::Style::Warning});
+  Section& section = screen.add({.title = "Port counters that rose, for any program on the host",
+                                 .alignment = "lrl",
+                                 .style = base::Style::Warning});
   for (const stats::CounterRise& each : stats::counters_that_rose(summary.processes, summary.since, summary.until)) {
     section.rows.push_back({base::printable(each.name), fmt::format("+{}", each.rise),
                             base::printable(fmt::format("{} port {} on {}", each.device, each.port, each.host))});

@@ -36,7 +36,7 @@ struct Summary {
   Figures figures;
   model::Job job;
   Processes processes;  // Those that have figures.
-  Time end = 0;  // The last sign of any process.
+  Time end = 0;         // The last sign of any process.
   std::vector<std::string> blind_spots;
 };
 

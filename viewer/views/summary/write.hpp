@@ -10,8 +10,10 @@
 namespace rdmatrace::summary {
 
 /// One screen, unless `all` is set.
-void write_text(base::Terminal& out, const Summary& summary, const views::Verdict& verdict, symbols::Symbolizer& symbolizer, bool all);
-void write_json(base::Json& json, const Summary& summary, const views::Verdict& verdict, symbols::Symbolizer& symbolizer);
+void write_text(base::Terminal& out, const Summary& summary, const views::Verdict& verdict,
+                symbols::Symbolizer& symbolizer, bool all);
+void write_json(base::Json& json, const Summary& summary, const views::Verdict& verdict,
+                symbols::Symbolizer& symbolizer);
 
 /// The keys of the rates, in an object that the caller has begun.
 void write_rates(base::Json& json, const Throughput& moved);

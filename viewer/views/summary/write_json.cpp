@@ -243,7 +243,8 @@ void write_percentiles(base::Json& json, const Percentiles& percentiles) {
   });
 }
 
-void write_json(base::Json& json, const Summary& summary, const views::Verdict& verdict, symbols::Symbolizer& symbolizer) {
+void write_json(base::Json& json, const Summary& summary, const views::Verdict& verdict,
+                symbols::Symbolizer& symbolizer) {
   json.object([&] { Writer(json, summary, symbolizer).write(verdict); });
 }
 

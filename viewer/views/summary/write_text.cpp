@@ -84,10 +84,10 @@ class Writer {
                     hosts == 1 ? base::printable(first.process().host) : base::count_text(hosts, "host"),
                     base::duration_text(summary_.end - job.start()), base::wall_text(job.start()))};
     if (summary_.processes.size() != job.processes().size())
-      lines.push_back("The figures are of " + processes_text(summary_.processes, most_ranges()) + ", and the verdict is of all.");
+      lines.push_back("The figures are of " + processes_text(summary_.processes, most_ranges()) +
+                      ", and the verdict is of all.");
     if (summary_.has_window())
-      lines.emplace_back(
-          "Calls are counted from the records in the window, so empty polls are mostly left out.");
+      lines.emplace_back("Calls are counted from the records in the window, so empty polls are mostly left out.");
     return lines;
   }
 
@@ -284,7 +284,8 @@ class Writer {
 
 }  // namespace
 
-void write_text(base::Terminal& out, const Summary& summary, const views::Verdict& verdict, symbols::Symbolizer& symbolizer, bool all) {
+void write_text(base::Terminal& out, const Summary& summary, const views::Verdict& verdict,
+                symbols::Symbolizer& symbolizer, bool all) {
   Writer(summary, symbolizer, all).write(out, verdict);
 }
 
