@@ -12,7 +12,7 @@ const GidEntry* PortState::gid_at(uint32_t index) const {
 
 uint64_t PortState::rise_since(const PortState& before, const std::string& counter) const {
   const auto value = [&](const PortState& each) {
-    return state.counters.contains(counter) ? state.counters.at(counter) : 0;
+    return each.counters.contains(counter) ? each.counters.at(counter) : 0;
   };
   return value(*this) - std::min(value(*this), value(before));
 }
