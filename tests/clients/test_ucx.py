@@ -27,3 +27,30 @@ def test_a_killed_peer_is_reported_to_the_program_as_untraced(mlx5, check_readab
     summary = check_readable(result.traces, processes=2)
     if transport == "rc_v":
         assert summary["failed_completions"]["IBV_WC_RETRY_EXC_ERR"] >= 1
+
+
+def problems(rdmatrace, traces):
+    return [finding for finding in rdmatrace.findings(traces) if finding["severity"] != "note"]
+
+
+def test_qps_that_are_made_through_devx_are_paired_and_their_rate_is_unknown(mlx5, rdmatrace, ucx):
+    traces = mlx5.trace("ucp_cases", "ok", env={"UCX_TLS": "rc_x"} | ucx).traces
+    first, second = [qp for qp in rdmatrace.summary(traces)["qps"] if qp["peer"]]
+    assert (first["peer"]["qp_num"], second["peer"]["qp_num"]) == (second["qp_num"], first["qp_num"])
+    assert (first["qp_type"], first["bytes_per_second"]) == ("IBV_QPT_RC", None)
+    assert problems(rdmatrace, traces) == []
+
+
+@pytest.mark.parametrize("case", ["killed", "handled"])
+def test_a_dead_peer_is_named_though_ucx_reads_its_own_completions(mlx5, rdmatrace, ucx, case):
+    traces = mlx5.trace("ucp_cases", case, env={"UCX_TLS": "rc_x", "UCX_RC_TIMEOUT": "20ms"} | ucx).traces
+    (finding,) = problems(rdmatrace, traces)
+    (dead,) = [each["pid"] for each in rdmatrace.summary(traces)["processes"] if each["ending"]["how"] == "unknown"]
+    assert (finding["rule"], [each["pid"] for each in finding["culprits"]]) == ("peer-gone", [dead])
+    assert "IBV_WC_RETRY_EXC_ERR" in finding["message"]
+
+
+def test_a_command_that_the_firmware_refuses_is_named_with_its_syndrome(mlx5, rdmatrace, ucx):
+    traces = mlx5.trace("ucp_cases", "ok", env={"UCX_TLS": "rc_x", "FAKE_MLX5_FAIL": "500:3:1234"} | ucx).traces
+    first = problems(rdmatrace, traces)[0]
+    assert first["values"] == {"command": "CREATE_QP", "firmware_status": 3, "syndrome": 0x1234}

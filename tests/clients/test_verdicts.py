@@ -55,3 +55,17 @@ def test_nccl(mlx5, rdmatrace, scenario, env, is_fault, ranks):
     roce = {"FAKE_MLX5_ROCE": 1} if scenario == "gid" else {}
     result = nccl.ring(mlx5, scenario, ranks=ranks, steps=18, env={"RING_BYTES": 1024} | env | roce)
     assert verdict(rdmatrace, result.traces) == [[ranks // 2]] * is_fault
+
+
+def stragglers(rdmatrace, traces):
+    findings = [finding for finding in rdmatrace.findings(traces) if finding["severity"] != "note"]
+    return [(each["severity"], each["rule"], [culprit["rank"] for culprit in each["culprits"]]) for each in findings]
+
+
+def test_open_mpi_with_a_slow_rank(mlx5, rdmatrace):
+    assert stragglers(rdmatrace, mpi.allreduce(mlx5, "rc_v", "slow", steps=40).traces) == [("warning", "straggler", [2])]
+
+
+@pytest.mark.conda
+def test_nccl_with_a_slow_rank(mlx5, rdmatrace):
+    assert stragglers(rdmatrace, nccl.ring(mlx5, "slow", steps=40).traces) == [("warning", "straggler", [2])]

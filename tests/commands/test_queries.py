@@ -24,14 +24,22 @@ def duckdb():
     return prefix / "bin/duckdb"
 
 
-def test_each_query_finds_what_was_planted(duckdb, standin, rdmatrace, ring, tmp_path):
-    standin.trace("host_traffic", "writes", 3, traces=ring, env={"SLURM_PROCID": 9, "STANDIN_DELAY_US": 200_000})
-    rdmatrace.text("export", "--format", "csv", "-o", tmp_path / "tables", ring)
-    slow, failed, registered = [
-        json.loads(subprocess.check_output([duckdb, "-json", "-c", query], cwd=tmp_path / "tables"))
+def answers(duckdb, rdmatrace, traces, tables):
+    rdmatrace.text("export", "--format", "csv", "-o", tables, traces)
+    return [
+        json.loads(subprocess.check_output([duckdb, "-json", "-c", query], cwd=tables) or "[]")
         for query in re.findall(r"```sql\n(.*?)```", (SOURCE / "docs/queries.md").read_text(), re.S)
     ]
-    assert (len(slow), pick(slow[0], "rank", "requests"), slow[0]["p50_us"] >= 199_000) == (5, (9, 3), True)
+
+
+def test_the_straggler_comes_first(duckdb, job, rdmatrace, tmp_path):
+    job.run_steps(job.ranks(4), [0.01, 0.01, 0.05, 0.01])
+    slow, _, _ = answers(duckdb, rdmatrace, job.write(), tmp_path / "tables")
+    assert slow[0]["rank"] == 2 and 10 * int(slow[0]["waited_ms"]) < int(slow[1]["waited_ms"])
+
+
+def test_the_first_failure_and_the_leak_are_found(duckdb, rdmatrace, ring, tmp_path):
+    _, failed, registered = answers(duckdb, rdmatrace, ring, tmp_path / "tables")
     assert [(*pick(row, "host", "rank", "qp", "dest_qp_num", "status"), int(row["wr_id"])) for row in failed] == [
         ("node1", 2, "qp#1", 0x3012, "IBV_WC_RETRY_EXC_ERR", 3)
     ]

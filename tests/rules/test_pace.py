@@ -3,25 +3,9 @@
 import pytest
 
 
-def run_steps(job, ranks, compute_s, steps=20):
-    """In each step rank N computes for compute_s[N], and then all wait for the slowest and exchange a message."""
-    senders = job.ring(ranks)
-    for step in range(steps):
-        times = compute_s(step) if callable(compute_s) else compute_s
-        began = job.now
-        for rank in sorted(range(len(ranks)), key=times.__getitem__):
-            job.now = max(job.now, began + int(times[rank] * 1e9))
-            senders[rank].peer.receive()
-            senders[rank].send()
-            ranks[rank].has_polled_for(max(times) - times[rank])
-        for sender in senders:
-            sender.complete_send()
-            sender.peer.complete_receive()
-
-
 def test_the_rank_that_never_waits_is_the_straggler(job):
     ranks = job.ranks(4)
-    run_steps(job, ranks, [0.01, 0.01, 0.05, 0.01])
+    job.run_steps(ranks, [0.01, 0.01, 0.05, 0.01])
     assert job.verdict() == [("warning", "straggler", [ranks[2]])]
     assert "ranks 0-1, 3 waited for rank 2" in job.problems()[0]["cause"] and "80%" in job.problems()[0]["cause"]
 
@@ -36,7 +20,7 @@ def test_the_rank_that_never_waits_is_the_straggler(job):
     ids=["a little slower", "each in turn", "once"],
 )
 def test_an_even_job_has_no_straggler(job, compute_s):
-    run_steps(job, job.ranks(4), compute_s)
+    job.run_steps(job.ranks(4), compute_s)
     assert job.verdict() == []
 
 
@@ -64,7 +48,7 @@ def test_pauses_that_come_regularly_are_no_stall(job):
 
 def test_a_long_stall_names_the_rank_that_did_not_wait(job):
     ranks = job.ranks(4)
-    run_steps(job, ranks, lambda step: [0.01, 40 if step == 15 else 0.01, 0.01, 0.01])
+    job.run_steps(ranks, lambda step: [0.01, 40 if step == 15 else 0.01, 0.01, 0.01])
     assert job.verdict() == [("warning", "stall", [ranks[1]])]
 
 

@@ -65,6 +65,21 @@ class Job:
             sender.peer.receive()
         return senders
 
+    def run_steps(self, ranks, compute_s, steps=20):
+        """In each step rank N computes for compute_s[N], and then all wait for the slowest and exchange a message."""
+        senders = [self.connect(a, b)[0] for a, b in zip(ranks, ranks[1:] + ranks[:1])]
+        for step in range(steps):
+            times = compute_s(step) if callable(compute_s) else compute_s
+            began = self.now
+            for rank in sorted(range(len(ranks)), key=times.__getitem__):
+                self.now = max(self.now, began + int(times[rank] * 1e9))
+                senders[rank - 1].peer.receive()
+                senders[rank].send()
+                ranks[rank].has_polled_for(max(times) - times[rank])
+            for sender in senders:
+                sender.complete_send()
+                sender.peer.complete_receive()
+
     def wait(self, seconds):
         self.now += int(seconds * 1e9)
 
