@@ -33,10 +33,14 @@ void TrafficTracker::take_error_entry(const read::Event& event) {
   const auto status = static_cast<uint32_t>(entry["status"].number());
   if (qp == nullptr || event.start < since_ || status == IBV_WC_SUCCESS) return;
   const bool is_flush = status == IBV_WC_WR_FLUSH_ERR;
+  const auto search = static_cast<api::Search>(entry["found_at"].number());
+  // The last search runs once the ending is recorded, and what it finds was in the ring before that.
+  const std::optional<Time> end = search == api::Search::End ? process_.ending().time : std::nullopt;
+  const Time time = end ? std::min(event.start, *end - 1) : event.start;
   const bool is_first = !qp->failure;
   if (is_first) {
     qp->failure = std::make_unique<QpFailure>();
-    qp->failure->first_time = event.start;
+    qp->failure->first_time = time;
   }
   QpFailure& failure = *qp->failure;
   failure.flushes += std::max<uint64_t>(entry["flushes"].number(), is_flush ? 1 : 0);
@@ -49,10 +53,10 @@ void TrafficTracker::take_error_entry(const read::Event& event) {
   failure.wc.vendor_err = entry["vendor_err"].number();
   failure.wc.qp_num = qp->qp_num;
   failure.wc.qp = qp->id;
-  failure.polled = {event.start, event.site};
+  failure.polled = {time, event.site};
   failure.cq = entry["cq"].handle();
   failure.evidence = read::KeptValue(event.evidence);
-  failure.found = {static_cast<api::Search>(entry["found_at"].number()), entry["is_receive"].number() != 0,
+  failure.found = {search, entry["is_receive"].number() != 0,
                    static_cast<uint16_t>(entry["wqe_counter"].number())};
   if (const Value request = entry["request"]) failure.work = work_of(request, failure.polled);
   // Requests complete in order, so those before the one that failed have succeeded.

@@ -65,8 +65,9 @@ void ObjectTracker::hide_queues(const Event& event) {
     Qp* hidden_qp = qp(id);
     Cq* cq = find_in(process_.cqs, id);
     Srq* srq = find_in(process_.srqs, id);
+    if (hidden_qp != nullptr) hidden_qp->is_hidden = true;
     // The rules for datagrams go by what each QP was seen to send and receive.
-    if (hidden_qp != nullptr) (hidden_qp->is_datagram() ? hidden_qp->is_opaque : hidden_qp->is_hidden) = true;
+    if (hidden_qp != nullptr && hidden_qp->is_datagram()) hidden_qp->is_opaque = true;
     if (cq != nullptr) cq->is_hidden = true;
     if (srq != nullptr) srq->is_hidden = true;
     if (hidden_qp != nullptr || cq != nullptr || srq != nullptr) process_.hides_traffic = true;

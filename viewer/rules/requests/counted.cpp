@@ -6,7 +6,7 @@
 namespace rdmatrace::rules {
 namespace {
 
-/// The statuses of which each process's trace holds at least one completion.
+/// Reports each status that the recorder counted, and of which the trace holds no completion.
 class CountedFailures : public Check {
  public:
   void finished(const Process& process) override {
@@ -63,7 +63,7 @@ class CountedFailures : public Check {
             .noticed = time};
   }
 
-  std::vector<uint32_t> statuses_;  // By process, a bit for each status.
+  std::vector<uint32_t> statuses_;  // By process, a bit for each status of which its trace holds a completion.
 };
 
 }  // namespace
