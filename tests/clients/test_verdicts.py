@@ -11,7 +11,9 @@ def verdict(rdmatrace, traces, *options):
     """The ranks that each error and warning names as culprits."""
     findings = [finding for finding in rdmatrace.findings(*options, traces) if finding["severity"] != "note"]
     culprits = [[culprit["rank"] for culprit in finding["culprits"]] for finding in findings]
-    assert all(finding["message"].startswith(f"rank {ranks[0]} ") for finding, ranks in zip(findings, culprits) if ranks)
+    assert all(
+        finding["message"].startswith(f"rank {ranks[0]} ") for finding, ranks in zip(findings, culprits) if ranks
+    )
     return culprits
 
 
@@ -63,7 +65,9 @@ def stragglers(rdmatrace, traces):
 
 
 def test_open_mpi_with_a_slow_rank(mlx5, rdmatrace):
-    assert stragglers(rdmatrace, mpi.allreduce(mlx5, "rc_v", "slow", steps=40).traces) == [("warning", "straggler", [2])]
+    assert stragglers(rdmatrace, mpi.allreduce(mlx5, "rc_v", "slow", steps=40).traces) == [
+        ("warning", "straggler", [2])
+    ]
 
 
 @pytest.mark.conda

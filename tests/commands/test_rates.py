@@ -69,7 +69,9 @@ def test_a_rank_with_another_setting_is_named(standin, rdmatrace, tmp_path):
 
 @pytest.mark.parametrize("size", ["64M", "256K"], ids=["whole", "wrapped"])
 def test_a_window_has_its_own_rate_however_old_it_is(standin, rdmatrace, size):
-    traces = standin.trace("host_long_run", "paced", 20_000, 1500, 0, 1000, 60_000, 1500, env={"RDMATRACE_SIZE": size}).traces
+    traces = standin.trace(
+        "host_long_run", "paced", 20_000, 1500, 0, 1000, 60_000, 1500, env={"RDMATRACE_SIZE": size}
+    ).traces
 
     def messages_sent(*window):
         return rdmatrace.summary(*window, traces)["qps"][0]["bytes_sent_per_second"] / 8
@@ -81,7 +83,9 @@ def test_a_window_has_its_own_rate_however_old_it_is(standin, rdmatrace, size):
 
 
 def test_time_by_call_is_the_total(standin, rdmatrace):
-    traces = standin.trace("host_traffic", "writes", 1, env={"RDMATRACE_INJECT": "ibv_create_cq:delay_enter=200ms"}).traces
+    traces = standin.trace(
+        "host_traffic", "writes", 1, env={"RDMATRACE_INJECT": "ibv_create_cq:delay_enter=200ms"}
+    ).traces
     calls = rdmatrace.summary(traces)["calls"]
     assert calls["ibv_create_cq"]["total_ns"] >= 199e6 and calls["ibv_post_send"]["total_ns"] is None
     assert rdmatrace.text("summary", traces).partition("Time by call")[2].splitlines()[1].split()[0] == "ibv_create_cq"

@@ -45,7 +45,12 @@ def test_percentiles_are_within_one_per_cent_of_those_of_the_calls_themselves(st
 
 def test_sizes_and_depth_count_the_requests_that_are_not_signalled(standin, rdmatrace):
     (qp,) = rdmatrace.summary(standin.trace("host_traffic", "chain").traces)["qps"]
-    assert pick(qp, "sends", "bytes_sent", "receives_completed", "bytes_received") == (3, 29, 1, 12 + 12)  # And a write.
+    assert pick(qp, "sends", "bytes_sent", "receives_completed", "bytes_received") == (
+        3,
+        29,
+        1,
+        12 + 12,
+    )  # And a write.
     assert pick(qp, "deepest_send_queue", "deepest_receive_queue", "max_send_wr") == (3, 1, 16)
     sizes = {name: each["bytes"]["max"] for name, each in qp["opcodes"].items()}
     assert sizes == {WRITE: 12, "IBV_WR_RDMA_READ": 5, "IBV_WR_SEND": 12, "RECV": 12}

@@ -18,7 +18,8 @@ def running(standin, traces, *rates):
     """A process for each rate, which makes so many writes of 8 bytes a second to itself."""
     with contextlib.ExitStack() as stack:
         yield [
-            stack.enter_context(standin.tracing("host_long_run", "paced", rate, 60_000, traces=traces)) for rate in rates
+            stack.enter_context(standin.tracing("host_long_run", "paced", rate, 60_000, traces=traces))
+            for rate in rates
         ]
 
 
@@ -30,7 +31,9 @@ def test_once_gives_the_rate_of_each_running_process(standin, rdmatrace):
     traces = standin.trace("host_traffic", "writes", 1).traces
     with running(standin, traces, 10_000, 0) as (busy, idle):
         rows = once(rdmatrace, traces)
-        assert {busy.pid, idle.pid} <= set(once(rdmatrace, "-d", "10ms")), "found with no PATH, outside the default folder"
+        assert {busy.pid, idle.pid} <= set(
+            once(rdmatrace, "-d", "10ms")
+        ), "found with no PATH, outside the default folder"
         assert len(rdmatrace.text("top", "-d", "10ms", traces).splitlines()) == 4, "off a terminal it prints once"
     assert set(rows) == {busy.pid, idle.pid}
     assert rows[busy.pid]["bytes_per_second"] == pytest.approx(2 * 80_000, rel=0.1)
@@ -84,7 +87,9 @@ class Terminal:
 def test_in_a_terminal(standin, tmp_path):
     terminal = Terminal(tmp_path / "tmux")
     with running(standin, tmp_path, 1000, 20_000) as (slow, fast), contextlib.ExitStack() as stack:
-        terminal("new-session", "-d", "-x", 110, "-y", 24, f"{built(VIEWER)} top -d 200ms {tmp_path}; echo ended $?; cat")
+        terminal(
+            "new-session", "-d", "-x", 110, "-y", 24, f"{built(VIEWER)} top -d 200ms {tmp_path}; echo ended $?; cat"
+        )
         stack.callback(terminal, "kill-server")
         terminal.shows(rf"2 traced processes.*VERDICT.*{slow.pid} .*KiB/s.* ok")
         terminal.shows(rf"SENTv.*{fast.pid} .*{slow.pid} ", *"<" * 5)

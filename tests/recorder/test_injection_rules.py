@@ -34,7 +34,12 @@ def test_a_rule_applies_to_the_calls_that_it_names(standin, rules, scenario, exp
 def test_a_real_failure_in_the_same_batch_is_not_marked(standin, rdmatrace):
     result = inject(standin, "ibv_poll_cq:status=RETRY_EXC_ERR:when=2+", "statuses", STANDIN_STATUS="10:3")
     assert result.stdout == "0 12 10 5 "
-    assert [wc.get("injected", False) for wc in completions(rdmatrace.show(result.traces))] == [False, True, False, False]
+    assert [wc.get("injected", False) for wc in completions(rdmatrace.show(result.traces))] == [
+        False,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_the_log_marks_an_injected_failure(standin):

@@ -52,4 +52,7 @@ def test_wild_commands_and_a_ring_that_was_unmapped_do_no_harm(mlx5, rdmatrace):
 
 def test_a_ring_in_a_devices_memory_is_named_as_not_searched(mlx5, rdmatrace):
     result = mlx5.trace("devx_cases", "ok", "gpu-ring", env={"FAKE_MLX5_PEER_MEMORY": 1})
-    assert any("errors were not looked for in 1 CQ" in spot for spot in rdmatrace.diagnose(result.traces)["coverage"]["blind_spots"])
+    assert any(
+        "errors were not looked for in 1 CQ" in spot
+        for spot in rdmatrace.diagnose(result.traces)["coverage"]["blind_spots"]
+    )

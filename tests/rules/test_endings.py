@@ -140,7 +140,9 @@ def test_two_runs_of_one_job_are_not_mixed(job):
     assert job.verdict() == []
 
 
-@pytest.mark.parametrize("end, words", [(lambda p: p.exit(3), "exited with 3"), (lambda p: p.killed_by(SIGSYS), "SIGSYS")])
+@pytest.mark.parametrize(
+    "end, words", [(lambda p: p.exit(3), "exited with 3"), (lambda p: p.killed_by(SIGSYS), "SIGSYS")]
+)
 def test_a_bad_ending_with_no_rdma_failure_is_the_verdict(job, end, words):
     end(job.process())
     assert [finding["rule"] for finding in job.findings()] == ["ended-badly"]

@@ -101,4 +101,7 @@ def test_a_failure_after_very_many_failed_qps_is_not_lost(job):
     out, _ = job.connect(a, b)
     out.send(length=9000)
     out.complete_send("IBV_WC_LOC_PROT_ERR")
-    assert [(finding["rule"], finding["count"]) for finding in job.problems()] == [("remote-buffer", 600), ("local-buffer", 1)]
+    assert [(finding["rule"], finding["count"]) for finding in job.problems()] == [
+        ("remote-buffer", 600),
+        ("local-buffer", 1),
+    ]

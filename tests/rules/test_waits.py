@@ -58,7 +58,9 @@ def test_a_standstill_must_be_well_above_the_pauses_that_the_job_came_back_from(
 
 
 @each_queue
-@pytest.mark.parametrize("give_up", [lambda rank: rank.killed_by(SIGABRT), lambda rank: rank.exit(1)], ids=["abort", "exit"])
+@pytest.mark.parametrize(
+    "give_up", [lambda rank: rank.killed_by(SIGABRT), lambda rank: rank.exit(1)], ids=["abort", "exit"]
+)
 def test_a_watchdog_is_a_victim(job, give_up, srq):
     odd, waiters = stalled_ring(job, 3, srq=srq)
     give_up(waiters[0])

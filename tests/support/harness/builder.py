@@ -131,7 +131,9 @@ class Process:
         module = {"bias": self.base, "start": self.base, "end": self.base + MODULE_SIZE, "path": library or "app"}
         self.trace.call(job.tick(), "@module", module | {"build_id": b"built"}, stream=FACTS)
 
-        self.context = self.make("context", "ibv_open_device", object={"device": {"name": "rxe0", "dev_name": "uverbs0"}})
+        self.context = self.make(
+            "context", "ibv_open_device", object={"device": {"name": "rxe0", "dev_name": "uverbs0"}}
+        )
         limits = {"max_qp_wr": 1024, "max_sge": 32, "max_cqe": 4096, "phys_port_cnt": 1} | (device or {})
         self.call("@device", self.context, context=self.context, name="rxe0", attr=limits)
         self.port()
@@ -284,7 +286,9 @@ class Qp:
         """Posts a request from the start of the process's buffer, and for RDMA to the start of the peer's."""
         lane = self._lanes[SENDS]
         rkey = rkey or (self.peer.process.mr if self.peer else 0)
-        request = struct.pack("<QQIIBBH", wr_id, 0x10000, rkey, 0, self.process.job.schema.number(opcode), 2 * signalled, 1)
+        request = struct.pack(
+            "<QQIIBBH", wr_id, 0x10000, rkey, 0, self.process.job.schema.number(opcode), 2 * signalled, 1
+        )
         sge = struct.pack("<QII", 0x10000, length, lkey or self.process.mr)
         post = struct.pack("<4I", *lane[:3], 1)
         if self._ah:

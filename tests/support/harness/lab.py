@@ -59,7 +59,12 @@ class Lab:
         address.unlink(missing_ok=True)
         env = environment({"LAB_CHANNEL": address, "LAB_TIMEOUT": 24 * 3600})
         env["PATH"] = f"{PROGRAMS}:{VIEWER.parent}:/usr/sbin:/usr/bin:/sbin:/bin"
-        command = [SOURCE / "tests/support/lab/rxe-lab", "/usr/bin/python3", "-B", SOURCE / "tests/support/lab/agent.py"]
+        command = [
+            SOURCE / "tests/support/lab/rxe-lab",
+            "/usr/bin/python3",
+            "-B",
+            SOURCE / "tests/support/lab/agent.py",
+        ]
         with socket.socket(socket.AF_UNIX) as listener, open(self.share / "log", "w") as log:
             listener.bind(str(address))
             listener.listen()

@@ -85,14 +85,30 @@ class TraceWriter:
         body = b"".join(fields)
         body += bytes(-len(body) % 4)
         serial = len(self._records[CONTROL]) + 1 if stream == CONTROL else 0
-        head = (68 + len(body), 2, RETURNED | FAILED * bool(error), index, 0, self._pid, subject, serial, now, now, site)
-        self._records[stream].append(struct.pack("<HBBHHIIQQQQqiiHH", *head, result, 0, number, *map(len, fields)) + body)
+        head = (
+            68 + len(body),
+            2,
+            RETURNED | FAILED * bool(error),
+            index,
+            0,
+            self._pid,
+            subject,
+            serial,
+            now,
+            now,
+            site,
+        )
+        self._records[stream].append(
+            struct.pack("<HBBHHIIQQQQqiiHH", *head, result, 0, number, *map(len, fields)) + body
+        )
         self._count(index, error)
 
     def verb(self, now, name, subject, body, site):
         index = self._schema.index_of[name]
         base = struct.pack("<HBBIQQ", 24, 1, 0, self._pid, now, site)
-        self._records[TRAFFIC].append(base + struct.pack("<HBBIII", 16 + len(body), 32 + index, RETURNED, subject, 0, 0) + body)
+        self._records[TRAFFIC].append(
+            base + struct.pack("<HBBIII", 16 + len(body), 32 + index, RETURNED, subject, 0, 0) + body
+        )
         self._count(index, None)
 
     def _count(self, index, error):
@@ -116,8 +132,9 @@ class TraceWriter:
         """`queues` has, for each live queue, its id, the time of its last empty poll, and its 4 lanes of 4 counters."""
         schema = self._schema
         slots = [
-            (struct.pack("<I4xQ48x", queue, last_empty) + b"".join(struct.pack("<4Q32x", *lane) for lane in lanes))
-            .ljust(schema.queue_slot_size, b"\0")
+            (
+                struct.pack("<I4xQ48x", queue, last_empty) + b"".join(struct.pack("<4Q32x", *lane) for lane in lanes)
+            ).ljust(schema.queue_slot_size, b"\0")
             for queue, last_empty, lanes in queues
         ]
         chunks = []
@@ -132,7 +149,9 @@ class TraceWriter:
         header = struct.pack("<8s10I16x", b"RDMATRC\n", schema.version, self._flags, *sizes, len(chunks), self._pid)
         header += struct.pack("40s72s", f"boot of {self._host}".encode(), self._host.encode())
         header += b"".join(struct.pack("<Qqq", time, time, self._epoch_ns + time) for time in (0, 10**9, 10**9))
-        header += bytes(8 + 56) + self._wait.ljust(16, b"\0") + self._ending.ljust(296, b"\0") + self._failed_completions
+        header += (
+            bytes(8 + 56) + self._wait.ljust(16, b"\0") + self._ending.ljust(296, b"\0") + self._failed_completions
+        )
         start = header.ljust(schema.header_size, b"\0") + counts + schema.content
         path.write_bytes(start.ljust(chunks_offset, b"\0") + b"".join(chunks))
 
