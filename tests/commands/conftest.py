@@ -6,8 +6,10 @@ import pytest
 
 from harness.browser import Browser
 from harness.build import PLUGINS, PRELOAD
-from harness.ring_job import record_failing_ring
+from harness.report import MOST_BYTES, Page
+from harness.ring_job import LOCAL_PROTECTION_ERROR, record_failing_ring, record_ring
 from harness.standin import Standin
+from harness.viewer import Viewer
 
 
 @pytest.fixture
@@ -38,6 +40,30 @@ def thousand(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def thousand_report(thousand):
+    page = thousand.parent / "report.html"
+    Viewer(thousand.parent / "home").text("report", "-o", page, thousand)
+    return page
+
+
+@pytest.fixture(scope="session")
 def browser(tmp_path_factory):
     with Browser(tmp_path_factory.mktemp("browser")) as running:
         yield running
+
+
+@pytest.fixture
+def report(rdmatrace, tmp_path):
+    def make(*args):
+        path = tmp_path / "report.html"
+        assert rdmatrace.text("report", "-o", path, *args) == ""
+        assert path.stat().st_size < MOST_BYTES
+        return Page(path)
+
+    return make
+
+
+@pytest.fixture
+def four(standin, tmp_path):
+    fault = {"STANDIN_STATUS": f"{LOCAL_PROTECTION_ERROR}:20"}
+    return record_ring(standin, tmp_path / "job", 4, lambda rank: fault if rank == 2 else {})

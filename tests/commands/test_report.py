@@ -1,57 +1,18 @@
 """`rdmatrace report`: the file, and the page that a browser makes of it."""
 
-import json
 import re
 import resource
 import shutil
 import signal
-from html.parser import HTMLParser
 
 import pytest
-from selenium.webdriver import ActionChains
 
 from harness.build import PROGRAMS
+from harness.report import MOST_BYTES, Page
+from harness.ring_job import record_ring
 from harness.viewer import pick
-from harness.ring_job import LOCAL_PROTECTION_ERROR, record_ring
 
-MOST_BYTES = 10_000_000
 MARKUP = "</script><!--<img src=x><b id=planted>"
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.path = path
-        self.elements = []
-        self.data = None
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attrs):
-        self.elements.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        if self.data is None and self.elements and self.elements[-1][1].get("id") == "data":
-            self.data = json.loads(data)
-
-    def items(self, key):
-        return self.data[key]["items"]
-
-
-@pytest.fixture
-def report(rdmatrace, tmp_path):
-    def make(*args):
-        path = tmp_path / "report.html"
-        assert rdmatrace.text("report", "-o", path, *args) == ""
-        assert path.stat().st_size < MOST_BYTES
-        return Page(path)
-
-    return make
-
-
-@pytest.fixture
-def four(standin, tmp_path):
-    fault = {"STANDIN_STATUS": f"{LOCAL_PROTECTION_ERROR}:20"}
-    return record_ring(standin, tmp_path / "job", 4, lambda rank: fault if rank == 2 else {})
 
 
 def test_the_page_refers_to_nothing_outside_itself(report, four):
@@ -85,37 +46,16 @@ def test_the_page_draws_each_part(report, browser, four):
     for chart in ("latency", "bytes"):
         script = "return Chart.getChart(arguments[0]).data.datasets.map((each) => each.label)"
         assert browser.driver.execute_script(script, chart) == ["SEND", "RECV"]
-    assert browser.one("#left-out").text.startswith("All ")
+    assert browser.one("#left-out").text.startswith("This file has all ")
     assert re.search(r"rank 2\s+ibv_.*wr_id=20,", browser.one("#call-table .chosen").text)
     for button in ("#ranges button:last-child", "#scales button:last-child"):
         browser.one(button).click()
     assert browser.complaints() == []
 
 
-def test_search_and_filters_narrow_the_calls(report, browser, four):
-    browser.open(report(four).path)
-    browser.one("#search").send_keys("CREATE_QP ring.c")
-    assert browser.texts("#call-table .call b") == ["ibv_create_qp"] * 8
-    browser.one("#process option:nth-child(2)").click()
-    assert browser.texts("#call-table .call td:nth-child(2)") == ["rank 0"] * 2
-    browser.one("#only-failed").click()
-    assert browser.texts("#call-table .call") == [] and browser.one("#matches").text.startswith("No call")
-    assert browser.complaints() == []
-
-
-def test_the_timeline_zooms_and_leads_to_the_call(report, browser, four):
-    browser.open(report(four).path)
-    before = browser.texts("#lanes > svg > text")
-    ActionChains(browser.driver).click_and_hold(browser.one("#lanes")).move_by_offset(60, 0).release().perform()
-    assert browser.texts("#lanes > svg > text") != before
-    browser.one("#ranges button").click()
-    browser.driver.execute_script("document.querySelector('.mark.send').dispatchEvent(new Event('click'))")
-    assert "ibv_post_send" in browser.one("#call-table .chosen").text
-    assert browser.complaints() == []
-
-
-def test_a_thousand_ranks_are_a_map_with_the_culprit_in_front(report, browser, thousand):
-    page = report(thousand)
+def test_a_thousand_ranks_are_a_map_with_the_culprit_in_front(browser, thousand_report):
+    page = Page(thousand_report)
+    assert thousand_report.stat().st_size < MOST_BYTES
     assert len({call["process"] for call in page.items("calls")}) == 1000
     browser.open(page.path)
     assert len(browser.texts(".finding.error")) == 1

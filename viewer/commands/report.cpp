@@ -23,11 +23,12 @@ int make_report(const ReportOptions& options) {
   const uint64_t pass = input.bytes();
   base::Progress progress("reading", 3 * pass);
   rules::Diagnoser diagnoser;
-  const summary::Summary summary(
-      input.traces(),
-      diagnoser.watching({input.since, input.until, {}, [&](uint64_t done) { progress.update(done); }}));
-  report::write_report(out, summary, diagnoser.diagnose(summary.job, input.symbolizer, options.rules), input.symbolizer,
-                       [&](uint64_t done) { progress.update(pass + done); });
+  model::LoadOptions loading = {input.since, input.until, {}, [&](uint64_t done) { progress.update(done); }};
+  report::QueueWatcher queues(input.traces().size(), input.since);
+  loading.observers.add(queues);
+  const summary::Summary summary(input.traces(), diagnoser.watching(loading));
+  report::write_report(out, summary, diagnoser.diagnose(summary.job, input.symbolizer, options.rules), queues,
+                       input.symbolizer, [&](uint64_t done) { progress.update(pass + done); });
   progress.finish();
   out.commit();
   input.set.warn_about_damage();

@@ -27,6 +27,12 @@ bool is_withheld(const WcField& field, const Completion& wc) {
 
 }  // namespace
 
+std::string WcField::text() const {
+  if (kind == Kind::Enum) return constant_name(*constants, static_cast<int64_t>(value));
+  if (kind == Kind::Flags) return flags_text(*constants, value);
+  return kind == Kind::Hex ? base::hex_text(value) : std::to_string(value);
+}
+
 void QpOutlines::learn(const Event& event) {
   if (event.verb || event.failed || format::kind_of(event.object) != ObjectKind::Qp) return;
   const Value described = event.is(CallId::fact_adopted) ? event.args["qp"] : event.args["object"];

@@ -40,6 +40,7 @@ struct WcField {
   bool is_withheld = false;  // It was left out of the trace, since it could have held the user's data.
 
   [[nodiscard]] bool has_value() const { return state != State::Unavailable && !is_withheld; }
+  [[nodiscard]] std::string text() const;
 };
 
 /// Every field of struct ibv_wc, then the further ones that an extended CQ gave. Where the QP's type is unknown, a

@@ -15,17 +15,10 @@ namespace rdmatrace::views {
 namespace {
 
 using describe::WcField;
-using format::Kind;
 using read::Event;
 using read::Trace;
 
 constexpr size_t kMaxCachedSites = 1 << 16;
-
-std::string field_text(const WcField& field) {
-  if (field.kind == Kind::Enum) return describe::constant_name(*field.constants, static_cast<int64_t>(field.value));
-  if (field.kind == Kind::Flags) return describe::flags_text(*field.constants, field.value);
-  return field.kind == Kind::Hex ? base::hex_text(field.value) : std::to_string(field.value);
-}
 
 /// Whether programs often read this field of this completion, rightly or not.
 bool is_of_interest(const WcField& field, const read::Completion& wc) {
@@ -72,7 +65,7 @@ std::string completion_text(const Event& poll, const read::Completion& wc, const
       if (field.name == "qp_num") text += ", qp_num unavailable";
     } else if (field.value != 0 || is_of_interest(field, wc)) {
       text.append(text.size() == 1 ? "" : ", ").append(field.name);
-      text += field.is_withheld ? "=<not recorded>" : "=" + field_text(field);
+      text += field.is_withheld ? "=<not recorded>" : "=" + field.text();
     } else {
       continue;
     }

@@ -1,12 +1,15 @@
 """Opens a report in headless Chromium."""
 
+import base64
 import json
 import os
 import shutil
+import subprocess
 
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -35,12 +38,15 @@ class Browser:
     def __exit__(self, *_):
         self.driver.quit()
 
-    def open(self, page):
+    def open(self, page, width=1280, fragment=""):
         """Checks that the page loads nothing else, and that its script runs without a complaint."""
         self.driver.get("about:blank")
+        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        self.prefer("light")
         self._requests()
         self.complaints()
-        self.driver.get(page.as_uri())
+        self.driver.get(page.as_uri() + (fragment and f"#{fragment}"))
         assert (complaints := self.complaints()) == [], complaints
         assert (requests := self._requests()) == [page.as_uri()], requests
 
@@ -54,6 +60,23 @@ class Browser:
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map((each) => each.textContent)"
         return self.driver.execute_script(script, selector)
+
+    def is_in_view(self, selector):
+        """Whether a reader sees the middle of the element, with nothing over it."""
+        script = """const element = document.querySelector(arguments[0]), box = element.getBoundingClientRect();
+            return element.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2))"""
+        return self.driver.execute_script(script, selector)
+
+    def prefer(self, scheme):
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def wait_until(self, condition):
+        WebDriverWait(self.driver, timeout=10, poll_frequency=0.05).until(condition)
+
+    def printed_text(self):
+        pdf = base64.b64decode(self.driver.execute_cdp_cmd("Page.printToPDF", {})["data"])
+        return subprocess.check_output([installed("pdftotext"), "-raw", "-", "-"], input=pdf).decode()
 
     def _requests(self):
         events = (json.loads(entry["message"])["message"] for entry in self.driver.get_log("performance"))

@@ -320,14 +320,23 @@ class Qp:
     def complete_receive(self, status="IBV_WC_SUCCESS", byte_len=0):
         self._complete(self._pending[RECEIVES].popleft(), status, WC_RECV, RECEIVES_DONE, byte_len=byte_len)
 
-    def _complete(self, wr_id, status, opcode, lane, vendor_err=0, byte_len=0):
+    def complete_sends(self, statuses):
+        """Polls the completions of the oldest signalled sends, all in one call."""
+        self._poll(*(self._completion(self._pending[SENDS].popleft(), status, 0, SENDS_DONE) for status in statuses))
+
+    def _complete(self, *args, **fields):
+        self._poll(self._completion(*args, **fields))
+
+    def _poll(self, *completions):
+        self._verb("ibv_poll_cq", self.process.cq, struct.pack("<i", len(completions)) + b"".join(completions))
+
+    def _completion(self, wr_id, status, opcode, lane, vendor_err=0, byte_len=0):
         number = self.process.job.schema.number(status)
         position = self._lanes[SENDS_DONE if number else lane][0]
         fields = number, 0 if number else opcode, vendor_err, byte_len, 0, self.qp_num, 0, 0
-        wc = struct.pack("<Q8I8xII", wr_id, *fields, self.id, position)
-        self._verb("ibv_poll_cq", self.process.cq, struct.pack("<i", 1) + wc)
         self._lanes[SENDS_DONE if number else lane][bool(number)] += 1
         self._lanes[lane][3] += byte_len
+        return struct.pack("<Q8I8xII", wr_id, *fields, self.id, position)
 
     def fail_unrecorded(self, status):
         """The oldest signalled send fails, and there is no room for the record of its poll."""

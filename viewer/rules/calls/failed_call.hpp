@@ -32,6 +32,9 @@ FailedCall trace_inwards(const Process& process, const model::Failure& failure);
 /// Whether programs and libraries make this call to find out if it works.
 bool is_known_probe(const Process& process, const model::Failure& failure);
 
+/// Whether the program made the failure good, or evidently went on without what it had asked for.
+bool did_no_harm(const Process& process, const model::Failure& failure);
+
 #define CALL(function) Verdict function(const Context& context, const FailedCall& failed);
 #define CALL_GUESS(function) CALL(function)
 #include "viewer/rules/engine/rules.def"

@@ -121,6 +121,8 @@ std::set<const Process*> stopped_without_reason(const Context& context, const Fi
 
 }  // namespace
 
+bool did_no_harm(const Process& process, const Failure& failure) { return harm_of(process, failure) == Harm::None; }
+
 void find_failed_calls(const Context& context, Findings& findings) {
   for (const Process& process : context.job.processes()) {
     std::optional<size_t> clean_up;  // One warning stands for all of a process's.

@@ -2,28 +2,46 @@
 
 #include <algorithm>
 
+#include "viewer/rules/hangs/standstill.hpp"
+
 namespace rdmatrace::report {
 namespace {
 
 using model::Process;
 using model::Qp;
 
+/// Flushes that the program brought about on purpose are no failure.
+bool has_failed(const Qp& qp) { return qp.first_error() != nullptr && (qp.first_error()->others != 0 || !qp.drained); }
+
+bool has_undelivered(const Qp* qp) {
+  return qp != nullptr && (has_failed(*qp) || qp->sends.oldest_awaited() != nullptr);
+}
+
 std::set<const Qp*> broken_qps(const rules::Diagnosis& diagnosis) {
   std::set<const Qp*> broken;
   for (const rules::Finding& finding : diagnosis.findings) {
     if (finding.qp == nullptr || finding.severity != rules::Severity::Error) continue;
-    broken.insert(finding.qp);
-    if (finding.qp->peer != nullptr) broken.insert(finding.qp->peer);
+    if (has_undelivered(finding.qp) || has_undelivered(finding.qp->peer)) broken.insert({finding.qp, finding.qp->peer});
   }
   return broken;
 }
 
-/// Flushes that the program brought about on purpose are no failure.
-bool has_failed(const Qp& qp) { return qp.first_error() != nullptr && (qp.first_error()->others != 0 || !qp.drained); }
+/// Only of the processes that a finding names, since an idle server waits too.
+std::set<const Qp*> waiting_qps(const Focus& focus) {
+  std::set<const Qp*> waiting;
+  for (const Process* process : focus.involved) {
+    const std::optional<rules::Wait> wait = process != nullptr ? rules::wait_of(*process) : std::nullopt;
+    if (!wait || !wait->is_long) continue;
+    for (const Qp* qp : rules::listening_qps(*process, *wait)) {
+      if (rules::waits_for_its_peer(*qp)) waiting.insert(qp);
+    }
+  }
+  return waiting;
+}
 
 class Linker {
  public:
-  explicit Linker(const model::Job& job) : job_(job) {}
+  Linker(const model::Job& job, std::set<const Qp*> waiting) : job_(job), waiting_(std::move(waiting)) {}
 
   void add(const QpEnd& end) {
     const Qp& qp = *end.figures->qp;
@@ -49,9 +67,11 @@ class Linker {
     Link& link = links_.try_emplace(std::minmax(qp.process->index, other_index), Link{qp.process, other}).first->second;
     link.health = std::max(link.health, health);
     link.bytes += bytes;
+    if (waiting_.contains(&qp)) (link.from == qp.process ? link.from_waits : link.to_waits) = true;
   }
 
   const model::Job& job_;
+  std::set<const Qp*> waiting_;
   std::map<std::pair<size_t, size_t>, Link> links_;
 };
 
@@ -60,7 +80,7 @@ class Linker {
 Connections connections_of(const summary::Summary& summary, const rules::Diagnosis& diagnosis, const Focus& focus) {
   const std::set<const Qp*> broken = broken_qps(diagnosis);
   Connections all;
-  Linker linker(summary.job);
+  Linker linker(summary.job, waiting_qps(focus));
   for (const summary::ProcessFigures& process : summary.figures.processes) {
     for (const summary::QpFigures& each : process.qps) {
       const Health health = broken.contains(each.qp) ? Health::Broken
@@ -74,7 +94,9 @@ Connections connections_of(const summary::Summary& summary, const rules::Diagnos
   const auto in_focus = [&](const Process* process) {
     return process != nullptr && focus.lane_of(*process) != nullptr;
   };
-  const auto qp_order = [&](const QpEnd& end) { return std::pair(end.health, in_focus(end.figures->qp->process)); };
+  const auto qp_order = [&](const QpEnd& end) {
+    return std::tuple(end.health, in_focus(end.figures->qp->process), end.figures->throughput.messages() != 0);
+  };
   const auto link_order = [&](const Link& link) {
     return std::tuple(link.health, in_focus(link.from) || in_focus(link.to));
   };

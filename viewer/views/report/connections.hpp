@@ -11,7 +11,7 @@ enum class Health { Sound, Failed, Broken };
 
 struct QpEnd {
   const summary::QpFigures* figures = nullptr;
-  Health health = Health::Sound;  // Broken if a finding names it or its peer.
+  Health health = Health::Sound;  // Broken if an error names it or its peer, and a request of either went wrong.
 };
 
 /// All the QPs between two processes, in either direction.
@@ -20,6 +20,8 @@ struct Link {
   const model::Process* to = nullptr;  // Null if that end was not traced.
   Health health = Health::Sound;
   uint64_t bytes = 0;
+  bool from_waits = false;  // That end was left waiting for a message from the other.
+  bool to_waits = false;
 };
 
 /// In both, the worst come first and then those of the lanes, so that the tail can be cut.

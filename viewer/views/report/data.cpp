@@ -3,27 +3,30 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "tracer/api/constants.hpp"
 #include "viewer/base/ranges.hpp"
 #include "viewer/describe/values.hpp"
+#include "viewer/views/report/charts.hpp"
 #include "viewer/views/summary/inventory.hpp"
 #include "viewer/views/summary/names.hpp"
 #include "viewer/views/summary/outliers.hpp"
-#include "viewer/views/summary/write.hpp"
 
 namespace rdmatrace::report {
 namespace {
 
+using describe::WcField;
 using model::Process;
 using rules::Finding;
 using summary::brief;
 
-constexpr size_t kMostFindings = 100;
+/// The names and states of a completion's fields, which thousands of completions share.
+using WcLayout = std::vector<std::pair<std::string_view, WcField::State>>;
+
 constexpr size_t kMostLines = 24;  // Of evidence, of a stack, or of one of the job's tables.
 constexpr size_t kMostProcesses = 8192;
 constexpr size_t kMostQps = 4096;
+constexpr size_t kMostChartedQps = 512;
 constexpr size_t kMostLinks = 16384;
 constexpr size_t kMostFunctions = 512;
 constexpr size_t kMostRanges = 12;
@@ -36,8 +39,8 @@ std::string_view name_of(Health health) {
 
 class Writer {
  public:
-  Writer(base::Json& json, const Contents& contents, symbols::Symbolizer& symbolizer, size_t thrift)
-      : json_(json), in_(contents), job_(contents.summary.job), symbolizer_(symbolizer), thrift_(thrift) {}
+  Writer(base::Json& json, const Contents& contents, symbols::Symbolizer& symbolizer, size_t divisor)
+      : json_(json), in_(contents), job_(contents.summary.job), symbolizer_(symbolizer), divisor_(divisor) {}
 
   void write() {
     json_.key("job").object([&] { job(); });
@@ -49,7 +52,11 @@ class Writer {
       json_.field("to", id_of(link.to));
       json_.field("health", name_of(link.health));
       json_.field("bytes", link.bytes);
+      json_.field("from_waits", link.from_waits);
+      json_.field("to_waits", link.to_waits);
     });
+    write_rates(json_.key("rates"), job_);
+    write_matrix(json_.key("matrix"), in_.summary);
     json_.key("timeline").object([&] { timeline(); });
     list("opcodes", in_.summary.figures.opcodes, kMostLines,
          [&](const auto& each) { opcode(each.first, each.second); });
@@ -62,13 +69,16 @@ class Writer {
     json_.field("recorded_calls", in_.excerpt.recorded);
     json_.field("recorded_failures", in_.excerpt.failures);
     list("calls", in_.excerpt.rows, SIZE_MAX, [&](const CallRow& row) { call(row); });
+    json_.key("wc_layouts").array([&] {
+      for (const WcLayout& layout : wc_layouts_) json_.array([&] { wc_layout(layout); });
+    });
   }
 
  private:
   /// The first few, and how many there were.
   template <class Items, class Body>
   void list(std::string_view key, const Items& items, size_t most, const Body& body) {
-    size_t room = std::max<size_t>(most / thrift_, 1);
+    size_t room = std::max<size_t>(most / divisor_, 1);
     json_.key(key).object([&] {
       json_.field("total", items.size());
       json_.key("items").array([&] {
@@ -179,6 +189,10 @@ class Writer {
     json_.field("sends_done", counts.sends_done);
     json_.field("bytes_sent", counts.bytes_sent);
     json_.field("received", counts.receives_done);
+    json_.field("has_charts", charted_qps_ < kMostChartedQps / divisor_);
+    if (charted_qps_++ >= kMostChartedQps / divisor_) return;
+    write_rates(json_.key("rates"), job_, qp);
+    write_queue(json_.key("queue"), job_, in_.queues.series_of(qp));
   }
 
   void timeline() {
@@ -213,33 +227,10 @@ class Writer {
     });
   }
 
-  /// Pairs of a bin's number and its count. Bin N has what is over base^((N-1)/steps), up to base^(N/steps).
-  void bins(std::string_view key, const summary::Histogram& histogram, int base, int steps) {
-    const auto bin_of = [&](double value) {
-      return static_cast<int>(std::ceil(std::log2(value) / std::log2(base) * steps));
-    };
-    std::map<int, uint64_t> counts;
-    for (const auto& [value, count] : histogram.buckets())
-      counts[value == 0 ? -1 : bin_of(static_cast<double>(value))] += count;
-    json_.key(key).object([&] {
-      summary::write_percentiles(json_.key("percentiles"), histogram.percentiles());
-      json_.field("base", base);
-      json_.field("steps", steps);
-      json_.key("bins").array([&] {
-        for (const auto& bin : counts) {
-          json_.array([&] {
-            json_.value(bin.first);
-            json_.value(bin.second);
-          });
-        }
-      });
-    });
-  }
-
   void opcode(summary::Opcode code, const summary::Distributions& all) {
     json_.field("name", brief(summary::opcode_name(code)));
-    bins("latency", all.latency_ns, 10, 10);
-    bins("bytes", all.bytes, 2, 1);
+    write_histogram(json_.key("latency"), all.latency_ns, 10, 10);
+    write_histogram(json_.key("bytes"), all.bytes, 2, 1);
   }
 
   void groups(std::string_view key, const std::vector<summary::Group>& all) {
@@ -274,21 +265,53 @@ class Writer {
     if (row.tid != row.process->trace->process().pid) json_.field("tid", row.tid);
     if (row.depth != 0) json_.field("depth", row.depth);
     if (row.failed) json_.field("failed", true);
+    if (row.harmless) json_.field("harmless", true);
     if (row.unfinished) json_.field("unfinished", true);
     if (row.skipped != 0) json_.field("skipped", row.skipped);
+    if (!row.full_text.empty()) json_.field("full_text", row.full_text);
+    if (row.completions.empty()) return;
+    json_.key("wc").array([&] {
+      for (const std::vector<WcField>& fields : row.completions) json_.value(completion(fields));
+    });
+  }
+
+  /// The number of its layout and then its values, with tabs between them.
+  std::string completion(const std::vector<WcField>& fields) {
+    WcLayout layout;
+    std::string values;
+    for (const WcField& field : fields) {
+      layout.emplace_back(field.name, field.state);
+      values.append("\t").append(field.has_value() ? field.text() : "");
+    }
+    const size_t number = std::find(wc_layouts_.begin(), wc_layouts_.end(), layout) - wc_layouts_.begin();
+    if (number == wc_layouts_.size()) wc_layouts_.push_back(std::move(layout));
+    return std::to_string(number) + values;
+  }
+
+  void wc_layout(const WcLayout& layout) {
+    for (const auto& field : layout) {
+      json_.object([&] {
+        json_.field("name", field.first);
+        json_.field("state", field.second == WcField::State::Defined     ? "defined"
+                             : field.second == WcField::State::Undefined ? "undefined"
+                                                                         : "unavailable");
+      });
+    }
   }
 
   base::Json& json_;
   const Contents& in_;
   const model::Job& job_;
   symbols::Symbolizer& symbolizer_;
-  size_t thrift_;
+  size_t divisor_;
+  size_t charted_qps_ = 0;
+  std::vector<WcLayout> wc_layouts_;
 };
 
 }  // namespace
 
-void write_data(base::Json& json, const Contents& contents, symbols::Symbolizer& symbolizer, size_t thrift) {
-  json.object([&] { Writer(json, contents, symbolizer, thrift).write(); });
+void write_data(base::Json& json, const Contents& contents, symbols::Symbolizer& symbolizer, size_t divisor) {
+  json.object([&] { Writer(json, contents, symbolizer, divisor).write(); });
 }
 
 }  // namespace rdmatrace::report

@@ -4,6 +4,7 @@
 #include "viewer/base/json.hpp"
 #include "viewer/views/report/connections.hpp"
 #include "viewer/views/report/excerpt.hpp"
+#include "viewer/views/report/queues.hpp"
 
 namespace rdmatrace::report {
 
@@ -13,9 +14,10 @@ struct Contents {
   const Focus& focus;
   const Connections& connections;
   const Excerpt& excerpt;
+  const QueueWatcher& queues;
 };
 
-/// The limit of every list is divided by `thrift`.
-void write_data(base::Json& json, const Contents& contents, symbols::Symbolizer& symbolizer, size_t thrift);
+/// The limit of every list is divided by `divisor`.
+void write_data(base::Json& json, const Contents& contents, symbols::Symbolizer& symbolizer, size_t divisor);
 
 }  // namespace rdmatrace::report

@@ -1,5 +1,7 @@
 #include "viewer/views/report/excerpt.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -7,6 +9,7 @@
 #include "viewer/describe/values.hpp"
 #include "viewer/describe/verb_arguments.hpp"
 #include "viewer/read/stream.hpp"
+#include "viewer/rules/calls/failed_call.hpp"
 #include "viewer/views/call_text.hpp"
 #include "viewer/views/summary/names.hpp"
 
@@ -16,7 +19,10 @@ namespace {
 using model::Process;
 using read::Event;
 
-constexpr size_t kLongestText = 900;
+constexpr size_t kLongestText = 600;
+constexpr size_t kLongestFullText = 32768;
+constexpr size_t kCompletionsInText = 2;
+constexpr uint64_t kNeighbours = 6;  // The calls on either side of a finding's.
 constexpr size_t kLongestSite = 160;
 constexpr size_t kActivitySteps = 240;
 
@@ -26,25 +32,40 @@ struct Survey {
   uint64_t before_focus = 0;
   std::vector<uint64_t> failures;  // The first so many, as are the next.
   std::vector<uint64_t> control;
+  std::map<Time, uint64_t> before_findings;  // How many calls began by the moment of each.
 };
 
-/// What fails beneath a call that succeeds is a probe or a fallback, and would crowd out the real failures.
-class FailureSpotter {
+enum class Outcome { Success, Harmless, Failure };
+
+class OutcomeJudge {
  public:
-  /// Give it every call, in order of entry.
-  bool is_failure(const Event& event) {
-    const bool failed = event.unfinished || describe::reports_failure(event);
-    if (event.depth != 0) return failed && failing_threads_.contains(event.tid);
-    if (failed) {
-      failing_threads_.insert(event.tid);
-    } else {
-      failing_threads_.erase(event.tid);
+  OutcomeJudge(const Process& process, const Focus& focus) : is_involved_(focus.involved.contains(&process)) {
+    for (const model::Failure& failure : process.failures) {
+      bool& is_harmless = sites_.try_emplace({failure.call.type, failure.call.at.site}, true).first->second;
+      is_harmless = is_harmless && rules::did_no_harm(process, failure);
     }
-    return failed;
+  }
+
+  /// Give it every call, in order of entry. A failure beneath a call has the outcome of that call.
+  Outcome of(const Event& event) {
+    const bool failed = event.unfinished || describe::reports_failure(event);
+    if (event.depth != 0) return failed && failing_.contains(event.tid) ? failing_[event.tid] : Outcome::Success;
+    if (failed) return failing_[event.tid] = is_harmless(event) ? Outcome::Harmless : Outcome::Failure;
+    failing_.erase(event.tid);
+    return Outcome::Success;
   }
 
  private:
-  std::set<uint32_t> failing_threads_;
+  [[nodiscard]] bool is_harmless(const Event& event) const {
+    // Programs keep a thread waiting for asynchronous events all their lives.
+    if (!is_involved_ || (event.unfinished && event.is(read::CallId::ibv_get_async_event))) return true;
+    const auto site = sites_.find({event.call, event.site});
+    return event.failed && site != sites_.end() && site->second;
+  }
+
+  bool is_involved_;
+  std::map<std::pair<const read::CallType*, uint64_t>, bool> sites_;  // Whether all that failed there was harmless.
+  std::map<uint32_t, Outcome> failing_;                               // By thread, of the program's latest call.
 };
 
 std::string_view kind_of(const Event& event) {
@@ -57,6 +78,10 @@ std::set<uint64_t> choose(const Survey& survey, size_t quota) {
   std::set<uint64_t> chosen(survey.failures.begin(), survey.failures.end());
   chosen.insert(survey.control.begin(), survey.control.end());
   for (uint64_t i = 0; i < std::min<uint64_t>(quota / 16, survey.count); ++i) chosen.insert(survey.count - 1 - i);
+  for (const auto& [time, before] : survey.before_findings) {
+    const uint64_t end = std::min(before + kNeighbours, survey.count);
+    for (uint64_t number = before - std::min(before, kNeighbours + 1); number < end; ++number) chosen.insert(number);
+  }
   // Outwards from the failure, with three calls that led to it for each that followed.
   uint64_t low = survey.before_focus;
   uint64_t high = low;
@@ -74,7 +99,7 @@ class Reader {
   void read(const Process& process, size_t quota) {
     const std::set<uint64_t> chosen = choose(survey(process, quota), quota);
     describe::QpOutlines qps;
-    FailureSpotter spotter;
+    OutcomeJudge judge(process, focus_);
     auto wanted = chosen.begin();
     uint64_t number = 0;
     uint64_t skipped = 0;
@@ -82,12 +107,12 @@ class Reader {
       if (wanted == chosen.end()) return false;
       qps.learn(event);
       if (!is_listed(event)) return true;
-      const bool is_failure = spotter.is_failure(event);
+      const Outcome outcome = judge.of(event);
       if (number++ != *wanted) {
         ++skipped;
         return true;
       }
-      excerpt.rows.push_back(row_of(process, event, qps, is_failure));
+      excerpt.rows.push_back(row_of(process, event, qps, outcome));
       excerpt.rows.back().skipped = std::exchange(skipped, 0);
       ++wanted;
       return true;
@@ -119,15 +144,18 @@ class Reader {
     activity.step_ns = std::max<Time>(process.last_seen - activity.from, 0) / Time{kActivitySteps} + 1;
     activity.calls.resize(kActivitySteps);
     Survey survey;
-    FailureSpotter spotter;
+    for (auto [moment, end] = focus_.moments.equal_range(&process); moment != end; ++moment)
+      survey.before_findings[moment->second] = 0;
+    OutcomeJudge judge(process, focus_);
     each_event(process, [&](const Event& event) {
       if (!is_listed(event)) return true;
-      const bool is_failure = spotter.is_failure(event);
+      const bool is_failure = judge.of(event) == Outcome::Failure;
       excerpt.failures += is_failure ? 1 : 0;
       if (is_failure && survey.failures.size() < (quota + 3) / 4) survey.failures.push_back(survey.count);
       if (survey.control.size() < quota / 4 && kind_of(event) == "control") survey.control.push_back(survey.count);
       ++survey.count;
       if (event.start <= focus_time) survey.before_focus = survey.count;
+      for (auto& [time, before] : survey.before_findings) before = event.start <= time ? survey.count : before;
       ++activity.calls[std::clamp<Time>((event.start - activity.from) / activity.step_ns, 0, kActivitySteps - 1)];
       return true;
     });
@@ -136,32 +164,53 @@ class Reader {
     return survey;
   }
 
-  CallRow row_of(const Process& process, const Event& event, const describe::QpOutlines& qps, bool is_failure) {
-    const read::Value args = describe::arguments_of(event, storage_);
-    std::string text = "(" + describe::arguments_text(args) + (event.truncated ? ", ...)" : ")");
-    // The result must survive the cut, however long the arguments.
-    text = summary::clipped(std::move(text), kLongestText * 2 / 3);
-    if (const std::string result = describe::result_text(event); !result.empty()) text += " = " + result;
-    if (event.injected && event.completions.empty()) text += " (INJECTED)";
-    text += describe::details_text(args);
-    for (const read::Completion& wc : event.completions) {
-      if (text.size() > kLongestText) break;
-      text += " " + views::completion_text(event, wc, qps.of(*event.trace, wc.qp));
+  CallRow row_of(const Process& process, const Event& event, const describe::QpOutlines& qps, Outcome outcome) {
+    CallRow row;
+    row.process = &process;
+    row.time = event.start;
+    row.duration_ns = event.has_duration() ? event.end - event.start : 0;
+    row.tid = event.tid;
+    row.depth = event.depth;
+    row.kind = kind_of(event);
+    row.failed = outcome == Outcome::Failure;
+    row.harmless = outcome == Outcome::Harmless;
+    row.unfinished = event.unfinished;
+    row.name = summary::clipped(event.call->name, kLongestSite);
+    if (event.depth == 0 && event.site != 0) {
+      const symbols::Location site = symbolizer_.call_site(*event.trace, event.site, event.start);
+      row.site = summary::clipped(symbols::location_text(site), kLongestSite);
     }
-    std::string site;
-    if (event.depth == 0 && event.site != 0)
-      site = symbols::location_text(symbolizer_.call_site(*event.trace, event.site, event.start));
-    return {&process,
-            event.start,
-            event.has_duration() ? event.end - event.start : 0,
-            event.tid,
-            event.depth,
-            kind_of(event),
-            is_failure,
-            event.unfinished,
-            summary::clipped(event.call->name, kLongestSite),
-            summary::clipped(std::move(text), kLongestText),
-            summary::clipped(std::move(site), kLongestSite)};
+    add_texts(row, event);
+    add_completions(row, event, qps);
+    return row;
+  }
+
+  void add_texts(CallRow& row, const Event& event) {
+    const read::Value args = describe::arguments_of(event, storage_);
+    const std::string arguments = "(" + describe::arguments_text(args) + (event.truncated ? ", ...)" : ")");
+    std::string result = describe::result_text(event);
+    if (!result.empty()) result.insert(0, " = ");
+    if (event.injected && event.completions.empty()) result += " (INJECTED)";
+    result += describe::details_text(args);
+    // The result must survive the cut, however long the arguments.
+    const auto cut_to = [&](size_t size) { return summary::clipped(arguments, size) + summary::clipped(result, size); };
+    row.text = cut_to(kLongestText);
+    if (std::max(arguments.size(), result.size()) > kLongestText) row.full_text = cut_to(kLongestFullText);
+  }
+
+  /// The text has the first completions, and the first that failed.
+  static void add_completions(CallRow& row, const Event& event, const describe::QpOutlines& qps) {
+    size_t in_text = 0;
+    bool has_failure = false;
+    for (const read::Completion& wc : event.completions) {
+      const describe::QpOutline& qp = qps.of(*event.trace, wc.qp);
+      row.completions.push_back(describe::wc_fields(event, wc, qp));
+      const bool is_first_failure = wc.status != IBV_WC_SUCCESS && !std::exchange(has_failure, true);
+      if (in_text >= kCompletionsInText && !is_first_failure) continue;
+      row.text += " " + views::completion_text(event, wc, qp);
+      ++in_text;
+    }
+    if (in_text < row.completions.size()) row.text += fmt::format(" and {} more", row.completions.size() - in_text);
   }
 
   Time since_;

@@ -1,6 +1,7 @@
 // The calls that a report has room for.
 #pragma once
 
+#include "viewer/describe/wc_fields.hpp"
 #include "viewer/views/report/focus.hpp"
 
 namespace rdmatrace::report {
@@ -14,10 +15,13 @@ struct CallRow {
   unsigned depth = 0;
   std::string_view kind;  // "control", "send", "receive", "completion" or "wait".
   bool failed = false;    // Or brought bad news, or did not return.
+  bool harmless = false;  // It failed, as a probe does, and the verdict does not count it.
   bool unfinished = false;
   std::string name;
-  std::string text;  // From the opening parenthesis on.
+  std::string text;       // From the opening parenthesis on, short enough for a row of a table.
+  std::string full_text;  // Without the completions. Empty unless `text` cuts the arguments short.
   std::string site;
+  std::vector<std::vector<describe::WcField>> completions;
   uint64_t skipped = 0;  // The calls of its process that were left out just before it.
 };
 
@@ -29,9 +33,9 @@ struct Activity {
 };
 
 struct Excerpt {
-  std::vector<CallRow> rows;  // In order of time.
-  uint64_t recorded = 0;      // In the window, with those left out.
-  uint64_t failures = 0;
+  std::vector<CallRow> rows;                           // In order of time.
+  uint64_t recorded = 0;                               // In the window, with those left out.
+  uint64_t failures = 0;                               // Without the harmless ones.
   std::map<const model::Process*, Activity> activity;  // Of each lane.
 };
 

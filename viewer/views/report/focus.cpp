@@ -25,6 +25,18 @@ void add_peers(Focus& focus, const model::Qp& qp) {
   std::for_each(qp.pointed_at_by.begin(), qp.pointed_at_by.end(), add_peer);
 }
 
+void add_findings(Focus& focus, const rules::Findings& findings) {
+  for (const rules::Finding& finding : findings) {
+    if (finding.at.time != 0 && focus.moments.size() < kMostFindings)
+      focus.moments.emplace(finding.process, finding.at.time);
+    if (finding.severity == rules::Severity::Note) continue;
+    focus.involved.insert(finding.process);
+    for (const rules::Processes& others :
+         {finding.likewise, finding.sufferers, finding.culprits.value_or(rules::Processes{})})
+      focus.involved.insert(others.begin(), others.end());
+  }
+}
+
 }  // namespace
 
 const Lane* Focus::lane_of(const model::Process& process) const {
@@ -36,6 +48,7 @@ const Lane* Focus::lane_of(const model::Process& process) const {
 Focus focus_of(const model::Job& job, const rules::Diagnosis& diagnosis, Time end) {
   Focus focus;
   focus.time = end;
+  add_findings(focus, diagnosis.findings);
   const rules::Finding* first = diagnosis.findings.empty() ? nullptr : &diagnosis.findings.front();
   if (first != nullptr && first->severity != rules::Severity::Note && first->process != nullptr) {
     focus.finding = first;

@@ -98,21 +98,13 @@ function legend(id, keys) {
 }
 
 /**
- * Buttons of which one is pressed, the first to begin with.
- * @param {string} id
- * @param {[string, () => void][]} choices
+ * @param {string} label
+ * @param {() => void} action
  */
-function choice(id, choices) {
-  const buttons = choices.map(([label, action]) => {
-    const button = html("button", "", label);
-    button.addEventListener("click", () => {
-      for (const other of buttons) other.setAttribute("aria-pressed", String(other === button));
-      action();
-    });
-    return button;
-  });
-  part(id).append(...buttons);
-  buttons[0].click();
+function button(label, action) {
+  const made = html("button", "", label);
+  made.addEventListener("click", action);
+  return made;
 }
 
 /** @param {number} count */
@@ -135,8 +127,10 @@ function amountText(value, factor, units) {
   return `${Math.abs(value) < 1000 ? Number(value.toPrecision(3)) : countText(Math.round(value))} ${units[unit]}`;
 }
 
+const TIME_UNITS = ["ns", "\u00b5s", "ms", "s"];
+
 /** @param {number} ns */
-const durationText = (ns) => amountText(ns, 1000, ["ns", "\u00b5s", "ms", "s"]);
+const durationText = (ns) => amountText(ns, 1000, TIME_UNITS);
 
 /** @param {number} bytes */
 const sizeText = (bytes) => amountText(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
@@ -152,3 +146,25 @@ const timeText = (ns) => (Math.trunc(ns / 1000) / 1e6).toFixed(6);
  * @param {number} length
  */
 const clipped = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}\u2026` : text);
+
+/**
+ * Round values for an axis of time. Its labels share a unit, and have as many decimals as it takes to tell them apart.
+ * @param {number} from
+ * @param {number} to
+ * @param {number} width In pixels.
+ */
+function timeTicks(from, to, width) {
+  const reach = Math.max(Math.abs(from), Math.abs(to), 1);
+  const unit = Math.min(Math.floor(Math.log10(reach) / 3), 3);
+  const digits = Math.log10(reach / Math.max(to - from, 1)) + 8;
+  const least = Math.max((to - from) / Math.max(Math.floor(width / (digits * 8 + 16)), 2), 1);
+  const power = Math.floor(Math.log10(least));
+  const factor = [1, 2, 5].find((each) => each * 10 ** power >= least) ?? 10;
+  const step = factor * 10 ** power;
+  const decimals = Math.max(3 * unit - power - (factor === 10 ? 1 : 0), 0);
+  const first = Math.ceil(from / step);
+  return Array.from({ length: Math.max(Math.floor(to / step) - first + 1, 0) }, (_, i) => {
+    const value = (first + i) * step;
+    return { value, label: `${(value / 1000 ** unit).toFixed(decimals)} ${TIME_UNITS[unit]}` };
+  });
+}

@@ -2,12 +2,13 @@
 
 /**
  * @typedef {{key: string, name: string, detail: string, hint: string, role: string, process?: number}} Box
- * @typedef {{from: string, to: string, health: Health, hint: string}} Edge
+ * @typedef {{from: string, to: string, health: Health, hint: string, waits?: [boolean, boolean]}} Edge
  */
 
 const MOST_BOXES = 10;
 const NEIGHBOURS = 7;
 const MOST_QP_ROWS = 200;
+/** In pixels. On a narrow page the width is less. */
 const BOX = { width: 172, height: 46 };
 const UNTRACED = "untraced";
 
@@ -48,11 +49,13 @@ function neighbourhood(centre) {
  */
 function processGraph(shown) {
   const links = data.links.items.filter(({ from, to }) => shown.has(from) && (to === null || shown.has(to)));
-  const edges = links.map(({ from, to, health, bytes }) => ({
+  /** @type {Edge[]} */
+  const edges = links.map(({ from, to, health, bytes, from_waits, to_waits }) => ({
     from: String(from),
     to: String(to ?? UNTRACED),
     health,
     hint: `${sizeText(bytes)} sent`,
+    waits: [from_waits, to_waits],
   }));
   return [[...shown].map(processOf).sort(byRank).map(processBox), edges];
 }
@@ -80,6 +83,19 @@ function qpGraph() {
 }
 
 /**
+ * An arrow that points from a waiting process to the one that it waits for, clear of that one's box.
+ * @param {{x: number, y: number}} from
+ * @param {{x: number, y: number}} to
+ */
+function waitShape(from, to) {
+  const [dx, dy] = [to.x - from.x, to.y - from.y];
+  const inBox = Math.min((BOX.width / 2 + 2) / Math.abs(dx), (BOX.height / 2 + 2) / Math.abs(dy));
+  const degrees = (Math.atan2(dy, dx) * 180) / Math.PI;
+  const transform = `translate(${to.x - dx * inBox} ${to.y - dy * inBox}) rotate(${degrees})`;
+  return svg("polygon", { class: "waits", points: "0,0 -13,-7 -13,7", transform });
+}
+
+/**
  * @param {Edge} edge
  * @param {{x: number, y: number}} a
  * @param {{x: number, y: number}} b
@@ -87,6 +103,8 @@ function qpGraph() {
 function edgeShape(edge, a, b) {
   const shape = svg("g", { class: `link ${edge.health}` }, svg("title", {}, `${edge.health}; ${edge.hint}`));
   shape.append(svg("line", { x1: a.x, y1: a.y, x2: b.x, y2: b.y }));
+  if (edge.waits?.[0]) shape.append(waitShape(a, b));
+  if (edge.waits?.[1]) shape.append(waitShape(b, a));
   if (edge.health === "broken") {
     const cross = svg("g", { transform: `translate(${(a.x + b.x) / 2} ${(a.y + b.y) / 2})` });
     cross.append(svg("circle", { r: 11 }), svg("path", { d: "M-4-4 4 4M4-4-4 4" }));
@@ -105,14 +123,14 @@ function boxShape(box, at) {
     { class: `node ${box.role}`, transform: `translate(${at.x} ${at.y})`, "text-anchor": "middle" },
     svg("title", {}, box.hint),
     svg("rect", { x: -BOX.width / 2, y: -BOX.height / 2, ...BOX, rx: 8 }),
-    svg("text", { class: "name", y: -3 }, clipped(box.name, 20)),
-    svg("text", { class: "small", y: 13 }, clipped(box.detail, 25)),
+    svg("text", { class: "name", y: -3 }, clipped(box.name, Math.floor(BOX.width / 8.2))),
+    svg("text", { class: "small", y: 13 }, clipped(box.detail, Math.floor(BOX.width / 6.5))),
   );
   const process = box.process;
   if (process !== undefined && data.processes.total > MOST_BOXES) {
     shape.setAttribute("tabindex", "0");
-    shape.addEventListener("click", () => showAround(process));
-    shape.addEventListener("keydown", (event) => event.key === "Enter" && showAround(process));
+    shape.addEventListener("click", () => go({ around: process }));
+    shape.addEventListener("keydown", (event) => event.key === "Enter" && go({ around: process }));
   }
   return shape;
 }
@@ -124,13 +142,15 @@ function boxShape(box, at) {
  */
 function graphShape(boxes, edges) {
   if (edges.some((edge) => edge.to === UNTRACED)) boxes = [...boxes, untracedBox];
-  const [width, pitch] = [560, boxes.length > 4 ? 78 : 104];
+  const [width, pitch] = [Math.min(Math.max(part("graph").clientWidth, 240), 560), boxes.length > 4 ? 78 : 104];
+  BOX.width = Math.min(172, width / 2 - 24);
+  const [nearest, furthest] = [BOX.width / 2 + 22, (width - BOX.width) / 2 - 2];
   const rows = Math.max(Math.ceil(boxes.length / 2), 1);
   const places = new Map(
     boxes.map((box, index) => {
       const isRight = index >= 1 && index <= Math.floor(boxes.length / 2);
       const row = isRight ? index - 1 + (boxes.length % 2) / 2 : index === 0 ? 0 : boxes.length - index;
-      const reach = rows <= 2 ? 150 : 110 + 80 * Math.sin((Math.PI * row) / (rows - 1));
+      const reach = nearest + (furthest - nearest) * (rows <= 2 ? 0.5 : Math.sin((Math.PI * row) / (rows - 1)));
       const x = width / 2 + (boxes.length === 1 ? 0 : isRight ? reach : -reach);
       return [box.key, { x, y: BOX.height / 2 + 8 + row * pitch }];
     }),
@@ -150,7 +170,7 @@ function qpTable(qps) {
   const rows = qps.slice(0, MOST_QP_ROWS).map((qp) => ({
     classes: qp.health,
     cells: [
-      data.processes.total > 1 ? `${processOf(qp.process).name} ${qp.name}` : qp.name,
+      qpLink(qp),
       `0x${qp.qp_num.toString(16)}`,
       qp.peer || (qp.type === "UD" ? "any (UD)" : "none"),
       countText(qp.sends),
@@ -178,6 +198,7 @@ function showAround(centre) {
   part("connections-note").textContent = [
     isLarge ? "Each square is a process, in order of rank, a hundred to a row." : "",
     isLarge ? `The graph is of those nearest to ${processOf(centre).name}; click a square or a box to move it.` : "",
+    document.querySelector("#graph .waits") ? "An arrow points from a process to one that it waits for." : "",
     data.qps.total ? "" : "No QP was made.",
     qps.length > MOST_QP_ROWS ? `The table has ${MOST_QP_ROWS} of ${countText(qps.length)} QPs, the worst first.` : "",
     ...lists.map(([noun, { items, total }]) =>
@@ -202,7 +223,7 @@ function showMap() {
     const cell = html("button", process.role);
     cell.title = `${fullName(process)}: ${process.ending}`;
     cell.tabIndex = -1;
-    cell.addEventListener("click", () => showAround(process.id));
+    cell.addEventListener("click", () => go({ around: process.id }));
     mapCells.set(process.id, cell);
     part("map").append(cell);
   }
@@ -212,5 +233,6 @@ function showConnections() {
   legend("connections-legend", [["culprit", "the fault"], ["sufferer", "affected"], ["bystander", "others"]]);
   if (data.processes.total > MOST_BOXES) showMap();
   const nearest = data.timeline.lanes.map((lane) => processOf(lane.process));
-  showAround((nearest.find((process) => process.role === "culprit") ?? nearest[0]).id);
+  const first = nearest.find((process) => process.role === "culprit") ?? nearest[0];
+  watch(["around"], () => showAround((processes.get(viewNumber("around") ?? -1) ?? first).id));
 }

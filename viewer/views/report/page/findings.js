@@ -25,6 +25,9 @@ function findingCard(finding, index) {
     finding.process === null ? "" : fullName(processOf(finding.process)),
     finding.time === null ? "" : `${timeText(finding.time)} s from the start`,
   ];
+  const call = callOf(finding);
+  const isAtCall = call && (finding.time ?? 0) <= call.time + (call.duration ?? 0);
+  const link = call && viewLink(`${isAtCall ? "" : "the last before it: "}${call.name}`, viewOf(call), scrollToChosen);
   const stack = html("details", "", html("summary", "soft", plural(finding.stack.length, "frame")));
   stack.append(html("pre", "", finding.stack.join("\n")));
   const labels = html("span", "tags", html("span", "badge", finding.severity), html("span", "mono", finding.rule));
@@ -37,6 +40,7 @@ function findingCard(finding, index) {
       "dl",
       "",
       ...entry("At", [where.filter(Boolean).join(" \u00b7 ")]),
+      ...entry("Call", link ? [link] : []),
       ...entry("Cause", [prose(finding.cause)]),
       ...entry("Evidence", finding.evidence.map(prose)),
       ...entry("Fix", [prose(finding.fix)]),
@@ -90,14 +94,14 @@ function showJob() {
   part("outline").textContent = [
     `${plural(data.processes.total, "process")} on ${plural(job.hosts, "host")}`,
     plural(data.qps.total, "QP"),
-    plural(countedCalls(), "call"),
+    plural(data.recorded_calls, "recorded call"),
     `${sizeText(job.bytes_sent)} sent`,
     `${durationText(job.duration)} from ${job.started}`,
   ].join(" \u00b7 ");
 
   const functions = [...data.functions.items].sort((a, b) => b.failed - a.failed || b.count - a.count);
   const rows = functions.map(({ name, count, failed }) => ({
-    classes: failed ? "failed" : "",
+    classes: failed && data.recorded_failures ? "failed" : "",
     cells: [name, countText(count), countText(failed)],
   }));
   const counts = html("details", "", html("summary", "", plural(data.functions.total, "function")));

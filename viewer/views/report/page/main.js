@@ -1,6 +1,8 @@
 showJob();
 showFindings();
 showConnections();
+showQp();
 showTimeline();
 showTraffic();
 showCalls();
+startDrawing();

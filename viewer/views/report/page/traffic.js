@@ -1,10 +1,4 @@
-// Histograms of latency and size, and their percentiles.
-
-/**
- * As much of Chart.js as is used here.
- * @typedef {{destroy(): void}} BarChart
- * @typedef {{Chart: new (canvas: HTMLCanvasElement, configuration: object) => BarChart}} ChartLibrary
- */
+// The job's throughput, who sent how much to whom, and histograms of latency and size.
 
 const OPCODE_COLOURS = ["#2f6fde", "#14917e", "#e08a1e", "#d1549a", "#5aa9e6", "#7a8b2f", "#687588"];
 const RECEIVE_COLOUR = "#8b5cd6";
@@ -19,14 +13,14 @@ const colourOf = (opcode) =>
 
 /**
  * @param {"latency" | "bytes"} measure
- * @param {(value: number) => string} spell
+ * @param {(value: number) => string} format
  * @param {"linear" | "logarithmic"} scale
  */
-function drawHistogram(measure, spell, scale) {
+function drawHistogram(measure, format, scale) {
   const opcodes = data.opcodes.items;
   const used = opcodes.flatMap((opcode) => opcode[measure].bins.map(([bin]) => bin));
-  typed(measure, HTMLCanvasElement).closest("figure")?.toggleAttribute("hidden", !used.length);
-  const [least, most] = used.length ? [Math.min(...used), Math.max(...used)] : [0, 0];
+  if (!used.length) return drawChart(measure, null);
+  const [least, most] = [Math.min(...used), Math.max(...used)];
   const padding = Math.max(Math.ceil((LEAST_BINS - (most - least + 1)) / 2), 0);
   const first = Math.min(least, Math.max(least - padding, 0));
   const bins = Array.from({ length: most + padding - first + 1 }, (_, i) => first + i);
@@ -37,38 +31,51 @@ function drawHistogram(measure, spell, scale) {
     return { label: opcode.name, data: heights, backgroundColor, categoryPercentage: 0.95, skipNull: true };
   });
   const { base, steps } = opcodes[0][measure];
-  const labels = bins.map((bin) => spell(bin < 0 ? 0 : steps === 1 ? base ** bin : roughly(base ** (bin / steps))));
+  const labels = bins.map((bin) => format(bin < 0 ? 0 : steps === 1 ? base ** bin : roughly(base ** (bin / steps))));
   // Of ten steps to a decade, these three come to 1, 2 and 5.
   const labelled = bins.length > 30 ? [0] : [0, 3, 7];
   /** @param {number} index */
   const callback = (index) => (labelled.includes(bins[index] % steps) ? labels[index] : null);
-  const style = getComputedStyle(document.body);
-  const [color, line] = [style.getPropertyValue("--soft"), style.getPropertyValue("--line")];
-  const { Chart } = /** @type {ChartLibrary} */ (/** @type {unknown} */ (window));
-  return new Chart(typed(measure, HTMLCanvasElement), {
+  const title = measure === "bytes" ? "size" : "latency";
+  const across = axis(title, { callback, autoSkip: steps === 1, autoSkipPadding: 16 });
+  const [stacked, min] = scale === "linear" ? [true, 0] : [false, 0.5];
+  drawChart(measure, {
     type: "bar",
     data: { labels, datasets },
     options: {
-      animation: false,
-      maintainAspectRatio: false,
-      interaction: { mode: "index", intersect: false },
       plugins: { legend: { display: false } },
       scales: {
-        x: {
-          stacked: scale === "linear",
-          grid: { display: false },
-          ticks: { color, callback, maxRotation: 0, autoSkip: steps === 1, autoSkipPadding: 16 },
-        },
-        y: {
-          type: scale,
-          stacked: scale === "linear",
-          min: scale === "linear" ? 0 : 0.5,
-          grid: { color: line, drawBorder: false },
-          ticks: { color, maxTicksLimit: 5, precision: 0 },
-        },
+        x: { stacked, ...across, grid: { display: false } },
+        y: { type: scale, stacked, min, ...axis("requests", { maxTicksLimit: 5, precision: 0 }) },
       },
     },
   });
+}
+
+function showMatrix() {
+  const { firsts, lasts, bytes } = data.matrix;
+  const most = Math.max(...bytes);
+  const figure = part("matrix").closest("figure");
+  figure?.toggleAttribute("hidden", firsts.length < 2 || !most);
+  if (figure?.hidden) return;
+  const names = firsts.map((first, index) => (first === lasts[index] ? first : `${first}\u2013${lasts[index]}`));
+  const labelEvery = Math.ceil(names.length / 8);
+  /** @param {number} index */
+  const label = (index) => html("span", "", index % labelEvery ? "" : firsts[index]);
+  const rows = names.flatMap((sender, row) => {
+    const cells = names.map((receiver, column) => {
+      const sent = bytes[row * names.length + column];
+      const cell = html("i", "", sent && names.length <= 4 ? sizeText(sent) : "");
+      cell.title = `${sender} sent ${sizeText(sent)} to ${receiver}`;
+      if (sent) cell.style.background = `rgb(47 111 222 / ${0.15 + (0.6 * sent) / most})`;
+      return cell;
+    });
+    return [label(row), ...cells];
+  });
+  part("matrix").style.gridTemplate = `16px repeat(${names.length}, 1fr) / auto repeat(${names.length}, 1fr)`;
+  part("matrix").append(html("span", ""), ...names.map((_, column) => label(column)), ...rows);
+  const blocks = names.length < data.processes.total ? ", in blocks of ranks" : "";
+  part("matrix-caption").textContent = `Bytes from each row to each column${blocks}. The most is ${sizeText(most)}.`;
 }
 
 /** @param {Opcode} opcode */
@@ -86,6 +93,8 @@ function percentileRow({ name, latency, bytes }) {
 
 function showTraffic() {
   const opcodes = data.opcodes.items;
+  showMatrix();
+  watch([], () => drawRates("rates", data.rates));
   if (!opcodes.length) {
     part("charts").hidden = part("scales").hidden = true;
     part("traffic-note").textContent = "The traces hold no send request and no received message.";
@@ -96,17 +105,16 @@ function showTraffic() {
     swatch.style.background = colourOf(opcode);
     part("traffic-legend").append(html("span", "", swatch, opcode.name));
   }
-  /** @type {BarChart[]} */
-  let charts = [];
-  /** @param {"linear" | "logarithmic"} scale */
-  const draw = (scale) => {
-    for (const chart of charts) chart.destroy();
-    charts = [drawHistogram("latency", durationText, scale), drawHistogram("bytes", sizeText, scale)];
-  };
-  choice("scales", [["Linear", () => draw("linear")], ["Logarithmic", () => draw("logarithmic")]]);
+  watch(["scale"], () => {
+    const scale = viewText("scale") === "log" ? "logarithmic" : "linear";
+    drawHistogram("latency", durationText, scale);
+    drawHistogram("bytes", sizeText, scale);
+  });
+  choice("scales", ["scale"], [["Linear", { scale: null }], ["Logarithmic", { scale: "log" }]]);
   const heads = ["Opcode", "#Timed", "#p50", "#p90", "#p99", "#p99.9", "#Slowest", "#Median size", "#Largest"];
   part("percentiles").append(table(heads, opcodes.map(percentileRow)));
   part("traffic-note").textContent =
+    "Posted bytes include those of reads; received bytes are those of polled receives. " +
     "Only a signalled request that succeeded is timed. The time includes any delay before the program polled, " +
     "and for RECV the wait for the peer to send.";
 }

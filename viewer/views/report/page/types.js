@@ -19,10 +19,18 @@
  *
  * @typedef {"sound" | "failed" | "broken"} Health
  *
- * @typedef {{process: number, name: string, qp_num: number, type: string, peer: string, peer_process: ?number,
- *   health: Health, status: string, sends: number, sends_done: number, bytes_sent: number, received: number}} Qp
+ * Series in equal steps of time: the bytes of each step; and the most outstanding sends, and their latency.
+ * @typedef {{from: number, step: number, posted: number[], received: number[]}} Rates
+ * @typedef {{from: number, step: number, depth: (?number)[], mean: (?number)[], longest: (?number)[]}} Queue
  *
- * @typedef {{from: number, to: ?number, health: Health, bytes: number}} Link
+ * @typedef {{process: number, name: string, qp_num: number, type: string, peer: string, peer_process: ?number,
+ *   health: Health, status: string, sends: number, sends_done: number, bytes_sent: number, received: number,
+ *   has_charts: boolean, rates?: ?Rates, queue?: ?Queue}} Qp
+ *
+ * @typedef {{from: number, to: ?number, health: Health, bytes: number, from_waits: boolean, to_waits: boolean}} Link
+ *
+ * The first and the last process of each block, and the bytes from each block to each, row by row.
+ * @typedef {{firsts: string[], lasts: string[], bytes: number[]}} Matrix
  *
  * @typedef {{process: number, shift: number, start: number, last_seen: number, end: ?number, spin: number[],
  *   step: number, activity: number[]}} Lane
@@ -33,13 +41,15 @@
  *
  * @typedef {{text: string, who: string}} Group
  *
+ * Each of a call's `wc` is an index in `wc_layouts` and then the values of those fields, with tabs between them.
+ * @typedef {{name: string, state: "defined" | "undefined" | "unavailable"}[]} WcLayout
  * @typedef {{process: number, time: number, kind: "control" | "send" | "receive" | "completion" | "wait", name: string,
  *   text: string, site?: string, duration?: number, tid?: number, depth?: number, failed?: boolean,
- *   unfinished?: boolean, skipped?: number}} Call
+ *   harmless?: boolean, unfinished?: boolean, skipped?: number, full_text?: string, wc?: string[]}} Call
  *
  * @typedef {{job: Job, findings: List<Finding>, processes: List<Process>, qps: List<Qp>, links: List<Link>,
  *   timeline: {focus: number, is_failure: boolean, lanes: Lane[]}, opcodes: List<Opcode>,
  *   functions: List<{name: string, count: number, failed: number}>, endings: List<Group>, outliers: List<Group>,
  *   ports: List<Group>, libraries: List<Group>, leaks: List<Group>, recorded_calls: number,
- *   recorded_failures: number, calls: List<Call>}} Data
+ *   recorded_failures: number, calls: List<Call>, wc_layouts: WcLayout[], rates: ?Rates, matrix: Matrix}} Data
  */
