@@ -95,7 +95,8 @@ void patch_slots_after(const record::CallFrame& frame) {
   if (made == ObjectKind::Wq)
     patch<record::post_wq_recv, inject::post_wq_recv>(static_cast<ibv_wq*>(result)->post_recv,
                                                       CallId::ibv_post_wq_recv);
-  record::Queue* queue = record::as_queue(frame.subject);
+  // The entry of a destroyed queue may already stand for another thread's new one.
+  record::Queue* queue = frame.call->has(format::kDestroys) ? nullptr : record::as_queue(frame.subject);
   if (queue == nullptr) return;
   if (is_extended && format::kind_of(frame.subject_id) == ObjectKind::Qp)
     patch_qp(static_cast<ibv_qp_ex*>(result), *queue);

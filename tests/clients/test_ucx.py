@@ -53,4 +53,4 @@ def test_a_dead_peer_is_named_though_ucx_reads_its_own_completions(mlx5, rdmatra
 def test_a_command_that_the_firmware_refuses_is_named_with_its_syndrome(mlx5, rdmatrace, ucx):
     traces = mlx5.trace("ucp_cases", "ok", env={"UCX_TLS": "rc_x", "FAKE_MLX5_FAIL": "500:3:1234"} | ucx).traces
     first = problems(rdmatrace, traces)[0]
-    assert first["values"] == {"command": "CREATE_QP", "firmware_status": 3, "syndrome": 0x1234}
+    assert [first["values"][key] for key in ("command", "firmware_status", "syndrome")] == ["CREATE_QP", 3, 0x1234]

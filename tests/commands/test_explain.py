@@ -75,7 +75,7 @@ def test_a_word_of_rdma_leads_with_its_usual_meaning(rdmatrace, term, heading, f
 
 
 # Words of findings that are not RDMA's, and the beginnings of names that a rule completes.
-ORDINARY = set("CONT CPU GPU IP MPI NULL PCI PID TCP TID UDP VLAN gai_strerror".split())
+ORDINARY = set("CONT CPU DHCP GPU IP LOC MPI NULL PCI PID TCP TID UDP VLAN gai_strerror".split())
 
 
 def terms_of_findings():

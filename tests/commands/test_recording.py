@@ -22,7 +22,7 @@ def run(rdmatrace, standin):
 
 
 def env_text(rdmatrace, *args):
-    return rdmatrace("env", *args, env={"RDMATRACE_HOME": None}).stdout
+    return rdmatrace("env", *args, env={"RDMATRACE_HOME": None, "RDMATRACE_KERNEL_LOG": None}).stdout
 
 
 def test_env_for_a_shell_survives_eval_and_keeps_another_preload(rdmatrace):

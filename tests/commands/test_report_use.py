@@ -7,7 +7,6 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from harness import nccl
-from harness.build import VIEWER, built
 
 
 def chart(browser, name):
@@ -150,10 +149,8 @@ def test_the_matrix_has_the_bytes_from_each_rank_to_the_next(report, browser, fo
     assert browser.one("#matrix i").get_attribute("title").startswith("0\u201331 sent ")
 
 
-def test_the_probes_of_a_healthy_perftest_are_no_failures(mlx5, report, browser):
-    traces = mlx5.new_folder()
-    mlx5.pair(built(VIEWER), "run", "-q", "-o", traces, "/usr/bin/ib_send_bw", "-F", "-n", 100)
-    page = report(traces)
+def test_the_probes_of_a_healthy_job_are_no_failures(report, browser, tmp_path):
+    page = report(nccl.kept_traces("ok", tmp_path / "traces"))
     assert any(call.get("harmless") for call in page.items("calls"))
     browser.open(page.path)
     assert browser.texts("#lanes .failure, #call-table .failure, #facts .failed") == []
@@ -190,7 +187,7 @@ def test_the_charts_follow_a_switch_to_dark_mode(report, browser, four):
 
 
 def test_paper_has_stacks_and_whole_call_sites_and_says_which_calls_it_has(standin, report, browser):
-    page = report(standin.trace("host_traffic", "writes", 300, env={"STANDIN_FAIL": "ibv_destroy_qp:EIO"}).traces)
+    page = report(standin.trace("host_traffic", "writes", 300, env={"STANDIN_FAIL": "ibv_reg_mr:EIO"}).traces)
     browser.open(page.path)
     text = " ".join(browser.printed_text().split())
     assert page.items("findings")[0]["stack"][0] in text and "send posted" in text

@@ -41,7 +41,7 @@ def test_calls_read_like_strace(show):
         "  ibv_reg_mr_iova2(pd#1, addr=ADDR, length=4096, iova=ADDR, access=IBV_ACCESS_LOCAL_WRITE|"
         "IBV_ACCESS_REMOTE_WRITE|IBV_ACCESS_REMOTE_READ) = mr#1 {lkey=0x100, rkey=0x100} <T>",
         "ibv_post_send(qp#1, wr=[{wr_id=1, opcode=IBV_WR_RDMA_WRITE, send_flags=IBV_SEND_SIGNALED, sg_list=[{addr=ADDR, "
-        "length=8, lkey=0x100}], remote_addr=ADDR, rkey=0x100}]) = 0 at loop_post (loop.c)",
+        "length=8, lkey=0x100}], remote_addr=ADDR, rkey=0x100}]) = 0 at post (loop.c)",
         "ibv_poll_cq(cq#1, num_entries=1) = 1 {wr_id=1, status=IBV_WC_SUCCESS, opcode=IBV_WC_RDMA_WRITE, "
         "qp_num=0x11 (qp#1)} at await_completion (loop.c)",
         "ibv_dealloc_pd(pd#1) = 0 <T> at loop_close (loop.c)",
@@ -84,7 +84,7 @@ def test_after_an_error_only_four_fields_are_defined(rdmatrace, ring):
 def test_a_failure_that_errno_does_not_show_says_so(show, standin, rdmatrace):
     chain, single = show(["host_quirks", "overfill"], "--failed", env=SIW)
     assert chain.endswith("bad_wr=1) = 0 (failed, with no error code) at overfill (quirks.c)")
-    assert single.endswith("bad_wr=0) = -12 ENOMEM (errno is 0) at loop_post (loop.c)")
+    assert single.endswith("bad_wr=0) = -12 ENOMEM (errno is 0) at post (loop.c)")
     calls = rdmatrace.show("--failed", standin.trace("host_quirks", "overfill", env=SIW).traces)
     assert [(call["args"]["bad_wr"], call["error"]) for call in calls] == [(1, "unknown"), (0, "ENOMEM")]
 

@@ -67,7 +67,7 @@ def test_a_million_failed_registrations_keep_the_first_the_latest_and_other_kind
     result = standin.trace("host_long_run", "failing_registrations", 1_000_000, env=LEAST)
     assert (result.status, result.stderr) == (0, "")
     assert size_of(result) <= 256 * KIB
-    assert rdmatrace.summary(result.traces)["calls"]["ibv_reg_mr"] == {"count": 1_000_001, "failed": 1_000_000}
+    assert pick(rdmatrace.summary(result.traces)["calls"]["ibv_reg_mr"], "count", "failed") == (1_000_001, 1_000_000)
     lengths = failed_lengths(rdmatrace, result.traces)
     assert (lengths[0], lengths[-1]) == (1, 1_000_000)
     assert [call["error"] for call in rdmatrace.show("--call", "ibv_dealloc_pd", result.traces)] == ["EBUSY"]
@@ -76,7 +76,7 @@ def test_a_million_failed_registrations_keep_the_first_the_latest_and_other_kind
 def test_a_million_failed_posts_keep_the_first_and_the_latest(standin, rdmatrace):
     result = standin.trace("host_long_run", "failing_posts", 1_000_000, env=LEAST)
     assert size_of(result) <= 256 * KIB
-    assert rdmatrace.summary(result.traces)["calls"]["ibv_post_send"] == {"count": 1_000_016, "failed": 1_000_000}
+    assert pick(rdmatrace.summary(result.traces)["calls"]["ibv_post_send"], "count", "failed") == (1_000_016, 1_000_000)
     ids = posted_ids(rdmatrace.show("--failed", result.traces))
     assert (ids[0], ids[-1]) == (1, 1_000_000)
 

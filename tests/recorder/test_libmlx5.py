@@ -41,7 +41,7 @@ def test_an_injection_rule_outlasts_the_rewriting_of_wr_complete(mlx5):
 
 def test_a_constructor_that_sets_no_errno_still_counts_as_failed(mlx5, rdmatrace):
     result = mlx5.trace_unchanged("host_mlx5_quirks", "bad_port", stdout="ibv_create_ah: EDOM\n", env=ROCE)
-    assert rdmatrace.summary(result.traces)["calls"]["ibv_create_ah"] == {"count": 1, "failed": 1}
+    assert pick(rdmatrace.summary(result.traces)["calls"]["ibv_create_ah"], "count", "failed") == (1, 1)
 
 
 def test_objects_made_through_mlx5dv_are_traced(mlx5, rdmatrace):

@@ -15,12 +15,12 @@ def test_a_rejected_request_is_a_failure_however_it_is_returned(standin, rdmatra
     failures = rdmatrace.show("--failed", result.traces)
     assert [(posted_ids([call]), call["ret"]) for call in failures] == [([101, 102, 103], chain), ([104], single)]
     assert failures[1]["error"] == "ENOMEM"
-    assert rdmatrace.summary(result.traces)["calls"]["ibv_post_send"] == {"count": 17, "failed": 2}
+    assert pick(rdmatrace.summary(result.traces)["calls"]["ibv_post_send"], "count", "failed") == (17, 2)
 
 
 def test_what_an_earlier_call_left_in_bad_wr_is_no_failure(standin, rdmatrace):
     result = standin.trace_unchanged("host_quirks", "stale_bad_wr", stdout="0, bad_wr kept\n", env=SIW)
-    assert rdmatrace.summary(result.traces)["calls"]["ibv_post_send"] == {"count": 1, "failed": 0}
+    assert pick(rdmatrace.summary(result.traces)["calls"]["ibv_post_send"], "count", "failed") == (1, 0)
 
 
 @pytest.mark.parametrize(

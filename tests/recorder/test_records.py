@@ -75,7 +75,7 @@ def test_an_extended_cq_gives_the_fields_it_was_made_with_though_none_is_read(
 
 def test_empty_polls_are_counted_and_not_shown(standin, rdmatrace):
     result = standin.trace("host_traffic", "empty_polls", 100_000)
-    assert rdmatrace.summary(result.traces)["calls"]["ibv_poll_cq"] == {"count": 100_001, "failed": 0}
+    assert pick(rdmatrace.summary(result.traces)["calls"]["ibv_poll_cq"], "count", "failed") == (100_001, 0)
     assert [call["ret"] for call in rdmatrace.show("--call", "ibv_poll_cq", result.traces)] == [1]
 
 

@@ -47,7 +47,7 @@ def test_with_a_reserved_trace_the_data_path_makes_no_system_call(standin, rdmat
     result = standin.trace_unchanged("host_sandbox", stdout=SANDBOXED, env=RESERVE)
     assert result.trace_files[0].stat().st_size == 16 << 20
     summary = rdmatrace.summary(result.traces)
-    assert summary["calls"]["ibv_post_send"] == {"count": 203_003, "failed": 1}
+    assert pick(summary["calls"]["ibv_post_send"], "count", "failed") == (203_003, 1)
     assert pick(summary["processes"][0]["ending"], "how", "status") == ("exit", 0)
     assert "local-buffer" in [finding["rule"] for finding in rdmatrace.findings(result.traces)]
 

@@ -7,7 +7,8 @@ def test_the_rank_that_never_waits_is_the_straggler(job):
     ranks = job.ranks(4)
     job.run_steps(ranks, [0.01, 0.01, 0.05, 0.01])
     assert job.verdict() == [("warning", "straggler", [ranks[2]])]
-    assert "ranks 0-1, 3 waited for rank 2" in job.problems()[0]["cause"] and "80%" in job.problems()[0]["cause"]
+    # 40 ms in each of the 19 steps that lie between its first post and its last.
+    assert job.problems()[0]["cause"] == "ranks 0-1, 3 waited for rank 2 for 76% of the run: 760 ms of 1 s"
 
 
 @pytest.mark.parametrize(

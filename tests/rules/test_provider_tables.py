@@ -132,6 +132,7 @@ def test_the_counters_that_rose_most_are_shown_first(job):
     out.connect(job.process(host="node1").qp())
     out.peer.process.trace.write = lambda *_: None
     out.send()
+    job.wait(1)
     few = {f"a_{number}_err": 2 for number in range(12)}
     many = {"unresponsive_remote_events": 30, "roce_adp_retrans": 900, "missing_resp": 540, "link_downed": 0}
     a.port(counters=few | many | {"port_xmit_wait": 10**9, "rx_bytes": 10**12})

@@ -36,7 +36,8 @@ def test_a_healthy_run_is_a_few_lines(job):
 def test_a_pointer_in_a_wr_id_stays_out_of_the_headline(mixed):
     first = mixed.problems()[0]
     assert "wr_id" not in first["message"] and hex(140214435962469) in first["evidence"]
-    assert first["values"] == {"lkey": 35, "length": 9000, "mr_length": 8192, "status": 4, "wr_id": 140214435962469}
+    completion = {"status": 4, "vendor_err": 0, "wr_id": 140214435962469}
+    assert first["values"] == {"lkey": 35, "length": 9000, "mr_length": 8192} | completion
 
 
 def test_min_severity_chooses_what_is_printed(mixed):

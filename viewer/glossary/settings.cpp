@@ -25,7 +25,8 @@ constexpr Entry kSettings[] = {
      "lossless."},
     {"NCCL_IB_QPS_PER_CONNECTION", "How many QPs NCCL spreads each connection over."},
     {"NCCL_NET_GDR_LEVEL",
-     "How far apart a GPU and a card may be for the card to reach GPU memory directly. With 0, data goes through host "
+     "How far apart a GPU and a card may be for the card to reach GPU memory directly. With LOC or 0, data goes "
+     "through host "
      "memory."},
     {"NCCL_SOCKET_IFNAME", "The interfaces for the TCP sockets over which NCCL sets up its connections."},
     {"NCCL_DEBUG", "How much NCCL prints. WARN gives its errors, and INFO also the devices that it chose."},
@@ -42,6 +43,9 @@ constexpr Entry kSettings[] = {
     {"UCX_RC_VERBS_RX_QUEUE_LEN, UCX_UD_VERBS_RX_QUEUE_LEN, UCX_RC_TX_QUEUE_LEN, UCX_IB_RX_QUEUE_LEN, "
      "UCX_IB_TX_QUEUE_LEN",
      "The depths of UCX's receive and send queues. Shorter ones pin less memory."},
+    {"UCX_RC_TX_CQ_LEN", "The size of the CQ for the sends of UCX's RC transports."},
+    {"UCX_IB_GPU_DIRECT_RDMA",
+     "With no, UCX copies GPU memory through host memory, and the card never reaches the GPU."},
     {"FI_UNIVERSE_SIZE",
      "The number of peers that libfabric prepares for. Its rxm provider sizes CQs by it, and the default can be more "
      "than a device's max_cqe.",
@@ -53,6 +57,9 @@ constexpr Entry kSettings[] = {
     {"RDMAV_FORK_SAFE, IBV_FORK_SAFE",
      "Makes libibverbs keep registered memory out of forked children, as ibv_fork_init does. Kernels since 5.12 do not "
      "need it."},
+    {"max_map_count, vm.max_map_count",
+     "The sysctl that limits the mappings of a process, to 65530 by default. After ibv_fork_init, each registration "
+     "can add two."},
     {"accept_local",
      "The sysctl net.ipv4.conf.INTERFACE.accept_local. Unless it is 1, Linux ignores packets that come from one of its "
      "own addresses, so two ports of one host cannot reach each other."},

@@ -114,7 +114,8 @@ void ObjectTracker::take_cm(const Event& event) {
   }
   if (event.failed) return;
   if (event.is(CallId::rdma_connect)) id.is_connecting = true;
-  if (event.is(CallId::rdma_listen)) id.listened = now;
+  if (event.is(CallId::rdma_listen))
+    std::tie(id.listened, id.backlog) = std::pair(now, event.args["backlog"].integer());
   if (event.is(CallId::rdma_reject) || event.is(CallId::rdma_reject_ece)) id.rejected = now;
   if (event.is(CallId::rdma_disconnect) && !id.disconnected) id.disconnected = Moment{event.start, event.site};
   if (!event.is(CallId::rdma_get_cm_event)) return;

@@ -184,6 +184,7 @@ struct CmId {
   bool is_connecting = false;
   Moment last_step;  // The latest call that starts something: resolving, connecting or accepting.
   std::optional<Moment> listened;
+  int64_t backlog = 0;
   std::optional<Moment> rejected;
   std::optional<Moment> disconnected;  // By a call of its own.
   std::optional<Time> established;

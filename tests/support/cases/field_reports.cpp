@@ -182,12 +182,14 @@ CASE(backlog_too_small) {
     NEED(rdma_connect(client, nullptr) == 0);
     sleep_ms(100);
   }
-  if (!options.fixed) expect(clients.back(), RDMA_CM_EVENT_REJECTED);
-  for (int i = 0; i < faulty_or(2, 3); ++i) {
-    accept_next(listener);
-    expect(clients.at(i), RDMA_CM_EVENT_ESTABLISHED);
+  if (!options.fixed) {
+    expect(clients.back(), RDMA_CM_EVENT_UNREACHABLE);
+    exit(1);
   }
-  exit(faulty_or(1, 0));
+  for (rdma_cm_id* client : clients) {
+    accept_next(listener);
+    expect(client, RDMA_CM_EVENT_ESTABLISHED);
+  }
 }
 
 }  // namespace

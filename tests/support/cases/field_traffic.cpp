@@ -78,6 +78,7 @@ CASE(send_buffer_reused) {
   });
   pair.at_b([](End& b) {
     b.receive(100);
+    b.buffer += 100;
     b.receive(100);
     b.succeed(2);
   });

@@ -159,10 +159,10 @@ class Process:
         self.call(function, made, **args)
         return made
 
-    def port(self, counters=None, **attr):
+    def port(self, counters=None, gid_index=1, **attr):
         """Records the state of the port, as the recorder does at a failure."""
         attr = {"state": "IBV_PORT_ACTIVE", "active_mtu": "IBV_MTU_1024", "link_layer": 2, "gid_tbl_len": 8} | attr
-        gids = [{"index": 1, "type": 2, "gid": self.gid, "netdev": "eth0"}]
+        gids = [{"index": gid_index, "type": 2, "gid": self.gid, "netdev": "eth0"}]
         values = [{"name": name, "value": value} for name, value in (counters or {}).items()]
         facts = {"attr": attr, "all_gids": 1, "gids": gids, "counters": values, "no_counters": counters is None}
         self.call("@port", self.context, context=self.context, port_num=1, **facts)

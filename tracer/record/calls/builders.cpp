@@ -23,9 +23,9 @@ template <class Fill>
   if (thread == nullptr) [[unlikely]] {
     return;
   }
-  const uint64_t now = verb == Verb::WrStart ? ticks() : thread->last_ticks;
   thread->count(verb);
   if (Queue* qp = find_or_adopt_queue(*thread, ObjectKind::Qp, handle)) [[likely]] {
+    const uint64_t now = verb == Verb::WrStart ? ticks() : thread->last_ticks;
     if (size > kShortRecord / 2 && thread->chunk != nullptr) thread->prepare(size, now, site);
     if (format::Head* head = thread->begin(verb, format::kReturned, qp->id, now, site)) [[likely]] {
       thread->commit(head, fill(*thread, *qp, reinterpret_cast<std::byte*>(head + 1)));

@@ -154,8 +154,8 @@ void report(Thread& thread, format::Verb verb, ObjectId object, const api::Incid
         record_new_modules(thread);
         record_ports(thread, context, verb == format::Verb::StartPoll || verb == format::Verb::NextPoll);
         gatherer.add_stack();
+        if (fact.error == EACCES) gatherer.add_limits();  // They show a change of user.
       }
-
       serial = record_fact(thread, CallId::fact_incident, &fact, object, &gatherer.evidence());
       if (is_logging()) log_at(recent, injected, describe());
     });

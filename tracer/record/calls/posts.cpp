@@ -307,13 +307,14 @@ template <Verb Call, ObjectKind Kind, class Handle, class Wr>
   if (thread == nullptr) [[unlikely]] {
     return via.call<int>(handle, wr, bad_wr);
   }
-  const uint64_t now = ticks();
   thread->count(Call);
   Queue* queue = find_or_adopt_queue(*thread, Kind, handle);
   if (queue == nullptr) [[unlikely]] {
     leave_recorder(thread);
     return via.call<int>(handle, wr, bad_wr);
   }
+  // After any adoption, so that a reader knows the queue by the time of its first post.
+  const uint64_t now = ticks();
   Sums sums{};
   format::Head* head = thread->begin(Call, flags_for(*queue), queue->id, now, via.site);
   std::byte* end = head != nullptr ? put_ordinary_chain(*thread, *queue, wr, sums) : nullptr;

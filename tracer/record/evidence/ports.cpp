@@ -119,6 +119,8 @@ void record_port(Thread& thread, ibv_context* context, uint32_t number, format::
       if (which != Counters::None) read_counters(path, which, counters);
     });
   }
+  // Counters are slow to read. A link that went down meanwhile must not look as if it had come back.
+  if (which == Counters::Fresh && query(context, number, &port.attr) != 0) return;
   port.gids = {gids.data(), gids.size()};
   port.counters = {counters.data(), counters.size()};
   port.no_counters = which == Counters::None;

@@ -1,4 +1,6 @@
 // Attributes that are above the device's limits, or outside their field.
+#include <sys/socket.h>
+
 #include "viewer/rules/calls/failed_call.hpp"
 #include "viewer/rules/engine/middleware.hpp"
 
@@ -96,6 +98,22 @@ Verdict missing_cq(const FailedCall& failed) {
   return std::nullopt;
 }
 
+/// The connection manager's own header takes part of the message. iWARP has room for any length, and AF_IB no header.
+Verdict too_much_private_data(const FailedCall& failed) {
+  const model::Device* device = failed.device();
+  const std::optional<model::CmId>& id = failed.failure.id;
+  const bool connects = failed.call.is(CallId::rdma_connect);
+  if ((!connects && !failed.call.is(CallId::rdma_accept)) || !id || device == nullptr ||
+      device->transport != IBV_TRANSPORT_IB || id->source.empty() || id->source.front() == AF_IB)
+    return std::nullopt;
+  const Qp* qp = failed.process.qp(id->qp);
+  if (qp == nullptr) return std::nullopt;
+  const int64_t most = qp->is_datagram() ? (connects ? 180 : 136) : (connects ? 56 : 196);
+  return outside("private_data_len", failed.parameter("private_data_len"), 0, most,
+                 fmt::format("that is the room in the message that {} sends for a QP of type {}", failed.call.name(),
+                             type_text(qp->type)));
+}
+
 }  // namespace
 
 Verdict limit_exceeded(const Context& /*context*/, const FailedCall& failed) {
@@ -151,6 +169,7 @@ Verdict attribute_range(const Context& /*context*/, const FailedCall& failed) {
                     "that is the size of the port's table of partitions")
           : std::nullopt,
       missing_cq(failed),
+      too_much_private_data(failed),
   });
 }
 

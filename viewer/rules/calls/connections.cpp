@@ -75,6 +75,39 @@ void add_listener(const Context& context, const CmId& id, Time time, Finding& fi
                                          context.when(any.id->listened.value_or(Moment{}).time), until));
 }
 
+/// The kernel drops a request unanswered while as many as the backlog wait for the listener to take them.
+Verdict backlog_full(const Context& context, const CmId& id, Time gave_up) {
+  const End listener = nearest(context, id.life.made.time, [&](const CmId& other) {
+    const bool is_wildcard =
+        address_text(other.source).starts_with("0.0.0.0 ") || address_text(other.source).starts_with("[::] ");
+    return other.listened && !other.life.ended_before(gave_up) &&
+           (other.source == id.destination || (is_wildcard && port_of(other.source) == port_of(id.destination)));
+  });
+  if (listener.id == nullptr || listener.id->backlog <= 0 || !listener.process->sees_end) return std::nullopt;
+  std::set<std::string_view> taken;
+  for (const auto& [number, accepted] : listener.process->ids) {
+    if (accepted.is_passive && accepted.life.made.time < gave_up) taken.insert(accepted.destination);
+  }
+  int64_t waiting = 0;
+  for (const Process& process : context.job.processes()) {
+    for (const auto& [number, other] : process.ids) {
+      waiting += other.is_connecting && other.destination == id.destination && !taken.contains(other.source) &&
+                         other.last_step.time < id.last_step.time && !other.life.ended_before(id.last_step.time)
+                     ? 1
+                     : 0;
+    }
+  }
+  if (waiting < listener.id->backlog) return std::nullopt;
+  return Finding{
+      .rule = Rule::CmAddress,
+      .reason = fmt::format("the backlog of the listener on {} was full", address_text(id.destination)),
+      .cause = fmt::format("rdma_listen was given a backlog of {}, and {} had not taken {}", listener.id->backlog,
+                           process_text(*listener.process), count_text(waiting, "earlier request")),
+      .fix = "have the server read its CM events promptly, and give rdma_listen a larger backlog",
+      .values = {{"backlog", listener.id->backlog}},
+      .likely = true};  // Requests that the network lost would look the same.
+}
+
 Finding unresolved(const std::string& address, int error, bool is_route) {
   Finding finding{
       .rule = Rule::CmAddress,
@@ -95,6 +128,12 @@ Finding unresolved(const std::string& address, int error, bool is_route) {
 }
 
 }  // namespace
+
+Verdict device_removed(const Context& context, const FailedCall& failed) {
+  const std::optional<model::CmEvent>& event = failed.failure.event;
+  if (!event || event->type != RDMA_CM_EVENT_DEVICE_REMOVAL) return std::nullopt;
+  return device_broke(context, failed.process, event->id.context, "RDMA_CM_EVENT_DEVICE_REMOVAL", failed.call.end);
+}
 
 Verdict cm_no_listener(const Context& context, const FailedCall& failed) {
   if (!failed.failure.event) return std::nullopt;
@@ -174,13 +213,15 @@ Verdict cm_address(const Context& context, const FailedCall& failed) {
     if (type == RDMA_CM_EVENT_ADDR_ERROR || type == RDMA_CM_EVENT_ROUTE_ERROR)
       return unresolved(address, failed.error, type == RDMA_CM_EVENT_ROUTE_ERROR);
     if (type != RDMA_CM_EVENT_UNREACHABLE) return std::nullopt;
+    const End peer = other_end(context, failure.event->id);
+    if (Verdict verdict = peer.id == nullptr ? backlog_full(context, failure.event->id, failed.call.end) : std::nullopt)
+      return verdict;
     Finding finding{.rule = Rule::CmAddress,
                     .reason = address + " did not answer the connection request",
                     .cause = fmt::format("the request ended with {}", printed_error_text(failed.error)),
                     .fix =
                         "check that the peer's host is up, that UDP port 4791 is not filtered, and that the server "
                         "reads its CM events"};
-    const End peer = other_end(context, failure.event->id);
     if (peer.id != nullptr)
       finding.evidence.push_back(fmt::format("{} got the request at {}, and did not accept it in time",
                                              process_text(*peer.process), context.when(peer.id->life.made.time)));

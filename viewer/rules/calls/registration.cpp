@@ -100,6 +100,26 @@ Verdict memlock_limit(const Context& context, const FailedCall& failed) {
                  .likely = true};
 }
 
+Verdict mapping_limit(const Context& /*context*/, const FailedCall& failed) {
+  // madvise(2) gives EAGAIN when the kernel cannot split a mapping, and ENOMEM for a hole as well.
+  if (!registers(failed) || failed.syscall == nullptr || !failed.syscall->is(CallId::sys_madvise) ||
+      !failed.is_any({EAGAIN, ENOMEM}) ||
+      (failed.error == ENOMEM &&
+       (!failed.evidence("memory") || find_mapping(failed, [](const Mapping& m) { return m.permissions.empty(); }))))
+    return std::nullopt;
+  const uint64_t live = failed.failure.live_count(ObjectKind::Mr);
+  return Finding{.rule = Rule::MappingLimit,
+                 .reason = "the process has as many mappings as vm.max_map_count allows",
+                 .cause = fmt::format("madvise failed with {}: after ibv_fork_init, or with RDMAV_FORK_SAFE, each "
+                                      "registration splits a mapping, and the process holds {}",
+                                      error_text(failed.error), count_text(live, "MR")),
+                 .fix =
+                     "do without ibv_fork_init on Linux 5.12 or later, register one pool in place of many buffers, "
+                     "or raise vm.max_map_count",
+                 .values = {{"live", live}},
+                 .likely = true};
+}
+
 Verdict mr_device_memory(const Context& /*context*/, const FailedCall& failed) {
   if (!registers(failed) || !failed.is_any({EFAULT, EINVAL, ENOMEM})) return std::nullopt;
   const Value memory = failed.evidence("memory");

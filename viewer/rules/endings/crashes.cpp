@@ -6,7 +6,7 @@
 
 #include "viewer/rules/calls/failed_call.hpp"
 #include "viewer/rules/engine/sentences.hpp"
-#include "viewer/rules/misuse/misuse.hpp"
+#include "viewer/rules/misuse/destroyed.hpp"
 
 namespace rdmatrace::rules {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "viewer/rules/calls/failed_call.hpp"
-#include "viewer/rules/misuse/misuse.hpp"
+#include "viewer/rules/misuse/destroyed.hpp"
 
 namespace rdmatrace::rules {
 namespace {

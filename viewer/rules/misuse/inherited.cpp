@@ -2,10 +2,8 @@
 //
 // The kernel accepts a command that is written to a device node only with the very credentials that opened it. A fork
 // gives the child new ones, and so does any change of user, group or capabilities.
-#include <algorithm>
-
 #include "viewer/rules/calls/failed_call.hpp"
-#include "viewer/rules/misuse/misuse.hpp"
+#include "viewer/rules/engine/forks.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -24,35 +22,6 @@ bool is_inherited(const FailedCall& failed) {
 }
 
 }  // namespace
-
-const Process* parent_of(const Context& context, const Process& child) {
-  const read::ProcessInfo& info = child.trace->process();
-  if (!info.forked) return nullptr;
-  const auto preference = [&](const Process& other) {
-    return std::pair(other.trace->process().pid == info.ppid, other.trace->start());
-  };
-  const Process* best = nullptr;
-  for (const Process& other : context.job.processes()) {
-    const read::ProcessInfo& theirs = other.trace->process();
-    // After daemon() the parent has left, and the child no longer knows its pid.
-    const bool has_left = other.ending().time.value_or(other.last_seen) < child.trace->start() && !other.live.empty() &&
-                          !other.trace->is_running() && theirs.argv == info.argv && theirs.pid < info.pid;
-    if (&other == &child || !model::share_a_clock(other, child) || theirs.exe != info.exe ||
-        other.trace->start() > child.trace->start() || (theirs.pid != info.ppid && !has_left))
-      continue;
-    if (best == nullptr || preference(other) > preference(*best)) best = &other;
-  }
-  return best;
-}
-
-const Qp* inherited_from(const Context& context, const Qp& qp) {
-  const Process* parent = qp.life.adopted ? parent_of(context, *qp.process) : nullptr;
-  if (parent == nullptr) return nullptr;
-  const auto found = std::find_if(parent->qps.rbegin(), parent->qps.rend(), [&](const auto& each) {
-    return each->qp_num == qp.qp_num && each->life.made.time <= qp.life.made.time;
-  });
-  return found != parent->qps.rend() ? found->get() : nullptr;
-}
 
 Verdict used_after_fork(const Context& context, const FailedCall& failed) {
   if (!is_refused_command(failed) || !is_inherited(failed)) return std::nullopt;

@@ -1,7 +1,7 @@
 // Checks a request's buffers against the registrations and the rights at both ends.
 #include "tracer/api/constants.hpp"
 #include "tracer/api/requests.hpp"
-#include "viewer/rules/misuse/misuse.hpp"
+#include "viewer/rules/engine/forks.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
 
 namespace rdmatrace::rules {
@@ -37,6 +37,41 @@ std::optional<std::string> overrun_of(const Access& access, const Region& region
   return fmt::format("ends {} past", count_text(access.length - (region.length - offset), "byte"));
 }
 
+/// How a remote address that misses its region was damaged on its way from the peer, if undoing that makes it fit.
+std::optional<std::string> damage_to(const Access& access, const Region& region) {
+  const auto fits = [&](uint64_t address) {
+    Access repaired = access;
+    repaired.address = address;
+    return !overrun_of(repaired, region);
+  };
+  if (!access.is_remote) return std::nullopt;
+  if (access.address <= UINT32_MAX && fits(region.start >> 32 << 32 | access.address))
+    return "was cut to its low 32 bits; send all 64, as with htobe64";
+  if (fits(__builtin_bswap64(access.address))) return "has its bytes swapped; convert it once at each end";
+  if (fits(region.start + access.address)) return "looks like an offset; add the address at which the MR starts";
+  return std::nullopt;
+}
+
+/// A key means something only on the device that gave it out.
+Verdict key_of_other_device(const Context& context, const Access& access, const std::string& key) {
+  const Process& owner = *access.qp.process;
+  const model::Device* wanted = owner.device(access.qp.context);
+  const Region* region = owner.region(0, access.key, access.is_remote, access.from);
+  const model::Device* other = region != nullptr ? owner.device(region->context) : nullptr;
+  if (wanted == nullptr || other == nullptr || region->life.made.time > access.from ||
+      region->life.ended_before(access.from))
+    return std::nullopt;
+  return Finding{.rule = access.is_remote ? Rule::RemoteBuffer : Rule::LocalBuffer,
+                 .reason = fmt::format("{} belongs to another device", key),
+                 .cause = fmt::format("{} was registered on {}, and {} is on {}", object_name(region->id),
+                                      base::printable(other->name), qp_text(access.qp), base::printable(wanted->name)),
+                 .evidence = {"it was registered " + context.when_and_where(owner, region->life.made)},
+                 .fix = "register the memory on each device, and use the key of the device that the QP is on",
+                 .values = {{access.is_remote ? "rkey" : "lkey", access.key}, {"device", base::printable(other->name)}},
+                 .likely = !owner.knows_all_keys(access.from),
+                 .culprits = Processes{&owner}};
+}
+
 using Inherited = std::pair<const Region*, const Process*>;
 
 /// The region that a forked child has from its parent, whose trace alone describes it.
@@ -61,6 +96,7 @@ Verdict check(const Context& context, const Access& access, const std::string& b
   Finding finding{.rule = access.is_remote ? Rule::RemoteBuffer : Rule::LocalBuffer};
   finding.values.emplace_back(access.is_remote ? "rkey" : "lkey", access.key);
   if (region == nullptr) {
+    if (Verdict verdict = key_of_other_device(context, access, key)) return verdict;
     if (!owner.knows_all_keys(access.from)) return std::nullopt;
     finding.reason = fmt::format("{} is not the key of any of {} MRs", key, whose);
     finding.cause = fmt::format("{} registered no memory with that key", process_text(owner));
@@ -94,6 +130,7 @@ Verdict check(const Context& context, const Access& access, const std::string& b
         fmt::format("it is {} at {}, and {} covers {} to {}", bytes_text(access.length), hex_text(access.address), key,
                     hex_text(region->start), hex_text(region->start + region->length));
     finding.fix = "correct the address or the length, or register the whole buffer";
+    if (const std::optional<std::string> damage = damage_to(access, *region)) finding.fix = "remote_addr " + *damage;
     finding.values.insert(finding.values.end(), {{"length", access.length}, {"mr_length", region->length}});
   } else if (region->is_described && (region->access & access.right) != access.right) {
     const std::string right = describe::flags_text(api::kAccess, access.right);

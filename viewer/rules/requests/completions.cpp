@@ -181,6 +181,10 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   const Work* work = failure.work ? &*failure.work : nullptr;
   const Verdict verdict = failure.injected ? std::nullopt : explain_any_namesake(context, qp, failure, work);
   Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);
+  // Whatever the reason, a send that its own device refused went wrong in this process or on its host.
+  const bool is_local = failure.wc.status == IBV_WC_LOC_PROT_ERR || failure.wc.status == IBV_WC_LOC_QP_OP_ERR;
+  if (finding.rule == Rule::Unexplained && is_local && work != nullptr && !work->is_receive)
+    finding.culprits = Processes{&process};
   const std::string request = work != nullptr             ? work_text(*work)
                               : !failure.found            ? "a request" + wr_id_text(failure.wc.wr_id)
                               : failure.found->is_receive ? "a receive"

@@ -16,7 +16,7 @@ Verdict explain_event(const Context& context, const Process& process, const Asyn
     finding.symptom = name;
     return finding;
   }
-  if (event.type == IBV_EVENT_DEVICE_FATAL) return device_broke(context, process, event);
+  if (event.type == IBV_EVENT_DEVICE_FATAL) return device_broke(context, process, event.context, name, event.got.time);
   if (event.type == IBV_EVENT_PORT_ERR) {
     // Whether that did harm shows in the completions.
     Finding finding = port_went_down(context, process, event.context, event.port, event.got.time);

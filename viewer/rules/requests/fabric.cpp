@@ -76,11 +76,13 @@ Time peers_moment(const FailedRequest& failed) {
 
 Finding flapped(const Context& context, const Qp& qp, Time time) {
   Finding finding = port_went_down(context, *qp.process, qp.context, qp.port, time);
+  finding.likely = true;
+  const Port* port = qp.process->port(qp.context, qp.port);
+  if (port != nullptr && port->near(time).state == IBV_PORT_DOWN) return finding;
   finding.reason += " and came back";
   finding.cause =
       "the link was down for a while after the device was opened, and was up again by the time of the failure";
   finding.fix += setting_text(*qp.process, qp.connected.value_or(Moment{}).site, Setting::Timeout);
-  finding.likely = true;
   return finding;
 }
 
@@ -93,18 +95,51 @@ std::string retries_text(const Qp& qp) {
                          : "");
 }
 
+/// Compares the table at the failure with the last one from before the QP was connected.
+Verdict lost_gid(const Context& context, const Qp& qp, Time noticed) {
+  const Port* port = qp.process->port(qp.context, qp.port);
+  const PortState* after = state_at(port, noticed);
+  if (after == nullptr || !after->has_all_gids || after->link_layer != IBV_LINK_LAYER_ETHERNET || !qp.path ||
+      !qp.path->is_global || !qp.has_worked())
+    return std::nullopt;
+  // A link that goes down takes its addresses with it.
+  if (after->state != IBV_PORT_ACTIVE || was_down(qp, 0, noticed) || has_flapped(qp, noticed, true))
+    return std::nullopt;
+  const model::GidEntry* used = nullptr;
+  for (const PortState& state : port->states)
+    used = state.time <= qp.connected.value_or(Moment{}).time ? state.gid_at(qp.path->sgid_index) : used;
+  const model::GidEntry* now = after->gid_at(qp.path->sgid_index);
+  if (used == nullptr || (now != nullptr && now->gid == used->gid)) return std::nullopt;
+  return Finding{.rule = Rule::GidChanged,
+                 .reason = fmt::format("the GID of {} left the table of {}", qp_text(qp),
+                                       port_text(*qp.process, qp.context, qp.port)),
+                 .cause = fmt::format("the QP sends from GID {}, and at {} that entry was {}", entry_text(*used),
+                                      context.when(after->time), now != nullptr ? entry_text(*now) : "empty"),
+                 .evidence = {usable_gids(*after)},
+                 .fix =
+                     "find what removes or renews that interface's addresses, such as DHCP or a network manager; "
+                     "the QP must then be made anew",
+                 .subject = id_of(*qp.process, qp.context, qp.port),
+                 .culprits = Processes{qp.process}};
+}
+
 }  // namespace
 
-Finding device_broke(const Context& context, const Process& process, const model::AsyncEvent& event) {
-  const auto [host, name, port] = id_of(process, event.context, 0);
-  return {
-      .rule = Rule::DeviceFailed,
-      .reason = fmt::format("the device {} on {} failed", base::printable(name), base::printable(host)),
-      .cause = fmt::format("IBV_EVENT_DEVICE_FATAL came at {}: the card was reset or removed, or its firmware failed",
-                           context.when(event.got.time)),
-      .fix = "read that host's kernel log (dmesg) for firmware and PCIe errors; the device must be opened anew",
-      .subject = PortId{host, name, port},
-      .culprits = Processes{&process}};
+Verdict gid_changed(const Context& context, const FailedRequest& failed) {
+  if (Verdict verdict = lost_gid(context, failed.qp, failed.noticed)) return verdict;
+  return failed.qp.peer != nullptr ? lost_gid(context, *failed.qp.peer, peers_moment(failed)) : std::nullopt;
+}
+
+Finding device_broke(const Context& context, const Process& process, ObjectId device, std::string_view event,
+                     Time time) {
+  const auto [host, name, port] = id_of(process, device, 0);
+  return {.rule = Rule::DeviceFailed,
+          .reason = fmt::format("the device {} on {} failed", base::printable(name), base::printable(host)),
+          .cause = fmt::format("{} came at {}: the card was reset or removed, or its firmware failed", event,
+                               context.when(time)),
+          .fix = "read that host's kernel log (dmesg) for firmware and PCIe errors; the device must be opened anew",
+          .subject = PortId{host, name, port},
+          .culprits = Processes{&process}};
 }
 
 Verdict device_failed(const Context& context, const FailedRequest& failed) {
@@ -114,7 +149,7 @@ Verdict device_failed(const Context& context, const FailedRequest& failed) {
     for (const model::AsyncEvent& event : qp->process->async_events) {
       if (event.type == IBV_EVENT_DEVICE_FATAL && event.context == qp->context &&
           event.got.time <= noticed + kPortSnapshotLag)
-        return device_broke(context, *qp->process, event);
+        return device_broke(context, *qp->process, event.context, "IBV_EVENT_DEVICE_FATAL", event.got.time);
     }
   }
   return std::nullopt;
@@ -162,6 +197,7 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
   if (failed.status && has_flapped(qp, failed.noticed, is_flush)) return flapped(context, qp, failed.noticed);
   if (failed.status && qp.peer != nullptr && has_flapped(*qp.peer, peers_moment(failed), false))
     return flapped(context, *qp.peer, peers_moment(failed));
+  if (Verdict verdict = first_large_packets_lost(context, failed)) return verdict;
   const Qp* peer = qp.peer;
   if (peer == nullptr || !failed.is_any({IBV_WC_RETRY_EXC_ERR}) || !peer->connected || peer->is_opaque ||
       !peer->process->sees_end)

@@ -67,8 +67,11 @@ Finding peer_died(const Context& context, const Process& dead);
 std::string untraced_peer_text(const Context& context, const Qp& qp);
 
 Finding port_went_down(const Context& context, const Process& process, ObjectId device, uint32_t port, Time time);
-/// The finding for IBV_EVENT_DEVICE_FATAL.
-Finding device_broke(const Context& context, const Process& process, const model::AsyncEvent& event);
+/// The finding for an event that reports a device as gone.
+Finding device_broke(const Context& context, const Process& process, ObjectId device, std::string_view event,
+                     Time time);
+/// For a connection that carried small packets, and broke on its first large ones.
+Verdict first_large_packets_lost(const Context& context, const FailedRequest& failed);
 /// Adds the port's error counters that rose before the failure at `time`.
 void add_counters(const Process& process, ObjectId device, uint32_t number, Time time, Finding& finding);
 /// The finding for IBV_EVENT_CQ_ERR.

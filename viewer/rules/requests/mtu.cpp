@@ -3,9 +3,13 @@
 
 #include "viewer/rules/engine/middleware.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
+#include "viewer/rules/requests/gids.hpp"
 
 namespace rdmatrace::rules {
 namespace {
+
+/// What the transport adds to the first packet of a write, beyond the UDP header, which is as long as ping's.
+constexpr uint64_t kRoceHeaderBytes = 32;
 
 /// Keeps the longest request that each QP has delivered.
 class DeliveredSizes : public Check {
@@ -72,6 +76,36 @@ Verdict mtu_above_port(const Context& context, const FailedRequest& failed) {
         .culprits = Processes{end->process}};
   }
   return std::nullopt;
+}
+
+Verdict first_large_packets_lost(const Context& context, const FailedRequest& failed) {
+  const Qp& qp = failed.qp;
+  const Qp* peer = qp.peer;
+  const uint64_t path_mtu = mtu_bytes(qp.path_mtu.value_or(0));
+  // InfiniBand's subnet manager knows the MTU of every hop, and Ethernet's hosts do not.
+  if (!failed.status || peer == nullptr || !peer->process->sees_end || !gid_use(qp) ||
+      qp.process->traffic_whole_from != 0 || length_of(failed) < path_mtu)
+    return std::nullopt;
+  uint64_t delivered = 0;
+  for (const auto& other : qp.process->qps) {
+    if (other->context != qp.context || other->path != qp.path) continue;
+    // What it carried is not known once it has been destroyed, or if the program drives it itself.
+    if (other->is_hidden || (other->life.ended && !other->failure && other->has_worked())) return std::nullopt;
+    delivered = std::max(delivered, context.check<DeliveredSizes>().longest(*other));
+  }
+  if (delivered == 0 || delivered > path_mtu / 2) return std::nullopt;
+  return Finding{
+      .rule = Rule::PathMtu,
+      .reason = fmt::format("the network may not carry packets of {} bytes", path_mtu),
+      .cause = fmt::format("requests of up to {} had arrived, and the first of {} did not; path_mtu is {}",
+                           bytes_text(delivered), bytes_text(length_of(failed)), path_mtu),
+      .evidence = {fmt::format("both ports carry that size, and the peer is {}", qp_text(*peer, qp))},
+      .fix = fmt::format("try the path with `ping -M do -s {}`; raise the MTU of each switch and router on it, or "
+                         "lower path_mtu at both ends{}",
+                         path_mtu + kRoceHeaderBytes,
+                         setting_text(*qp.process, qp.connected.value_or(Moment{}).site, Setting::Mtu, path_mtu / 2)),
+      .values = {{"path_mtu", path_mtu}, {"longest_delivered", delivered}},
+      .likely = true};
 }
 
 }  // namespace rdmatrace::rules

@@ -70,6 +70,11 @@ Verdict no_receive_posted(const Context& context, const FailedRequest& failed) {
         fmt::format("rnr_retry is {}, so the sender {}", *qp.rnr_retry,
                     *qp.rnr_retry >= kForEver ? "tries again for ever" : "gave up after that many more tries"));
   if (is_reported) finding.fix += "; rnr_retry 7 makes the sender wait instead";
+  if (is_reported && qp.cm_id != 0) {
+    const model::CmId* id = find_in(qp.process->ids, qp.cm_id);
+    finding.fix += fmt::format(", and rdma_cm takes it from the rnr_retry_count that the peer gives to {}",
+                               id != nullptr && id->is_passive ? "rdma_connect" : "rdma_accept");
+  }
   if (qp.peer == nullptr) {
     finding.evidence.push_back(untraced_peer_text(context, qp));
     return finding;
