@@ -19,8 +19,8 @@ file(GLOB_RECURSE viewer_sources CONFIGURE_DEPENDS
      base/*.cpp read/*.cpp describe/*.cpp glossary/*.cpp symbols/*.cpp model/*.cpp stats/*.cpp rules/*.cpp views/*.cpp)
 add_library(rdmatrace_viewer STATIC ${viewer_sources} ${report_page})
 target_include_directories(rdmatrace_viewer SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt PRIVATE PkgConfig::DW PkgConfig::ZSTD
-                                                                            PkgConfig::CURSES)
+target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt
+                      PRIVATE PkgConfig::DW PkgConfig::ZSTD PkgConfig::CURSES Threads::Threads)
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS commands/*.cpp)
 add_executable(rdmatrace ${command_sources})

@@ -44,7 +44,7 @@ def test_another_build_at_the_same_path_is_not_used(site, program):
 
 def test_without_debug_information_the_function_is_still_named(site, program):
     subprocess.run(["strip", "--strip-debug", program], check=True)
-    assert re.fullmatch(r"post \(program\+0x[0-9a-f]+\)", site())
+    assert re.fullmatch(r"loop_post \(program\+0x[0-9a-f]+\)", site())
 
 
 def test_a_sysroot_is_searched(site, program, tmp_path):

@@ -27,6 +27,7 @@ VIEWER = [
     "viewer/glossary",
     "viewer/symbols",
     "viewer/model",
+    "viewer/model/loading",
     "viewer/stats",
     "viewer/rules/engine",
     "viewer/rules/requests",

@@ -17,7 +17,7 @@ def out(job):
 def test_a_buffer_that_ends_past_its_mr(job, out, length, rule):
     out.send(length=length)
     out.complete_send("IBV_WC_LOC_PROT_ERR")
-    assert job.verdict() == [("error", rule, [out.process] * (rule != "unexplained"))]
+    assert job.verdict() == [("error", rule, [out.process])]
 
 
 @pytest.mark.parametrize("has_receive", [False, True])

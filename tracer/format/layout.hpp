@@ -73,6 +73,7 @@ enum HeaderFlag : uint32_t {
   kPacked = 1U << 4,             // A copy: it says nothing about any running process.
   kWasRunning = 1U << 5,         // With kPacked: the process was running when it was copied.
   kDefinedFieldsOnly = 1U << 6,  // Completions hold only what api::copy_defined_fields() keeps.
+  kBrief = 1U << 7,              // With kPacked: `loss` includes what `pack --brief` left out.
 };
 
 struct CallCount {

@@ -50,7 +50,7 @@ int diagnose(const DiagnoseOptions& options) {
   rules::Diagnoser diagnoser;
   const model::Job job(
       input.traces(),
-      diagnoser.watching({input.since, input.until, {}, [&](uint64_t done) { progress.update(done); }}));
+      diagnoser.watching({input.since, input.until, {}, [&](uint64_t done) { progress.update(done); }, true}));
   const rules::Diagnosis diagnosis = diagnoser.diagnose(job, input.symbolizer, options.rules);
   progress.finish();
   input.set.warn_about_damage();

@@ -15,7 +15,7 @@ namespace {
 struct PackOptions {
   InputOptions input;
   std::string output;
-  bool redact = false;
+  pack::Options packing;
   Variables given;
 };
 
@@ -24,7 +24,7 @@ int make_pack(const PackOptions& options) {
   if (options.output == "-" && isatty(STDOUT_FILENO) != 0) throw InputError("a pack is not written to a terminal");
   Input input(options.input);
   // Like the traces themselves, it holds keys.
-  views::OutputFile out(options.output, input.set.files(), options.redact ? 0666 : 0600);
+  views::OutputFile out(options.output, input.set.files(), options.packing.redact ? 0666 : 0600);
   base::Progress progress("packing", input.traces().size());
   config::Settings settings;
   const char* inherited = std::getenv("RDMATRACE_KERNEL_LOG");
@@ -35,7 +35,7 @@ int make_pack(const PackOptions& options) {
     base::say(complaint);
   read::KernelLog kernel_log(settings.kernel_log);
   const pack::Summary summary =
-      pack::write_pack(input.traces(), input.symbolizer, options.redact, kernel_log, out, progress);
+      pack::write_pack(input.traces(), input.symbolizer, options.packing, kernel_log, out, progress);
   out.commit();
   progress.finish();
   input.set.warn_about_damage();
@@ -44,8 +44,8 @@ int make_pack(const PackOptions& options) {
                           summary.unresolved, base::count_text(summary.sites, "call site")));
   }
   base::say(fmt::format("packed {}{} into {} ({})", base::count_text(input.traces().size(), "trace"),
-                        options.redact ? ", redacted," : "", options.output == "-" ? "standard output" : options.output,
-                        base::size_text(summary.bytes)));
+                        options.packing.redact ? ", redacted," : "",
+                        options.output == "-" ? "standard output" : options.output, base::size_text(summary.bytes)));
   return 0;
 }
 
@@ -55,7 +55,9 @@ void define_pack(Command& command) {
   auto& options = command.options<PackOptions>();
   command.option("-o,--output", "FILE", "Write the pack to FILE, or with - to standard output", options.output);
   command.flag("--redact", "Replace hosts, paths, command lines, addresses and keys, and add no source lines",
-               options.redact);
+               options.packing.redact);
+  command.flag("--brief", "Keep only what a verdict needs, so that thousands of ranks can be joined",
+               options.packing.brief);
   add_recording_options(command, options.given, {"KERNEL_LOG"});
   add_input_options(command, options.input);
   command.run = [&] { return make_pack(options); };

@@ -21,12 +21,15 @@ std::array<std::string, 10> spots_of(const Trace& trace, Time start, bool may_hi
   const format::Loss& loss = trace.header().loss;
   const auto seconds = [&](uint64_t ticks) { return static_cast<double>(trace.clock().time(ticks) - start) / 1e9; };
   const auto when = [](bool applies, const std::string& text) { return applies ? text : ""; };
+  const bool is_brief = trace.has(format::kBrief);
   return {
       when(loss.traffic_chunks != 0,
-           fmt::format("{} of traffic from before {:.6f} was overwritten; a larger --size keeps more",
-                       base::size_text(loss.traffic_chunks * trace.header().chunk_size), seconds(loss.traffic_until))),
-      when(loss.control_records != 0, fmt::format("control calls from before {:.6f} were overwritten ({})",
-                                                  seconds(loss.control_until), loss.control_records)),
+           fmt::format("{} of traffic from before {:.6f} {}",
+                       base::size_text(loss.traffic_chunks * trace.header().chunk_size), seconds(loss.traffic_until),
+                       is_brief ? "is not in this brief pack" : "was overwritten; a larger --size keeps more")),
+      when(loss.control_records != 0,
+           fmt::format("control calls from before {:.6f} {} ({})", seconds(loss.control_until),
+                       is_brief ? "are not in this brief pack" : "were overwritten", loss.control_records)),
       when(loss.object_records != 0,
            fmt::format("records of objects or failures were dropped for lack of room ({})", loss.object_records)),
       when(loss.unrecorded_calls != 0,

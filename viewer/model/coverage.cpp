@@ -24,6 +24,7 @@ Coverage coverage_of(const Job& job) {
   size_t unjoined = 0;
   uint64_t unwatched = 0;
   uint64_t left_out = 0;
+  uint64_t qps_left_out = 0;
   coverage.until = coverage.whole_from = job.start();
   for (const Process& process : job.processes()) {
     coverage.hosts.insert(process.trace->process().host);
@@ -34,6 +35,7 @@ Coverage coverage_of(const Job& job) {
                               [](const auto& qp) { return qp->dest_qp_num && qp->peer == nullptr; });
     unwatched += process.unwatched_cqs;
     left_out += process.failures_left_out;
+    qps_left_out += process.qps_left_out;
   }
   coverage.missing_ranks = job.missing_ranks();
   coverage.blind_spots = blind_spots_of(job);
@@ -47,6 +49,9 @@ Coverage coverage_of(const Job& job) {
   if (unwatched != 0)
     spots.push_back(fmt::format("errors were not looked for in {} in a GPU's memory, or larger than 8 MiB",
                                 base::count_text(unwatched, "CQ")));
+  if (qps_left_out != 0)
+    spots.push_back(fmt::format("to save memory, {} that had not failed and lead to no suspect were not paired",
+                                base::count_text(qps_left_out, "QP")));
   if (left_out != 0)
     spots.push_back(fmt::format("{} not looked at, since a process had too many different ones",
                                 base::count_text(left_out, "failure") + (left_out == 1 ? " was" : " were")));

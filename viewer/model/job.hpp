@@ -12,6 +12,7 @@ struct LoadOptions {
   Time until = read::kEndOfTime;
   Observers observers = {};
   std::function<void(uint64_t)> progress = {};  // Is given the bytes read so far.
+  bool only_for_verdict = false;  // If so, a very large job may leave out the QPs that no fault can be about.
 };
 
 /// How much of the past each process keeps, so that any number of them fit in memory.
@@ -66,6 +67,11 @@ class Job {
   std::vector<Time> clock_offsets_;  // By process.
   std::unordered_multimap<uint64_t, Qp*> by_address_;
 };
+
+/// A GID or a LID as a number, and that with a QP number. They are hashes, so a match is only a candidate.
+uint64_t address_of(const Path& path);
+std::vector<uint64_t> addresses_of(const Process& process);
+constexpr uint64_t key_of(uint32_t qp_num, uint64_t address) { return address * 31 + qp_num; }
 
 /// Whether `path` leads to the port of `qp`. Unknown if the port's addresses were not recorded.
 std::optional<bool> leads_to(const Path& path, const Qp& qp);

@@ -13,14 +13,11 @@ constexpr Time kClockSlack = Time{600} * 1'000'000'000;
 constexpr size_t kMaxCandidates = 256;
 constexpr uint32_t kPsnMask = 0xffffff;
 
-uint64_t key_of(uint32_t qp_num, std::string_view address) {
-  return std::hash<std::string_view>{}(address)*31 + qp_num;
-}
-uint64_t key_of(uint32_t qp_num, const Gid& gid) {
-  return key_of(qp_num, {reinterpret_cast<const char*>(gid.data()), gid.size()});
-}
-uint64_t key_of_lid(uint32_t qp_num, uint16_t lid) { return key_of(qp_num, std::to_string(lid)); }
-uint64_t key_of_anywhere(uint32_t qp_num) { return key_of(qp_num, ""); }
+uint64_t hash_of(std::string_view bytes) { return std::hash<std::string_view>{}(bytes); }
+uint64_t hash_of(const Gid& gid) { return hash_of({reinterpret_cast<const char*>(gid.data()), gid.size()}); }
+uint64_t hash_of_lid(uint16_t lid) { return hash_of(std::to_string(lid)); }
+uint64_t key_of_lid(uint32_t qp_num, uint16_t lid) { return key_of(qp_num, hash_of_lid(lid)); }
+uint64_t key_of_anywhere(uint32_t qp_num) { return key_of(qp_num, 0); }
 
 /// Its own port; or, before it has chosen one, any of its device's.
 template <class Visit>
@@ -94,6 +91,24 @@ void follow_reset(const Qp& life) {
 
 }  // namespace
 
+uint64_t address_of(const Path& path) {
+  return path.dlid != 0 && !path.is_global ? hash_of_lid(path.dlid) : hash_of(path.dgid);
+}
+
+std::vector<uint64_t> addresses_of(const Process& process) {
+  std::set<uint64_t> all;
+  for (const auto& [id, device] : process.devices) {
+    for (const auto& [number, port] : device.ports) {
+      for (const PortState& state : port.states) {
+        for (int bits = 0; state.lid != 0 && bits < 1 << (state.lmc & 7); ++bits)
+          all.insert(hash_of_lid(state.lid | bits));
+        for (const GidEntry& entry : state.gids) all.insert(hash_of(entry.gid));
+      }
+    }
+  }
+  return {all.begin(), all.end()};
+}
+
 bool psns_agree(const Qp& sender, const Qp& receiver) {
   return sender.sq_psn && receiver.rq_psn && (*sender.sq_psn & kPsnMask) == (*receiver.rq_psn & kPsnMask);
 }
@@ -125,7 +140,7 @@ void Job::index_addresses() {
       bool is_complete = false;
       each_port_state(*qp, [&](const PortState& state) {
         if (state.lid != 0) keys.insert(key_of_lid(qp->qp_num, state.lid));
-        for (const GidEntry& entry : state.gids) keys.insert(key_of(qp->qp_num, entry.gid));
+        for (const GidEntry& entry : state.gids) keys.insert(key_of(qp->qp_num, hash_of(entry.gid)));
         is_complete = is_complete || state.lid != 0 || (state.has_all_gids && !state.gids.empty());
       });
       if (!is_complete) keys.insert(key_of_anywhere(qp->qp_num));
@@ -135,7 +150,7 @@ void Job::index_addresses() {
 }
 
 const Qp* Job::qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time time) const {
-  std::vector<uint64_t> keys = {key_of(qp_num, path.dgid), key_of_anywhere(qp_num)};
+  std::vector<uint64_t> keys = {key_of(qp_num, hash_of(path.dgid)), key_of_anywhere(qp_num)};
   for (unsigned lmc = 0; lmc < 8 && path.dlid != 0; ++lmc) keys.push_back(key_of_lid(qp_num, path.dlid >> lmc << lmc));
   keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
   const Qp* best = nullptr;

@@ -47,6 +47,7 @@ struct Process {
   std::vector<Region> regions;           // By rkey.
   std::map<ObjectId, LiveObject> live;
   uint64_t forgotten_qps = 0;
+  uint64_t qps_left_out = 0;    // Those of them that the plan of a large job had no room for.
   Time regions_known_from = 0;  // Regions that ended before this may be missing.
   bool has_unseen_keys = false;
 

@@ -3,6 +3,7 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "tracer/format/wire.hpp"
@@ -14,7 +15,7 @@ namespace {
 using format::WireField;
 using format::WireReader;
 
-constexpr size_t kCachedBlocks = 64;
+constexpr size_t kCachedBlocks = 128;
 constexpr size_t kMaxSourceLines = 1 << 20;
 
 void require(bool holds, const char* what) {
@@ -34,18 +35,21 @@ class Pack {
     const unsigned long long size = ZSTD_getFrameContentSize(frame.data(), frame.size());
     if (size > limit) return {};
     std::string bytes(size, '\0');
-    static const std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
+    thread_local const std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
     if (ZSTD_decompressDCtx(context.get(), bytes.data(), bytes.size(), frame.data(), frame.size()) != size) return {};
     return bytes;
   }
 
   /// A damaged block reads as zeros, so only the chunks within it are lost.
   const std::string& block(uint64_t start, uint64_t end) {
-    const auto found =
-        std::find_if(cache_.begin(), cache_.end(), [&](const auto& kept) { return kept.first == start; });
-    if (found != cache_.end()) return found->second;
-    auto& [offset, bytes] = cache_[next_slot_++ % cache_.size()];
-    offset = start;
+    // One cache for all packs, of which a job may have one for each host.
+    using Key = std::pair<uint64_t, uint64_t>;
+    thread_local std::array<std::pair<Key, std::string>, kCachedBlocks> cache{};
+    thread_local size_t next_slot = 0;
+    const auto found = std::ranges::find(cache, Key{number_, start}, [](const auto& kept) { return kept.first; });
+    if (found != cache.end()) return found->second;
+    auto& [key, bytes] = cache[next_slot++ % cache.size()];
+    key = {number_, start};
     bytes = expand(start, end, kPackBlock);
     bytes.resize(kPackBlock);
     return bytes;
@@ -55,8 +59,8 @@ class Pack {
 
  private:
   std::unique_ptr<Source> file_;
-  std::array<std::pair<uint64_t, std::string>, kCachedBlocks> cache_{};
-  size_t next_slot_ = 0;
+  static inline std::atomic<uint64_t> packs_opened = 0;
+  uint64_t number_ = ++packs_opened;
 };
 
 class PackSource : public Source {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <mutex>
 #include <system_error>
 
 #include "tracer/config/liveness.hpp"
@@ -16,16 +17,24 @@ namespace {
 class FileSource : public Source {
  public:
   explicit FileSource(std::string path) : path_(std::move(path)) {}
-  ~FileSource() override { release(); }
+  ~FileSource() override {
+    const std::lock_guard lock(mutex);
+    release();
+  }
 
   void check() {
+    const std::lock_guard lock(mutex);
     if (descriptor() < 0) throw InputError(std::generic_category().message(errno));
     if (!S_ISREG(status().st_mode)) throw InputError("not a regular file");
   }
 
-  uint64_t size() override { return status().st_size; }
+  uint64_t size() override {
+    const std::lock_guard lock(mutex);
+    return status().st_size;
+  }
 
   size_t read(uint64_t offset, void* into, size_t size) override {
+    const std::lock_guard lock(mutex);
     size_t done = 0;
     while (done < size) {
       const ssize_t got =
@@ -37,7 +46,10 @@ class FileSource : public Source {
     return done;
   }
 
-  bool is_live(const format::FileHeader& header) override { return config::is_running(header, descriptor()); }
+  bool is_live(const format::FileHeader& header) override {
+    const std::lock_guard lock(mutex);
+    return config::is_running(header, descriptor());
+  }
 
  private:
   struct stat status() {
@@ -63,6 +75,7 @@ class FileSource : public Source {
     holders[slot_] = nullptr;
   }
 
+  static inline std::mutex mutex;  // One source may close the descriptor of any other.
   static inline std::array<FileSource*, 128> holders{};
   static inline size_t next_slot = 0;
 

@@ -55,6 +55,13 @@ class Lab:
         return {"LD_PRELOAD": built(PRELOAD), "RDMATRACE_DIR": "$WORK/traces", **(env or {})}
 
     def _boot(self):
+        """On a busy machine the emulated kernel now and then dies while it boots, so it gets a second try."""
+        try:
+            self._boot_once()
+        except RuntimeError:
+            self._boot_once()
+
+    def _boot_once(self):
         address = self.share / "channel"
         address.unlink(missing_ok=True)
         env = environment({"LAB_CHANNEL": address, "LAB_TIMEOUT": 24 * 3600})

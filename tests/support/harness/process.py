@@ -44,8 +44,8 @@ def environment(extra=None):
     """This process's environment without settings that would change a test, plus `extra`."""
     settings = ("RDMATRACE_", "STANDIN_", "FAKE_MLX5_", "UCX_", "NCCL_", "RING_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
-    kept["RDMATRACE_KERNEL_LOG"] = "off"  # What this machine's kernel logs must not reach a test.
-    return {**kept, **{name: str(value) for name, value in (extra or {}).items() if value is not None}}
+    given = {"RDMATRACE_KERNEL_LOG": "off"} | (extra or {})  # What this machine's kernel logs must not reach a test.
+    return kept | {name: str(value) for name, value in given.items() if value is not None}
 
 
 @contextlib.contextmanager

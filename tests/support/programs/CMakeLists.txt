@@ -12,8 +12,8 @@ add_library(host_loop STATIC loop.c)
 set_target_properties(host_scenario host_loop PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(host_loop PUBLIC host_scenario ibverbs Threads::Threads)
 
-foreach(source bad_disk.c error_paths.c garbage.c lifecycle.c long_run.c own_allocator.c own_spdlog.cpp quirks.c ring.c
-               sandbox.c signals.c strain.c threads.c traffic.c)
+foreach(source bad_disk.c error_paths.c garbage.c lifecycle.c long_run.c mesh.c own_allocator.c own_spdlog.cpp quirks.c
+               ring.c sandbox.c signals.c strain.c threads.c traffic.c)
   cmake_path(GET source STEM name)
   add_executable(host_${name} ${source})
   target_link_libraries(host_${name} PRIVATE host_loop)

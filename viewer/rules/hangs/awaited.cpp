@@ -194,6 +194,7 @@ class Search {
     const Process* laggard = nullptr;
     int64_t deficit = 0;
     for (const Waiter& waiter : standstill_.waiters) {
+      if (waiter.process->qps_left_out != 0) return std::nullopt;
       std::set<const Process*> peers;
       for (const Qp* qp : waiter.listens_on) peers.insert(waits_for_its_peer(*qp) ? qp->peer->process : nullptr);
       int64_t balance = 0;

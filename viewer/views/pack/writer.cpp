@@ -9,6 +9,7 @@
 #include "viewer/describe/values.hpp"
 #include "viewer/read/pack.hpp"
 #include "viewer/read/stream.hpp"
+#include "viewer/views/pack/brief.hpp"
 #include "viewer/views/pack/redactor.hpp"
 
 namespace rdmatrace::pack {
@@ -32,7 +33,8 @@ std::string read_part(const Trace& trace, uint64_t offset, size_t size) {
 
 /// Gives `write` a trace file with the same records, and zeros wherever the original holds what was overwritten.
 template <class Write>
-void copy_trace(const Trace& trace, Redactor* redactor, std::string_view added_chunk, const Write& write) {
+void copy_trace(const Trace& trace, const Brief* brief, Redactor* redactor, std::string_view added_chunk,
+                const Write& write) {
   const format::FileHeader& original = trace.header();
   format::FileHeader header = original;
   header.flags |= format::kPacked | (trace.is_running() ? format::kWasRunning : 0U);
@@ -46,6 +48,8 @@ void copy_trace(const Trace& trace, Redactor* redactor, std::string_view added_c
                          : trace.chunks().empty() ? 0
                                                   : trace.chunks().back().index + 1;
   header.chunk_count = count + (trace.is_cut_short() || !added_chunk.empty() ? 1 : 0);
+  if (brief != nullptr) header.chunk_count -= brief->chunks_dropped();
+  if (brief != nullptr) brief->mark(header);
   if (redactor != nullptr) redactor->header(header);
   std::string bytes(bytes_of(header));
   bytes += read_part(trace, original.counts_offset, header.schema_offset - header.counts_offset);
@@ -56,12 +60,17 @@ void copy_trace(const Trace& trace, Redactor* redactor, std::string_view added_c
   std::string body;
   auto next = trace.chunks().begin();
   for (uint32_t index = 0; index < count; ++index) {
+    if (brief != nullptr && brief->drops(index)) {
+      ++next;
+      continue;
+    }
     // A chunk that is not copied gets a header that readers skip, or report as damaged if the original was.
     format::ChunkHeader chunk{};
     chunk.magic = trace.is_damaged(index) ? ~format::kChunkMagic : format::kChunkMagic;
     body.clear();
     if (next != trace.chunks().end() && next->index == index) {
       if (trace.read_chunk(*next, body)) chunk = next->header;
+      if (brief != nullptr) brief->shorten(index, body);
       if (redactor != nullptr) redactor->chunk(chunk.kind, body, header.chunk_size - sizeof chunk);
       chunk.used = body.size();
       chunk.reserved = {};
@@ -73,14 +82,22 @@ void copy_trace(const Trace& trace, Redactor* redactor, std::string_view added_c
   write(added_chunk);
 }
 
-/// Copies a running process's trace to memory first, since it may overwrite its traffic faster than we compress it.
-std::unique_ptr<Trace> snapshot(const Trace& trace) {
-  if (!trace.is_running() || trace.has(format::kPacked) || trace.source().size() > kLargestSnapshot) return nullptr;
+std::unique_ptr<Trace> copy_in_memory(const Trace& trace, const Brief* brief) {
   std::string bytes;
-  bytes.reserve(trace.source().size());
-  copy_trace(Trace(trace.name(), read::file_source(trace.name())), nullptr, {},
-             [&](std::string_view part) { bytes += part; });
+  if (brief == nullptr) bytes.reserve(trace.source().size());
+  copy_trace(trace, brief, nullptr, {}, [&](std::string_view part) { bytes += part; });
   return std::make_unique<Trace>(trace.name(), read::memory_source(std::move(bytes)));
+}
+
+/// The copy to pack in place of the trace, or null. A running process may overwrite its traffic faster than we
+/// compress it.
+std::unique_ptr<Trace> prepared(const Trace& trace, bool is_brief) {
+  std::unique_ptr<Trace> copy;
+  if (trace.is_running() && !trace.has(format::kPacked) && trace.source().size() <= kLargestSnapshot)
+    copy = copy_in_memory(Trace(trace.name(), read::file_source(trace.name())), nullptr);
+  if (!is_brief) return copy;
+  const Brief brief(copy ? *copy : trace);
+  return copy_in_memory(copy ? *copy : trace, &brief);
 }
 
 class Writer {
@@ -97,7 +114,7 @@ class Writer {
       index_.text(read::kTraceName, redactor != nullptr ? redactor->file_name() : name.substr(name.rfind(':') + 1));
       uint64_t size = 0;
       std::string pending;
-      copy_trace(trace, redactor, added_chunk, [&](std::string_view part) {
+      copy_trace(trace, nullptr, redactor, added_chunk, [&](std::string_view part) {
         size += part.size();
         for (pending += part; pending.size() >= read::kPackBlock; pending.erase(0, read::kPackBlock)) {
           index_.number(read::kTraceBlockSize, compress({pending.data(), read::kPackBlock}));
@@ -182,13 +199,14 @@ class Writer {
 
 }  // namespace
 
-Summary write_pack(std::span<const Trace* const> traces, symbols::Symbolizer& symbolizer, bool redact,
+Summary write_pack(std::span<const Trace* const> traces, symbols::Symbolizer& symbolizer, Options options,
                    read::KernelLog& kernel_log, base::Output& out, base::Progress& progress) {
   if (traces.size() > read::kMaxPackedTraces) throw InputError("a pack holds at most 65536 traces; make several");
   Writer writer(symbolizer, out);
+  const bool redact = options.redact;
   const std::unique_ptr<Pseudonyms> names = redact ? std::make_unique<Pseudonyms>() : nullptr;
   for (size_t i = 0; i < traces.size(); ++i) {
-    const std::unique_ptr<Trace> copy = snapshot(*traces[i]);
+    const std::unique_ptr<Trace> copy = prepared(*traces[i], options.brief);
     const Trace& trace = copy ? *copy : *traces[i];
     const std::unique_ptr<Redactor> redactor = redact ? std::make_unique<Redactor>(trace, *names) : nullptr;
     writer.add_trace(trace, redactor.get(), redact ? "" : kernel_log.chunk_for(*traces[i]));

@@ -10,6 +10,11 @@
 
 namespace rdmatrace::pack {
 
+struct Options {
+  bool redact = false;
+  bool brief = false;
+};
+
 struct Summary {
   uint64_t bytes = 0;
   size_t sites = 0;       // The distinct calls of the programs' own,
@@ -18,7 +23,7 @@ struct Summary {
 
 /// A redacted pack holds no function names, source lines or lines of the kernel's log. `progress` counts traces. Throws
 /// InputError.
-Summary write_pack(std::span<const read::Trace* const> traces, symbols::Symbolizer& symbolizer, bool redact,
+Summary write_pack(std::span<const read::Trace* const> traces, symbols::Symbolizer& symbolizer, Options options,
                    read::KernelLog& kernel_log, base::Output& out, base::Progress& progress);
 
 }  // namespace rdmatrace::pack

@@ -1,8 +1,8 @@
 // Follows the making, changing and destruction of a process's objects.
 #pragma once
 
-#include "viewer/model/history_tracker.hpp"
 #include "viewer/model/job.hpp"
+#include "viewer/model/loading/history_tracker.hpp"
 
 namespace rdmatrace::model {
 

@@ -3,7 +3,7 @@
 
 #include <tuple>
 
-#include "viewer/model/traffic_tracker.hpp"
+#include "viewer/model/loading/traffic_tracker.hpp"
 
 namespace rdmatrace::model {
 

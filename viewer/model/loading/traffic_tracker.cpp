@@ -1,4 +1,4 @@
-#include "viewer/model/traffic_tracker.hpp"
+#include "viewer/model/loading/traffic_tracker.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Follows requests from their post to their completion.
 #pragma once
 
-#include "viewer/model/object_tracker.hpp"
+#include "viewer/model/loading/object_tracker.hpp"
 
 namespace rdmatrace::model {
 

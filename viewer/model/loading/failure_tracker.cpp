@@ -1,4 +1,4 @@
-#include "viewer/model/failure_tracker.hpp"
+#include "viewer/model/loading/failure_tracker.hpp"
 
 #include <rdma/rdma_cma.h>
 

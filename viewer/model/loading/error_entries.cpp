@@ -1,5 +1,5 @@
 // The part of TrafficTracker that takes the errors which the recorder found in the ring of a CQ.
-#include "viewer/model/traffic_tracker.hpp"
+#include "viewer/model/loading/traffic_tracker.hpp"
 
 namespace rdmatrace::model {
 namespace {
@@ -56,8 +56,7 @@ void TrafficTracker::take_error_entry(const read::Event& event) {
   failure.polled = {time, event.site};
   failure.cq = entry["cq"].handle();
   failure.evidence = read::KeptValue(event.evidence);
-  failure.found = {search, entry["is_receive"].number() != 0,
-                   static_cast<uint16_t>(entry["wqe_counter"].number())};
+  failure.found = {search, entry["is_receive"].number() != 0, static_cast<uint16_t>(entry["wqe_counter"].number())};
   if (const Value request = entry["request"]) failure.work = work_of(request, failure.polled);
   // Requests complete in order, so those before the one that failed have succeeded.
   if (!is_flush && !failure.found->is_receive && failure.found->wqe_counter != 0) {

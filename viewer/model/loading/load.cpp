@@ -1,11 +1,10 @@
-#include "viewer/model/job.hpp"
+#include "viewer/model/loading/load.hpp"
 
 #include <algorithm>
 
-#include "viewer/model/failure_tracker.hpp"
-#include "viewer/model/object_tracker.hpp"
-#include "viewer/model/traffic_tracker.hpp"
-#include "viewer/read/stream.hpp"
+#include "viewer/model/loading/failure_tracker.hpp"
+#include "viewer/model/loading/object_tracker.hpp"
+#include "viewer/model/loading/traffic_tracker.hpp"
 
 namespace rdmatrace::model {
 namespace {
@@ -38,13 +37,21 @@ void note_action(Process& process, const read::Event& event) {
   if (!event.completions.empty()) process.last_action.wr_id = uint64_t{event.completions.back().wr_id};
 }
 
-/// Returns the bytes read.
-uint64_t load(Process& process, const LoadOptions& options, const Allowance& allowance, uint64_t bytes_before) {
+}  // namespace
+
+Allowance allowance_among(size_t processes) {
+  const size_t count = std::max<size_t>(processes, 1);
+  return {std::max<size_t>(32768 / count, 32), std::max<size_t>(4096 / count, 4), std::max<size_t>(1024 / count, 16),
+          std::max<size_t>(262144 / count, 256)};
+}
+
+uint64_t load(Process& process, const LoadOptions& options, const Allowance& allowance, uint64_t bytes_before,
+              const read::EventStream::Seen& skipped) {
   const Observers& observers = options.observers;
   ObjectTracker objects(process, allowance, observers);
   TrafficTracker traffic(process, objects, options.since, allowance, observers);
   FailureTracker failures(process, objects, traffic, options.since);
-  read::EventStream stream(*process.trace, read::Order::Return);
+  read::EventStream stream(std::array{process.trace}, read::Order::Return, skipped);
   uint64_t reported = 0;
   while (const read::Event* event = stream.next()) {
     if (event->end > options.until) {
@@ -64,31 +71,7 @@ uint64_t load(Process& process, const LoadOptions& options, const Allowance& all
   judge_sight(process);
   objects.finish();
   failures.finish();
-  observers.finished(process);
   return stream.bytes_read();
-}
-
-}  // namespace
-
-Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options)
-    : since_(options.since), until_(options.until) {
-  const size_t count = std::max<size_t>(traces.size(), 1);
-  const Allowance allowance = {std::max<size_t>(32768 / count, 32), std::max<size_t>(4096 / count, 4),
-                               std::max<size_t>(1024 / count, 16), std::max<size_t>(262144 / count, 256)};
-  uint64_t bytes = 0;
-  for (const read::Trace* trace : traces) {
-    Process& process = processes_.emplace_back();
-    process.trace = trace;
-    if (trace->is_running()) process.activity = config::activity_of(trace->header(), trace->read_at());
-    process.index = processes_.size() - 1;
-    start_ = std::min(start_, trace->start());
-    bytes += load(process, options, allowance, bytes);
-  }
-  index_addresses();
-  join_peers();
-  align_clocks();
-  find_launches();
-  find_missing_ranks();
 }
 
 }  // namespace rdmatrace::model

@@ -1,4 +1,4 @@
-#include "viewer/model/history_tracker.hpp"
+#include "viewer/model/loading/history_tracker.hpp"
 
 namespace rdmatrace::model {
 namespace {

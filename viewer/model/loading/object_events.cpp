@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "viewer/model/object_tracker.hpp"
+#include "viewer/model/loading/object_tracker.hpp"
 
 namespace rdmatrace::model {
 namespace {

@@ -1,4 +1,4 @@
-#include "viewer/model/object_tracker.hpp"
+#include "viewer/model/loading/object_tracker.hpp"
 
 #include <algorithm>
 

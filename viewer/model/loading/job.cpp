@@ -1,0 +1,32 @@
+// Builds a Job from its traces.
+#include "viewer/model/job.hpp"
+
+#include <algorithm>
+
+#include "viewer/model/loading/load.hpp"
+#include "viewer/model/loading/plan.hpp"
+
+namespace rdmatrace::model {
+
+Job::Job(std::span<const read::Trace* const> traces, const LoadOptions& options)
+    : since_(options.since), until_(options.until) {
+  const std::vector<Plan> plans = plan_job(traces, options);
+  uint64_t bytes = 0;
+  for (const read::Trace* trace : traces) {
+    Process& process = processes_.emplace_back();
+    process.trace = trace;
+    if (trace->is_running()) process.activity = config::activity_of(trace->header(), trace->read_at());
+    process.index = processes_.size() - 1;
+    start_ = std::min(start_, trace->start());
+    bytes += load(process, options, plans[process.index].allowance, bytes);
+    plans[process.index].leave_out_qps(process);
+    options.observers.finished(process);
+  }
+  index_addresses();
+  join_peers();
+  align_clocks();
+  find_launches();
+  find_missing_ranks();
+}
+
+}  // namespace rdmatrace::model
