@@ -92,6 +92,9 @@ Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target 
 
   void* real = target.real != nullptr ? target.real : find_real(call, frame.site);
   if (real == nullptr) return fail_as_unsupported(call);
+  if (api::id_of(call) == api::CallId::ibv_qp_to_qp_ex && !has_rule_for(api::CallId::ibv_qp_to_qp_ex) &&
+      record::count_repeated_conversion(reinterpret_cast<const void*>(a)))
+    return record::forward(real, frame.words);
   record::begin_call(frame);
   if (frame.is_recorded && !call.has(format::kFrequent)) watch_imports();
   const bool has_rule = frame.is_recorded && has_rule_for(api::id_of(call));

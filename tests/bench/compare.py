@@ -42,6 +42,7 @@ LOADS = [
     Load("chains of 16", "chains", batch=16),
     Load("ibv_wr_* and extended CQ", "extended"),
     Load("the same, batches of 16", "extended-batches", batch=16),
+    Load("ibv_qp_to_qp_ex", "conversions"),
 ]
 TAIL = Load("post and poll", "tail")
 UNTRACED, CLOCK, RDMATRACE, LTTNG = "untraced", "one clock read", "rdmatrace", "LTTng-UST"

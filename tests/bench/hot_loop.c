@@ -125,6 +125,11 @@ static inline void extended_rounds(struct worker* worker, int count) {
 static void extended(struct worker* worker) { extended_rounds(worker, 1); }
 static void extended_batches(struct worker* worker) { extended_rounds(worker, BATCH); }
 
+static void converted_each_time(struct worker* worker) {
+  for (long i = 0; i < rounds; i++)
+    if (ibv_qp_to_qp_ex(worker->qps[0]) != worker->qp_ex) abort();
+}
+
 static inline uint64_t count_call(uint64_t start) {
   uint64_t end = ticks();
   uint64_t spent = end - start;
@@ -201,6 +206,7 @@ static const struct load* find_load(const char* name) {
                                       {"many-qps", many_qps, 2, MANY_QPS, false},
                                       {"extended", extended, 2, 1, true},
                                       {"extended-batches", extended_batches, 2 * BATCH, 1, true},
+                                      {"conversions", converted_each_time, 1, 1, true},
                                       {"tail", tail, 2, 1, false}};
   for (size_t i = 0; i < sizeof loads / sizeof *loads; i++)
     if (strcmp(name, loads[i].name) == 0) return &loads[i];

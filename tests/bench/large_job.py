@@ -68,7 +68,16 @@ class Job:
         traces = self.folder / f"traces{host}"
         for rank in range(host * RANKS_PER_HOST, (host + 1) * RANKS_PER_HOST):
             self.run_rank(rank, traces)
-        command = [str(self.viewer), "pack", "--brief", "--kernel-log", "off", "-o", str(self.pack_of(host)), str(traces)]
+        command = [
+            str(self.viewer),
+            "pack",
+            "--brief",
+            "--kernel-log",
+            "off",
+            "-o",
+            str(self.pack_of(host)),
+            str(traces),
+        ]
         subprocess.run(command, stderr=subprocess.DEVNULL, check=True)
         shutil.rmtree(traces)
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import mpi, nccl
+from harness import mpi, nccl, process
+from harness.build import VIEWER, built
 
 SOON = ("--hang-after", "1s")
 
@@ -59,17 +60,30 @@ def test_nccl(mlx5, rdmatrace, scenario, env, is_fault, ranks):
     assert verdict(rdmatrace, result.traces) == [[ranks // 2]] * is_fault
 
 
-def stragglers(rdmatrace, traces):
+def rules_and_culprits(rdmatrace, traces):
     findings = [finding for finding in rdmatrace.findings(traces) if finding["severity"] != "note"]
     return [(each["severity"], each["rule"], [culprit["rank"] for culprit in each["culprits"]]) for each in findings]
 
 
 def test_open_mpi_with_a_slow_rank(mlx5, rdmatrace):
-    assert stragglers(rdmatrace, mpi.allreduce(mlx5, "rc_v", "slow", steps=40).traces) == [
+    assert rules_and_culprits(rdmatrace, mpi.allreduce(mlx5, "rc_v", "slow", steps=40).traces) == [
         ("warning", "straggler", [2])
     ]
 
 
 @pytest.mark.conda
 def test_nccl_with_a_slow_rank(mlx5, rdmatrace):
-    assert stragglers(rdmatrace, nccl.ring(mlx5, "slow", steps=40).traces) == [("warning", "straggler", [2])]
+    assert rules_and_culprits(rdmatrace, nccl.ring(mlx5, "slow", steps=40).traces) == [("warning", "straggler", [2])]
+
+
+@pytest.mark.parametrize("scenario, rule", [("kill", "peer-gone"), ("slow", "straggler")])
+def test_mpirun_makes_the_brief_packs(mlx5, rdmatrace, tmp_path, scenario, rule):
+    """The recipe of rdmatrace-pack(1)."""
+    traces = mpi.allreduce(mlx5, "rc_v", scenario, steps=40).traces
+    (tmp_path / "packs").mkdir()
+    script = f'{built(VIEWER)} pack --brief -o "{tmp_path}/packs/$(hostname).pack" {traces}'
+    packing = process.run(["mpirun", "--allow-run-as-root", "--map-by", "ppr:1:node", "sh", "-c", script])
+    assert packing.status == 0, packing.output
+    assert rules_and_culprits(rdmatrace, tmp_path / "packs") == rules_and_culprits(rdmatrace, traces)
+    assert rules_and_culprits(rdmatrace, traces)[0][1:] == (rule, [2])
+    assert sum(pack.stat().st_size for pack in (tmp_path / "packs").iterdir()) < 4 * 200 * 1024

@@ -153,3 +153,18 @@ def test_a_bad_ending_with_no_rdma_failure_is_the_verdict(job, end, words):
 def test_a_server_that_was_shut_down_did_not_end_badly(job):
     job.process().killed_by(SIGTERM)
     assert job.text().splitlines()[-1] == "No error or warning in what was seen."
+
+
+@pytest.mark.parametrize("clock_error_s", [-0.9, 0, 0.9])
+def test_a_rank_that_gave_up_on_a_failed_peer_is_not_first_whatever_its_clock_says(job, clock_error_s):
+    faulty = job.process(rank=0, world_size=3)
+    victim = job.process(rank=1, world_size=3, host="node1", clock_error_s=clock_error_s)
+    job.process(rank=2, world_size=3)
+    ours, theirs = job.connect(faulty, victim)
+    job.wait(2)
+    for qp, status in ((ours, "IBV_WC_LOC_PROT_ERR"), (theirs, "IBV_WC_RETRY_EXC_ERR")):
+        qp.send("IBV_WR_RDMA_WRITE")
+        job.wait(0.6)
+        qp.complete_send(status)
+        qp.process.exit(1)
+    assert job.verdict() == [("error", "unexplained", [faulty])]

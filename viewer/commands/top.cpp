@@ -37,13 +37,13 @@ int top(const TopOptions& options) {
   base::Terminal out(base::Terminal::Stream::Unpaged);
   base::Json json(out);
   const bool repeats = options.json && !options.once;
-  do {
+  while (true) {
     if (repeats || !board.rows().empty()) std::this_thread::sleep_for(std::chrono::nanoseconds(options.delay_ns));
     board.update();
     options.json ? live::write_json(json, board) : write_text(out, board);
     out.flush();
-  } while (repeats);
-  return 0;
+    if (!repeats) return 0;
+  }
 }
 
 }  // namespace

@@ -11,7 +11,6 @@ namespace {
 using model::Counts;
 using model::Process;
 using model::Qp;
-using read::CallId;
 using read::Event;
 
 /// A damaged trace could name a new error or status in every record.

@@ -36,6 +36,35 @@ template <class Fill>
   leave_recorder(thread);
 }
 
+template <Verb Call, auto Fill, class... Arguments>
+[[gnu::noinline]] void pass_any_step(ibv_qp_ex* handle, Arguments... arguments, Via via) {
+  record_step(Call, handle, via.site, 0,
+              [&](const Thread&, Queue& qp, std::byte* at) { return Fill(qp, at, handle, arguments...); });
+  via.call<void>(handle, arguments...);
+}
+
+/// Records one of the common steps, as record_step() would, and passes the call on. In the usual case it calls nothing
+/// of ours, so that the arguments stay in their registers.
+template <Verb Call, auto Fill, class... Arguments>
+[[gnu::always_inline]] inline void pass_step(Via via, ibv_qp_ex* handle, Arguments... arguments) {
+  Thread* thread = idle_self;
+  Queue* qp = find_queue(handle);
+  if (thread == nullptr || qp == nullptr) [[unlikely]] {
+    return pass_any_step<Call, Fill, Arguments...>(handle, arguments..., via);
+  }
+  claim_thread();
+  const uint64_t now = Call == Verb::WrStart ? ticks() : thread->last_ticks;
+  if (!thread->is_ready(now, via.site)) [[unlikely]] {
+    leave_recorder(thread);
+    return pass_any_step<Call, Fill, Arguments...>(handle, arguments..., via);
+  }
+  thread->count(Call);
+  format::Head* head = thread->begin_ready(Call, format::kReturned, qp->id, now, via.site);
+  thread->commit(head, Fill(*qp, reinterpret_cast<std::byte*>(head + 1), handle, arguments...));
+  leave_recorder(thread);
+  via.call<void>(handle, arguments...);
+}
+
 template <class T>
 std::byte* put(std::byte* at, const T& value) {
   *reinterpret_cast<T*>(at) = value;
@@ -43,15 +72,21 @@ std::byte* put(std::byte* at, const T& value) {
 }
 
 /// `send` has what the call's own arguments say.
+[[gnu::always_inline]] inline std::byte* put_request(Queue& qp, std::byte* at, const ibv_qp_ex* handle, int opcode,
+                                                     Send send, const SendExtra* extra = nullptr) {
+  const unsigned flags = handle->wr_flags;
+  send.wr_id = handle->wr_id;
+  send.opcode = opcode;
+  send.send_flags = (flags & ~format::kHasExtra) | (extra != nullptr ? format::kHasExtra : 0);
+  count_send(qp.batch, qp, opcode, flags);
+  at = put(at, send);
+  return extra != nullptr ? put(at, *extra) : at;
+}
+
 [[gnu::always_inline]] inline void record_request(Verb verb, ibv_qp_ex* handle, uint64_t site, int opcode, Send send,
                                                   const SendExtra* extra = nullptr) {
   record_step(verb, handle, site, 0, [&](const Thread&, Queue& qp, std::byte* at) {
-    send.wr_id = handle->wr_id;
-    send.opcode = opcode;
-    send.send_flags = (handle->wr_flags & ~format::kHasExtra) | (extra != nullptr ? format::kHasExtra : 0);
-    count_send(qp.batch, qp, opcode, handle->wr_flags);
-    at = put(at, send);
-    return extra != nullptr ? put(at, *extra) : at;
+    return put_request(qp, at, handle, opcode, send, extra);
   });
 }
 
@@ -70,8 +105,26 @@ format::Sge as_sge(const ibv_data_buf& buffer) {
   return put(at, sge);
 }
 
-[[gnu::always_inline]] inline void record_buffer(Verb verb, ibv_qp_ex* handle, uint64_t site, const format::Sge& sge) {
-  record_step(verb, handle, site, 0, [&](const Thread&, Queue& qp, std::byte* at) { return put_buffer(qp, at, sge); });
+// What pass_step() writes after the head, for each call that uses it.
+
+inline std::byte* put_nothing(Queue& /*qp*/, std::byte* at, ibv_qp_ex* /*handle*/) { return at; }
+inline std::byte* put_send(Queue& qp, std::byte* at, ibv_qp_ex* handle) {
+  return put_request(qp, at, handle, IBV_WR_SEND, {});
+}
+
+template <int Opcode>
+[[gnu::always_inline]] inline std::byte* put_rdma(Queue& qp, std::byte* at, ibv_qp_ex* handle, uint32_t rkey,
+                                                  uint64_t remote_addr) {
+  return put_request(qp, at, handle, Opcode, send_with(remote_addr, rkey));
+}
+
+inline std::byte* put_sge(Queue& qp, std::byte* at, ibv_qp_ex* /*handle*/, uint32_t lkey, uint64_t addr,
+                          uint32_t length) {
+  return put_buffer(qp, at, {addr, length, lkey});
+}
+
+inline std::byte* put_inline_data(Queue& qp, std::byte* at, ibv_qp_ex* /*handle*/, void* addr, size_t length) {
+  return put_buffer(qp, at, as_sge(ibv_data_buf{addr, length}));
 }
 
 /// A provider refuses a list that is too long without reading all of it, so the array may be shorter than it claims.
@@ -105,10 +158,7 @@ void record_list(Verb verb, ibv_qp_ex* handle, uint64_t site, const Entry* list,
 
 }  // namespace
 
-void wr_start(ibv_qp_ex* qp, Via via) {
-  record_step(Verb::WrStart, qp, via.site, 0, [](const Thread&, Queue&, std::byte* at) { return at; });
-  via.call<void>(qp);
-}
+void wr_start(ibv_qp_ex* qp, Via via) { pass_step<Verb::WrStart, put_nothing>(via, qp); }
 
 void wr_abort(ibv_qp_ex* qp, Via via) {
   record_step(Verb::WrAbort, qp, via.site, 0, [](const Thread&, Queue& object, std::byte* at) {
@@ -193,13 +243,11 @@ void wr_local_inv(ibv_qp_ex* qp, uint32_t invalidate_rkey, Via via) {
 }
 
 void wr_rdma_read(ibv_qp_ex* qp, uint32_t rkey, uint64_t remote_addr, Via via) {
-  record_request(Verb::WrRdmaRead, qp, via.site, IBV_WR_RDMA_READ, send_with(remote_addr, rkey));
-  via.call<void>(qp, rkey, remote_addr);
+  pass_step<Verb::WrRdmaRead, put_rdma<IBV_WR_RDMA_READ>>(via, qp, rkey, remote_addr);
 }
 
 void wr_rdma_write(ibv_qp_ex* qp, uint32_t rkey, uint64_t remote_addr, Via via) {
-  record_request(Verb::WrRdmaWrite, qp, via.site, IBV_WR_RDMA_WRITE, send_with(remote_addr, rkey));
-  via.call<void>(qp, rkey, remote_addr);
+  pass_step<Verb::WrRdmaWrite, put_rdma<IBV_WR_RDMA_WRITE>>(via, qp, rkey, remote_addr);
 }
 
 void wr_rdma_write_imm(ibv_qp_ex* qp, uint32_t rkey, uint64_t remote_addr, __be32 imm_data, Via via) {
@@ -208,10 +256,7 @@ void wr_rdma_write_imm(ibv_qp_ex* qp, uint32_t rkey, uint64_t remote_addr, __be3
   via.call<void>(qp, rkey, remote_addr, imm_data);
 }
 
-void wr_send(ibv_qp_ex* qp, Via via) {
-  record_request(Verb::WrSend, qp, via.site, IBV_WR_SEND, {});
-  via.call<void>(qp);
-}
+void wr_send(ibv_qp_ex* qp, Via via) { pass_step<Verb::WrSend, put_send>(via, qp); }
 
 void wr_send_imm(ibv_qp_ex* qp, __be32 imm_data, Via via) {
   record_request(Verb::WrSendImm, qp, via.site, IBV_WR_SEND_WITH_IMM, send_with(0, 0, imm_data));
@@ -244,8 +289,7 @@ void wr_set_xrc_srqn(ibv_qp_ex* qp, uint32_t remote_srqn, Via via) {
 }
 
 void wr_set_inline_data(ibv_qp_ex* qp, void* addr, size_t length, Via via) {
-  record_buffer(Verb::WrSetInlineData, qp, via.site, as_sge(ibv_data_buf{addr, length}));
-  via.call<void>(qp, addr, length);
+  pass_step<Verb::WrSetInlineData, put_inline_data>(via, qp, addr, length);
 }
 
 void wr_set_inline_data_list(ibv_qp_ex* qp, size_t num_buf, const ibv_data_buf* buf_list, Via via) {
@@ -254,8 +298,7 @@ void wr_set_inline_data_list(ibv_qp_ex* qp, size_t num_buf, const ibv_data_buf* 
 }
 
 void wr_set_sge(ibv_qp_ex* qp, uint32_t lkey, uint64_t addr, uint32_t length, Via via) {
-  record_buffer(Verb::WrSetSge, qp, via.site, {addr, length, lkey});
-  via.call<void>(qp, lkey, addr, length);
+  pass_step<Verb::WrSetSge, put_sge>(via, qp, lkey, addr, length);
 }
 
 void wr_set_sge_list(ibv_qp_ex* qp, size_t num_sge, const ibv_sge* sg_list, Via via) {

@@ -213,4 +213,11 @@ void abandon_calls(Thread& thread, size_t keep) {
   }
 }
 
+bool count_repeated_conversion(const void* qp) {
+  const Queue* queue = idle_self != nullptr ? find_queue(qp) : nullptr;
+  if (queue == nullptr || !load_relaxed(queue->is_extended)) return false;
+  add_shared(trace_file()->counts()[static_cast<size_t>(api::CallId::ibv_qp_to_qp_ex)].calls, 1);
+  return true;
+}
+
 }  // namespace rdmatrace::record

@@ -41,6 +41,10 @@ void begin_call(CallFrame& frame);
 /// The call's result must be in frame.words.
 void end_call(CallFrame& frame);
 
+/// Counts a call of ibv_qp_to_qp_ex without recording it, if the QP was converted before. Some programs convert it for
+/// every post, and the answer is always the same.
+bool count_repeated_conversion(const void* qp);
+
 /// No traced function takes more than seven arguments, and none a float or a struct, so seven machine words stand for
 /// any of their signatures. Words that the caller did not pass are junk that is forwarded and never looked at.
 using AnyFunction = uint64_t (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);

@@ -24,6 +24,7 @@ struct ErrorEntry {
   uint8_t vendor_err;
   uint8_t op_own;  // Its owner bit tells it from the same error of the ring's previous round.
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the 0 that a defaulted <=> compares with for a pointer.
   auto operator<=>(const ErrorEntry&) const = default;
   [[nodiscard]] ibv_wc_status status() const;
   [[nodiscard]] bool is_receive() const;

@@ -25,6 +25,7 @@ struct Number {
   ObjectId context;
   ObjectKind kind;
   uint32_t value;
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the 0 that a defaulted <=> compares with for a pointer.
   auto operator<=>(const Number&) const = default;
 };
 

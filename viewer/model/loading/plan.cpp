@@ -45,6 +45,7 @@ Time first_trouble_of(const Process& process) {
   for (const format::FailedCompletions& failed : trace.header().failed_completions) {
     if (failed.count != 0) first = std::min(first, trace.clock().time(failed.first_ticks));
   }
+  for (const auto& qp : process.qps) first = std::min(first, qp->failure ? qp->failure->first_time : first);
   return first;
 }
 

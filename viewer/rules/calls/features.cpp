@@ -59,6 +59,7 @@ Verdict unsupported_feature(const Context& /*context*/, const FailedCall& failed
                setting_text(failed.process, site, is_dmabuf ? Setting::DmaBuf : Setting::Device)};
   }
   std::vector<std::string> names;
+  names.reserve(features.size());
   for (const Feature& feature : features) names.push_back(fmt::format("{} in {}", feature.name, feature.field));
   const std::string all = (names.size() > 1 ? "one of " : "") + list_text(names);
   return Finding{.rule = Rule::Unsupported,

@@ -19,7 +19,8 @@ class Launch {
     const auto by_end = [&](const Process* a, const Process* b) { return end_of(*a) < end_of(*b); };
     for (Processes* each : {&unrecorded_, &stopped_, &failed_}) std::stable_sort(each->begin(), each->end(), by_end);
     // What ended after the launcher's signal was answering it, or was killed for ignoring it.
-    std::erase_if(failed_, [&](const Process* rank) { return ended_after_the_stop(*rank); });
+    std::erase_if(failed_,
+                  [&](const Process* rank) { return ended_after_the_stop(*rank) || lost_a_failed_peer(*rank); });
   }
 
   [[nodiscard]] Verdict first_to_end() const {
@@ -70,6 +71,16 @@ class Launch {
   [[nodiscard]] bool ended_alike(const Process& a, const Process& b) const {
     return a.ending().how == b.ending().how && a.ending().status == b.ending().status &&
            std::abs(end_of(a) - end_of(b)) < kEndedTogether;
+  }
+
+  /// It gave up on a peer whose own device had failed that QP, so it came second whatever the clocks say.
+  static bool lost_a_failed_peer(const Process& rank) {
+    const auto status = [](const Qp* qp) { return qp != nullptr && qp->failure ? qp->failure->wc.status : 0; };
+    return rank.fate() == Fate::GaveUp && std::any_of(rank.qps.begin(), rank.qps.end(), [&](const auto& qp) {
+             const uint32_t theirs = status(qp->peer);
+             return status(qp.get()) == IBV_WC_RETRY_EXC_ERR &&
+                    (theirs == IBV_WC_LOC_PROT_ERR || theirs == IBV_WC_LOC_QP_OP_ERR);
+           });
   }
 
   static bool had_a_failed_request(const Process& rank) {

@@ -98,7 +98,9 @@ class Causes {
     if (root_of(index) != index || join_to(by_subject_, finding.blames_subject) || join_to(by_qp_, finding.blames_qp) ||
         join_to(by_process_, finding.blames) || join_to(by_sufferer_, finding.blames))
       return;
-    if (finding.has(kFollowsJobsEnd) && finding.blames != finding.process) join_to(by_sufferer_, finding.process);
+    const bool is_own_fault = !finding.is_wait && finding.culprits == Processes{finding.process};
+    if (finding.has(kFollowsJobsEnd) && finding.blames != finding.process && !is_own_fault)
+      join_to(by_sufferer_, finding.process);
   }
 
   [[nodiscard]] bool may_follow(const Finding& finding, const Finding& cause) const {

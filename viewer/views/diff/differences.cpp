@@ -22,7 +22,8 @@ bool counts_waiting(const std::string& call) { return call.ends_with("_poll") ||
 
 std::string values_text(const std::set<std::string>& values, const std::set<std::string>& others) {
   std::vector<std::string_view> sorted(values.begin(), values.end());
-  std::ranges::stable_partition(sorted, [&](std::string_view value) { return !others.contains(std::string(value)); });
+  std::stable_partition(sorted.begin(), sorted.end(),
+                        [&](std::string_view value) { return !others.contains(std::string(value)); });
   const size_t shown = std::min(sorted.size(), kValuesShown);
   return fmt::format("{}{}", fmt::join(std::span(sorted).first(shown), "; "),
                      shown < sorted.size() ? "; and more" : "");
