@@ -179,7 +179,10 @@ int wr_complete(ibv_qp_ex* qp, Via via) {
     leave_recorder(thread);
     return via.call<int>(qp);
   }
-  const Sums batch = std::exchange(object->batch, {});
+  // One by one, since a wider load would have to wait for the narrow stores of the steps just before.
+  const Sums batch = {load_relaxed(object->batch[0]), load_relaxed(object->batch[1]), load_relaxed(object->batch[2]),
+                      load_relaxed(object->batch[3])};
+  object->batch = {};
   const LaneUse lane = lane_for_post(*thread, *object, format::kSends);
   format::Head* head = thread->begin(Verb::WrComplete, 0, object->id, thread->last_ticks, via.site);
   if (head != nullptr) [[likely]] {
