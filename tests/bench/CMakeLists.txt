@@ -11,7 +11,13 @@ target_link_options(bench_null_verbs PRIVATE LINKER:--version-script=${CMAKE_CUR
 
 add_executable(bench_hot_loop hot_loop.c)
 target_link_libraries(bench_hot_loop PRIVATE bench_null_verbs Threads::Threads)
-add_custom_target(bench DEPENDS bench_hot_loop)
+
+add_executable(bench_mlx5_loop mlx5_loop.c ../support/mlx5/setup.c)
+target_include_directories(bench_mlx5_loop PRIVATE ../support/mlx5)
+target_link_libraries(bench_mlx5_loop PRIVATE ibverbs mlx5)
+# The libibverbs.so.1 beside it is the one that does no work.
+set_target_properties(bench_mlx5_loop PROPERTIES SKIP_BUILD_RPATH ON)
+add_custom_target(bench DEPENDS bench_hot_loop bench_mlx5_loop fake_mlx5)
 
 function(add_peer name)
   add_library(peer_${name} MODULE peer_${name}.c)

@@ -1,5 +1,6 @@
-"""Measures what rdmatrace adds to a verbs call, beside other ways of tracing, on a device that does no work.
+"""Measures what rdmatrace adds to a verbs call, beside other ways of tracing.
 
+Most loads run on a device that does no work, and two on the real libmlx5 over the simulated card.
 The contenders take turns, so that a slow spell of the machine hits them alike, and each figure is a median.
 """
 
@@ -31,6 +32,8 @@ class Load:
     name: str
     threads: int = 1
     batch: int = 1
+    most_rounds: int = 10_000_000
+    on_mlx5: bool = False
 
 
 LOADS = [
@@ -43,6 +46,9 @@ LOADS = [
     Load("ibv_wr_* and extended CQ", "extended"),
     Load("the same, batches of 16", "extended-batches", batch=16),
     Load("ibv_qp_to_qp_ex", "conversions"),
+    Load("a trace that still grows", "post-poll", most_rounds=300_000),
+    Load("libmlx5: post and poll", "post-poll", most_rounds=100_000, on_mlx5=True),
+    Load("libmlx5: ibv_wr_*", "extended", most_rounds=100_000, on_mlx5=True),
 ]
 TAIL = Load("post and poll", "tail")
 UNTRACED, CLOCK, RDMATRACE, LTTNG = "untraced", "one clock read", "rdmatrace", "LTTng-UST"
@@ -78,6 +84,7 @@ class Bench:
     def __init__(self, build: Path, work: Path, quick: bool) -> None:
         folder = build / "tests/bench"
         self.hot_loop = folder / "bench_hot_loop"
+        self.mlx5_loop = [str(build / "tests/bin/with-mlx5"), str(folder / "bench_mlx5_loop")]
         self.work = work
         self.repeats, self.scale = (1, 100) if quick else (5, 1)
         self.contenders = [
@@ -104,9 +111,17 @@ class Bench:
     def play(self, contender: Contender, load: Load) -> list[float]:
         out = self.work / "out"
         out.mkdir()
-        rounds = contender.rounds // load.batch // self.scale
-        command = [str(self.hot_loop), load.name, str(rounds), str(load.threads)]
-        printed = subprocess.run(command, env=self.environment(contender), check=True, stdout=subprocess.PIPE).stdout
+        rounds = min(contender.rounds, load.most_rounds) // load.batch // self.scale
+        command = [
+            *(self.mlx5_loop if load.on_mlx5 else [str(self.hot_loop)]),
+            load.name,
+            str(rounds),
+            str(load.threads),
+        ]
+        env = self.environment(contender)
+        if load.on_mlx5:  # A small trace, which these few rounds fill and overwrite.
+            env |= {"PATH": os.defpath, "RDMATRACE_SIZE": "1M"}
+        printed = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout
         if contender.name == RDMATRACE and not any(out.glob("*.rdmatrace")):
             raise SystemExit("compare.py: rdmatrace recorded nothing")
         shutil.rmtree(out)

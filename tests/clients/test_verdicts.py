@@ -6,6 +6,7 @@ from harness import mpi, nccl, process
 from harness.build import VIEWER, built
 
 SOON = ("--hang-after", "1s")
+SLOW_STEPS = 500  # So that the sleeps outlast the set-up, which takes over a second where memory is slow to fault in.
 
 
 def verdict(rdmatrace, traces, *options):
@@ -66,7 +67,7 @@ def rules_and_culprits(rdmatrace, traces):
 
 
 def test_open_mpi_with_a_slow_rank(mlx5, rdmatrace):
-    assert rules_and_culprits(rdmatrace, mpi.allreduce(mlx5, "rc_v", "slow", steps=40).traces) == [
+    assert rules_and_culprits(rdmatrace, mpi.allreduce(mlx5, "rc_v", "slow", steps=SLOW_STEPS).traces) == [
         ("warning", "straggler", [2])
     ]
 
@@ -79,7 +80,7 @@ def test_nccl_with_a_slow_rank(mlx5, rdmatrace):
 @pytest.mark.parametrize("scenario, rule", [("kill", "peer-gone"), ("slow", "straggler")])
 def test_mpirun_makes_the_brief_packs(mlx5, rdmatrace, tmp_path, scenario, rule):
     """The recipe of rdmatrace-pack(1)."""
-    traces = mpi.allreduce(mlx5, "rc_v", scenario, steps=40).traces
+    traces = mpi.allreduce(mlx5, "rc_v", scenario, steps=SLOW_STEPS).traces
     (tmp_path / "packs").mkdir()
     script = f'{built(VIEWER)} pack --brief -o "{tmp_path}/packs/$(hostname).pack" {traces}'
     packing = process.run(["mpirun", "--allow-run-as-root", "--map-by", "ppr:1:node", "sh", "-c", script])

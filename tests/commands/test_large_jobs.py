@@ -29,7 +29,11 @@ def totals(rdmatrace, path):
 
 @pytest.mark.parametrize(
     "command",
-    [("host_ring", 0, 2, 1, 1_000_000), ("host_mesh", 0, 8, 100, 10_000), ("host_long_run", "registration_churn", 100_000)],
+    [
+        ("host_ring", 0, 2, 1, 1_000_000),
+        ("host_mesh", 0, 8, 100, 10_000),
+        ("host_long_run", "registration_churn", 100_000),
+    ],
 )
 def test_a_full_healthy_trace_packs_small_and_keeps_its_verdict_and_totals(standin, rdmatrace, brief, command):
     result = standin.trace(*command)

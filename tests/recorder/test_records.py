@@ -73,6 +73,12 @@ def test_an_extended_cq_gives_the_fields_it_was_made_with_though_none_is_read(
     assert builders == ["ibv_wr_start", "ibv_wr_send", "ibv_wr_set_sge", "ibv_wr_complete"]
 
 
+def test_repeated_conversions_of_a_qp_are_counted_and_shown_once(standin, rdmatrace):
+    traces = standin.trace_unchanged("host_traffic", "conversions", 1000, stdout="").traces
+    assert rdmatrace.counts(traces)["ibv_qp_to_qp_ex"] == 1000
+    assert len(rdmatrace.show("--call", "ibv_qp_to_qp_ex", traces)) == 1
+
+
 def test_empty_polls_are_counted_and_not_shown(standin, rdmatrace):
     result = standin.trace("host_traffic", "empty_polls", 100_000)
     assert pick(rdmatrace.summary(result.traces)["calls"]["ibv_poll_cq"], "count", "failed") == (100_001, 0)

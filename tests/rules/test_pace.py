@@ -25,6 +25,19 @@ def test_an_even_job_has_no_straggler(job, compute_s):
     assert job.verdict() == []
 
 
+@pytest.mark.parametrize("compute_s, is_slow", [(0.02, True), (0.01, False)])
+def test_a_slow_set_up_among_the_traffic_neither_hides_a_straggler_nor_makes_one(job, compute_s, is_slow):
+    ranks = job.ranks(4)
+    job.run_steps(ranks, [0.001] * 4, steps=1)
+    for _ in range(5):
+        job.wait(1)
+        for rank in ranks:
+            rank.register(took_s=0.999)
+        job.run_steps(ranks, [0.001] * 4, steps=1)
+    job.run_steps(ranks, [0.01, 0.01, compute_s, 0.01])
+    assert job.verdict() == [("warning", "straggler", [ranks[2]])] * is_slow
+
+
 def stalls(job):
     return [finding for finding in job.findings() if finding["rule"] == "stall"]
 

@@ -17,8 +17,11 @@ struct Pause {
 struct Pace {
   read::Time first = 0;
   read::Time last = 0;
-  uint64_t steps = 0;                   // Requests and completions.
-  std::array<Pause, 3> longest;         // The longest first.
+  uint64_t steps = 0;            // Requests and completions.
+  std::array<Pause, 3> longest;  // The longest first.
+  read::Time set_up_ns = 0;      // In calls that make and connect QPs, and in its first registrations.
+  // These leave out that time.
+  std::array<Pause, 3> longest_in_own_code;
   read::Time before_posts_ns = 0;       // In the gaps that the process ended itself, with a post.
   read::Time before_late_polls_ns = 0;  // In the gaps that ended with a completion, and are too long for a time slice.
 };
@@ -26,9 +29,12 @@ struct Pace {
 /// Only the traffic that the trace still holds is looked at, from the first successful completion on.
 class Pauses : public model::Observer {
  public:
-  /// A busy host delays a thread by less than `longest_delay`.
-  explicit Pauses(read::Time longest_delay) : longest_delay_(longest_delay) {}
+  /// A busy host delays a thread by less than `longest_delay`. Registrations beyond `set_up_registrations` are a part
+  /// of the program's work.
+  Pauses(read::Time longest_delay, uint64_t set_up_registrations)
+      : longest_delay_(longest_delay), set_up_registrations_(set_up_registrations) {}
 
+  void control_call(const model::Process& process, const read::Event& event) override;
   void before_post(const model::Qp& qp, const model::Work& work) override;
   void completed(const model::Qp& qp, const model::Work& work, const read::Event& poll,
                  const read::Completion& wc) override;
@@ -39,12 +45,20 @@ class Pauses : public model::Observer {
   [[nodiscard]] const Pause& longest(const model::Process& process) const { return pace(process).longest.front(); }
 
  private:
-  /// Returns the gap that this step ends.
+  /// Returns the gap that this step ends, less the set-up in it.
   read::Time take_step(const model::Process& process, model::Moment at);
 
+  struct SetUp {
+    read::Time until = 0;
+    read::Time in_this_gap_ns = 0;
+    uint64_t registrations = 0;
+  };
+
   read::Time longest_delay_;
+  uint64_t set_up_registrations_;
   std::vector<Pace> paces_;  // By process.
   Pace current_;             // Of the process that is being read.
+  SetUp set_up_;             // Likewise.
 };
 
 }  // namespace rdmatrace::stats

@@ -60,6 +60,7 @@ CASE(overrun_of_inherited_mr) {
   NEED(pipe(posted) == 0);
   char byte = 0;
   if (fork() == 0) {
+    tell("child_pid", getpid());
     end.buffer += buffer_size - faulty_or(36, 100);
     end.receive(100);
     NEED(write(posted[1], &byte, 1) == 1);

@@ -4,9 +4,16 @@
 //   ok    nothing goes wrong
 //   slow  the odd rank sleeps 5 ms before every step
 // After a third of the steps:
-//   kill  it dies of SIGKILL
-//   lost  the same while the others compute for 200 ms, so that they then send to a dead peer
-//   skip  it stops calling MPI
+//   kill      it dies of SIGKILL
+//   lost      the same while the others compute for 200 ms, so that they then send to a dead peer
+//   skip      it stops calling MPI
+//   quit      it exits with 3
+//   crash     it dies of SIGSEGV
+//   stop      it is stopped by SIGSTOP
+//   deadlock  it waits for a message that nobody sends
+//   compute   it computes for 6 s, and then goes on
+//   endless   nothing goes wrong, and the job runs until it is stopped
+// At that point it prints "odd rank: pid PID".
 #include <mpi.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -15,26 +22,40 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { WRONG_SUM = 3 };
+enum { QUIT = 3, WRONG_SUM = 4, UNUSED_TAG = 99 };
+
+static const char* const SCENARIOS[] = {"ok",    "slow", "kill",     "lost",    "skip",   "quit",
+                                        "crash", "stop", "deadlock", "compute", "endless"};
 
 static const char* scenario;
 
 static bool is_scenario(const char* name) { return strcmp(scenario, name) == 0; }
 
-static void start_trouble(bool is_odd_rank) {
-  if (is_odd_rank && (is_scenario("kill") || is_scenario("lost"))) raise(SIGKILL);
-  if (is_odd_rank && is_scenario("skip")) sleep(600);
-  if (is_scenario("lost")) usleep(200000);
+static bool is_known_scenario(void) {
+  for (size_t i = 0; i < sizeof SCENARIOS / sizeof *SCENARIOS; ++i)
+    if (is_scenario(SCENARIOS[i])) return true;
+  return false;
+}
+
+static void start_trouble(void) {
+  if (is_scenario("ok") || is_scenario("slow")) return;
+  printf("odd rank: pid %d\n", getpid());
+  fflush(stdout);
+  if (is_scenario("kill") || is_scenario("lost")) raise(SIGKILL);
+  if (is_scenario("skip")) sleep(600);
+  if (is_scenario("quit")) exit(QUIT);
+  if (is_scenario("crash")) raise(SIGSEGV);
+  if (is_scenario("stop")) raise(SIGSTOP);
+  if (is_scenario("deadlock")) MPI_Recv(NULL, 0, MPI_INT, 0, UNUSED_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  for (const double start = MPI_Wtime(); is_scenario("compute") && MPI_Wtime() - start < 6;) continue;
 }
 
 int main(int argc, char** argv) {
   scenario = argc > 1 ? argv[1] : "ok";
   const int steps = argc > 2 ? atoi(argv[2]) : 300;
   const int count = argc > 3 ? atoi(argv[3]) : 256;
-  const bool is_known =
-      is_scenario("ok") || is_scenario("slow") || is_scenario("kill") || is_scenario("lost") || is_scenario("skip");
-  if (!is_known || count < 1) {
-    fputs("usage: allreduce [ok|slow|kill|lost|skip] [STEPS] [DOUBLES]\n", stderr);
+  if (!is_known_scenario() || count < 1) {
+    fputs("usage: allreduce [SCENARIO] [STEPS] [DOUBLES]; allreduce.c lists the scenarios\n", stderr);
     return 2;
   }
 
@@ -46,9 +67,10 @@ int main(int argc, char** argv) {
   const bool is_odd_rank = rank == size / 2;
   double* terms = calloc(count, sizeof *terms);
   double* sums = calloc(count, sizeof *sums);
-  for (int step = 0; step < steps; ++step) {
+  for (int step = 0; step < steps || is_scenario("endless"); ++step) {
     if (is_odd_rank && is_scenario("slow")) usleep(5000);
-    if (step == steps / 3) start_trouble(is_odd_rank);
+    if (step == steps / 3 && is_odd_rank) start_trouble();
+    if (step == steps / 3 && is_scenario("lost")) usleep(200000);
     terms[count - 1] = step;
     MPI_Allreduce(terms, sums, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     if (sums[count - 1] != (double)step * size) MPI_Abort(MPI_COMM_WORLD, WRONG_SUM);

@@ -149,8 +149,10 @@ class Process:
         """Each function is called from a site of its own, and from another for each `line`."""
         return self.base + 64 * self.job.schema.index_of[name] + line + 1
 
-    def call(self, function, subject=0, error=None, line=0, evidence=None, **args):
-        self.trace.call(self.job.tick(), function, args, subject, error, self.site(function, line), evidence)
+    def call(self, function, subject=0, error=None, line=0, evidence=None, took_s=0, **args):
+        """The call returns now, and began `took_s` ago."""
+        site = self.site(function, line)
+        self.trace.call(self.job.tick(), function, args, subject, error, site, evidence, took_ns=int(took_s * 1e9))
 
     def make(self, kind, function, **args):
         """Records a call that makes an object, and returns the object's id."""

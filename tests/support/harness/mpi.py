@@ -19,8 +19,8 @@ OVER_UCX = {"pml": "ucx", "osc": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices":
 OVER_LIBFABRIC = {"pml": "cm", "osc": "pt2pt", "mtl": "ofi", "mtl_ofi_provider_include": "verbs;ofi_rxm"}
 
 
-def allreduce(machine, transport, scenario="ok", *, ranks=4, steps=30, doubles=256, limit_s=240, traced=True, env=None):
-    """Returns mpirun's Result. Each rank is under its own `rdmatrace run`, as the manual advises.
+def launcher(machine, transport, ranks=4, limit_s=240):
+    """Returns the words of mpirun and its options, and the variables that the transport needs.
 
     `machine` is the `mlx5` fixture or the `lab`. `transport` is UCX's "rc_v" or "rc_x" (on `mlx5` only), or "libfabric"
     (in the `lab` only). mpirun ends the job after `limit_s`, which is how the scenario "skip" ends.
@@ -35,5 +35,11 @@ def allreduce(machine, transport, scenario="ok", *, ranks=4, steps=30, doubles=2
     mpirun = ["/usr/bin/mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     mpirun += ["-n", ranks, "--timeout", limit_s]
     mpirun += [word for name, value in components.items() for word in ("--mca", name, value)]
+    return mpirun, settings
+
+
+def allreduce(machine, transport, scenario="ok", *, ranks=4, steps=30, doubles=256, limit_s=240, traced=True, env=None):
+    """Returns mpirun's Result. Each rank is under its own `rdmatrace run`, as the manual advises."""
+    mpirun, settings = launcher(machine, transport, ranks, limit_s)
     program = [built(PROGRAMS / "allreduce"), scenario, steps, doubles]
     return job.run(machine, mpirun, program, settings | (env or {}), traced)

@@ -74,7 +74,7 @@ class TraceWriter:
         self._failed_completions = bytearray(40 * 24)
         self._flags = PACKED  # So that no process of this machine is taken for its writer.
 
-    def call(self, now, name, args, subject=0, error=None, site=0, evidence=None, stream=CONTROL):
+    def call(self, now, name, args, subject=0, error=None, site=0, evidence=None, stream=CONTROL, took_ns=0):
         """`subject` is the object that the call made, or else acted on. `error` is the name of an errno."""
         index = self._schema.index_of[name]
         row = self._schema.calls[index]
@@ -94,7 +94,7 @@ class TraceWriter:
             self._pid,
             subject,
             serial,
-            now,
+            now - took_ns,
             now,
             site,
         )
@@ -140,7 +140,8 @@ class TraceWriter:
         chunks = []
         for kind, records in [*self._records.items(), (QUEUES, slots)]:
             for index, body in enumerate(_fill_chunks(records)):
-                head = struct.pack("<IIIIQQ32x", 0x4B4E4843, kind, len(body), 0, len(chunks) + 1, index)
+                (began,) = struct.unpack_from("<8xQ", body) if kind == TRAFFIC else (0,)
+                head = struct.pack("<IIIIQQQ24x", 0x4B4E4843, kind, len(body), 0, len(chunks) + 1, index, began)
                 chunks.append((head + body).ljust(CHUNK_SIZE, b"\0"))
         counts = b"".join(struct.pack("<QQ", *count).ljust(schema.count_size, b"\0") for count in self._counts)
         schema_offset = schema.header_size + len(counts)

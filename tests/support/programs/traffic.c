@@ -75,6 +75,14 @@ static void extended(char** args) {
   printf("read_qp_num %s, read_byte_len %s\n", cq->read_qp_num ? "set" : "NULL", cq->read_byte_len ? "set" : "NULL");
 }
 
+/* conversions COUNT: converts one QP that often, as a program does that converts it before each post. */
+static void conversions(char** args) {
+  struct loop loop = loop_open();
+  struct ibv_qp_init_attr_ex attr = loop_qp_attr_ex(&loop, IBV_QPT_RC);
+  NEED(loop.qp = ibv_create_qp_ex(loop.context, &attr));
+  for (long i = number(args[0]); i > 0; i--) NEED(&ibv_qp_to_qp_ex(loop.qp)->qp_base == loop.qp);
+}
+
 static void datagram(char** args) {
   struct loop sender = loop_on(ibv_open_device(first_device()));
   NEED(sender.cq = ibv_create_cq(sender.context, 8, NULL, NULL, 0));
@@ -133,6 +141,7 @@ static void errno_kept(char** args) {
 int main(int argc, char** argv) {
   static const struct scenario table[] = {SCENARIO(writes),      SCENARIO(wait_for_input), SCENARIO(fail_and_wait),
                                           SCENARIO(chain),       SCENARIO(extended),       SCENARIO(datagram),
-                                          SCENARIO(empty_polls), SCENARIO(event),          SCENARIO(errno_kept)};
+                                          SCENARIO(empty_polls), SCENARIO(event),          SCENARIO(errno_kept),
+                                          SCENARIO(conversions)};
   return RUN_SCENARIO(table, argc, argv);
 }

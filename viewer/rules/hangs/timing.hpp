@@ -13,7 +13,7 @@ class Timing : public Check {
   static const stats::Pauses& of(const Context& context) { return context.check<Timing>().pauses_; }
 
  private:
-  stats::Pauses pauses_{kSendDelay};
+  stats::Pauses pauses_{kSendDelay, kRepeatsThatShowAHabit};
 };
 
 }  // namespace rdmatrace::rules

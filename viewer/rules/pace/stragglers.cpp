@@ -8,7 +8,7 @@ namespace {
 
 struct Rank {
   const Process* process;
-  Time span;     // From its first connection to its last progress.
+  Time span;     // From its first connection to its last progress, less its set-up.
   Time waited;   // On its CQs.
   Time away;     // In its own code, between its calls.
   Time one_off;  // In its few longest pauses.
@@ -19,16 +19,20 @@ std::optional<Rank> measure(const Process& process, const stats::Pace& pace) {
   if (pace.steps < kStepsToCompare || pace.last <= pace.first || process.hides_traffic) return std::nullopt;
   Time began = pace.first;
   for (const auto& qp : process.qps) began = std::min(began, qp->connected ? qp->connected->time : began);
-  const Time span = pace.last - began;
-  // The traffic that the trace still holds stands for what was overwritten.
-  const double scale =
-      process.traffic_whole_from != 0 ? static_cast<double>(span) / static_cast<double>(pace.last - pace.first) : 1;
+  const Time lead_in = pace.first - began;
+  const Time with_traffic = pace.last - pace.first - pace.set_up_ns;
+  if (with_traffic <= 0) return std::nullopt;
+  // The traffic that the trace still holds stands for what was overwritten. If none was, the time before the first
+  // completion counts only as far as it can have been a wait.
+  const bool is_overwritten = process.traffic_whole_from != 0;
+  const Time span = with_traffic + (is_overwritten ? lead_in : std::min(lead_in, time_spent_waiting(process)));
+  const double scale = is_overwritten ? static_cast<double>(span) / static_cast<double>(with_traffic) : 1;
   const auto scaled = [&](Time time) { return static_cast<Time>(static_cast<double>(time) * scale); };
   const Time waited = std::min(time_spent_waiting(process), span);
   const Time away = std::min(scaled(pace.before_posts_ns + pace.before_late_polls_ns), span - waited);
   Time one_off = 0;
-  for (const stats::Pause& pause : pace.longest) one_off += pause.duration_ns;
-  return Rank{&process, span, waited, away, scaled(one_off), scaled(pace.last - pace.first) - waited - away};
+  for (const stats::Pause& pause : pace.longest_in_own_code) one_off += pause.duration_ns;
+  return Rank{&process, span, waited, away, scaled(one_off), scaled(with_traffic) - waited - away};
 }
 
 int percent(Time part, Time whole) {
@@ -66,7 +70,7 @@ Verdict straggler_among(const Context& context, const Processes& launch) {
     (rank < others ? slow : waiting).push_back(rank->process);
   const Rank& slowest = ranks.front();
   const Time lost = std::min(usual_wait - slowest.waited, slowest.away - usual_away);
-  const stats::Pause& pause = Timing::of(context).pace(*slowest.process).longest.back();
+  const stats::Pause& pause = Timing::of(context).pace(*slowest.process).longest_in_own_code.back();
   return Finding{
       .rule = Rule::Straggler,
       .cause =
