@@ -66,7 +66,7 @@ def test_a_stopped_rank_in_place_in_a_pack_and_after_the_job_was_ended(lab, rdma
     assert "stopped" in live(result)[0]["message"]
     assert problems(rdmatrace.findings(result.traces / "live.pack")) == [("peer-silent", [2])]
     ended = rdmatrace.findings("--hang-after", "5s", *result.traces.glob("**/*.rdmatrace"))
-    assert problems(ended) == [("peer-silent", [2])]
+    assert problems(ended) == [("hang", [2])]
 
 
 def test_a_deadlock_has_no_culprit_because_every_rank_waits(lab):
@@ -83,10 +83,14 @@ def test_the_link_of_one_rank_goes_down(lab, rdmatrace):
     set_up = "export UCX_NET_DEVICES=rxe_a:1; [[ $PMIX_RANK != 2 ]] || UCX_NET_DEVICES=rxe_b:1;"
     meanwhile = "ip link set wire_b down; sleep 15; pkill mpirun"
     findings = final(rdmatrace, run_job(lab, "endless", set_up=set_up, meanwhile=meanwhile, within="with-wire"))
-    assert [rule for rule, _ in problems(findings)] == ["port-down"]
+    # The wire's other end goes down too, and is a warning.
+    (error,) = [finding for finding in findings if finding["severity"] == "error"]
+    assert (error["rule"], error["rank"]) == ("port-down", 2) and "rxe_b" in error["message"]
 
 
 def test_one_rank_may_lock_too_little_memory(lab, rdmatrace):
     set_up = "[[ $PMIX_RANK != 2 ]] || ulimit -l 1024; setpriv --bounding-set -ipc_lock"
-    findings = final(rdmatrace, run_job(lab, "ok", set_up=f"{set_up} allreduce ok 30; exit $?;"))
+    # No rank gets far enough to say that the trouble has begun.
+    set_up = f"echo odd rank; {set_up} allreduce ok 30; exit $?;"
+    findings = final(rdmatrace, run_job(lab, "ok", set_up=set_up, meanwhile="sleep 45; pkill mpirun"))
     assert problems(findings) == [("memlock-limit", [2])]

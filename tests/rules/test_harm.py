@@ -79,6 +79,23 @@ def test_the_wait_for_a_rank_that_hit_memlock_is_folded_into_that(job):
     assert len(job.problems()[0]["affected"]) == 3
 
 
+def test_so_is_the_wait_for_a_rank_that_tries_again_for_ever(job):
+    ranks = job.ranks(4, **UCX)
+    senders = [job.connect(a, b, srq=True)[0] for a, b in zip(ranks, ranks[1:] + ranks[:1])]
+    limits = {"limits": {"memlock": 1 << 20, "pinned_bytes": 1 << 19}}
+    ranks[2].register(addr=0x900000, length=1 << 20, error="ENOMEM", evidence=limits)
+    job.wait(2)
+    for sender in senders:  # What was already under way.
+        sender.deliver()
+        sender.peer.receive()
+    [rank.spin() for rank in ranks if rank is not ranks[2]]
+    job.wait(60)
+    ranks[2].register(addr=0x900000, length=1 << 20, error="ENOMEM", evidence=limits)
+    [rank.killed_by(SIGTERM) for rank in ranks]
+    assert job.verdict() == [("error", "memlock-limit", [ranks[2]])]
+    assert len(job.problems()[0]["affected"]) == 3
+
+
 @pytest.mark.parametrize("status, severity", [(0, "warning"), (1, "error")])
 def test_a_failed_clean_up_is_one_warning_unless_the_process_gave_up_on_it(job, status, severity):
     process = job.process()

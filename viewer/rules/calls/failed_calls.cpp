@@ -200,6 +200,7 @@ Finding explain_failure(const Context& context, const Process& process, const Fa
   finding.process = &process;
   finding.at = failure.call.at;
   finding.noticed = failure.call.end;
+  finding.repeated = failure.last_time;
   finding.stack = stack_in(failure.call.evidence);
   finding.count = failure.count;
   finding.values.emplace_back("call", failure.call.name());

@@ -1,6 +1,7 @@
 // What a rule reports. Rules fill in the parts, fold.cpp joins findings by those parts, and sentences.cpp words them.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <string>
 #include <variant>
@@ -76,9 +77,10 @@ struct Finding {
   Subject blames_subject = {};             // Likewise, for a finding about that subject.
   /// Whose own act or end caused it. If a rule leaves this unset, kOwnFault decides.
   std::optional<Processes> culprits = {};
-  std::string act = {};     // What the culprit did, to follow its name and lead the headline: "was killed by SIGKILL".
-  model::Time noticed = 0;  // When the symptom showed, on the clock of `process`.
-  bool is_wait = false;     // It explains why a process was left waiting.
+  std::string act = {};      // What the culprit did, to follow its name and lead the headline: "was killed by SIGKILL".
+  model::Time noticed = 0;   // When the symptom showed, on the clock of `process`.
+  model::Time repeated = 0;  // When it showed last, if it showed again.
+  bool is_wait = false;      // It explains why a process was left waiting.
   bool is_cut_short = false;            // That process was killed at an unknown time, perhaps just as it began to wait.
   bool symptom_misleads = false;        // The reason contradicts the symptom, as with an error under the wrong name.
   std::optional<Rule> underlying = {};  // The rule that gave the reason, where `rule` is about how the failure showed.
@@ -91,6 +93,7 @@ struct Finding {
   std::string message = {};  // The headline, which is built last.
 
   [[nodiscard]] bool has(Trait trait) const { return (info(rule).traits & trait) != 0; }
+  [[nodiscard]] model::Time last_noticed() const { return std::max(noticed, repeated); }
   [[nodiscard]] std::string_view id() const { return info(rule).id; }
 };
 

@@ -64,7 +64,7 @@ class Causes {
     if (finding.severity != Severity::Error) return;
     if (finding.qp != nullptr) keep(by_qp_, finding.qp, is_earlier);
     // A process that worked on after an error did not stop because of it. Nor is its ending a reason for its ending.
-    const bool was_last = finding.noticed + kWindDown >= finding.process->last_progress || finding.has(kIsCrash);
+    const bool was_last = finding.last_noticed() + kWindDown >= finding.process->last_progress || finding.has(kIsCrash);
     if (was_last && !(finding.has(kIsEnding) && finding.blames == finding.process))
       keep(by_process_, finding.process, is_earlier);
     for (const Process* sufferer : finding.sufferers) by_sufferer_.emplace(sufferer, index);

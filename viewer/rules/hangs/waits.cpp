@@ -30,7 +30,7 @@ class Waits {
     std::set<const Process*> failed;
     for (const Finding& finding : findings) {
       if (finding.severity != Severity::Error || finding.has(kMayFollowWait) ||
-          finding.noticed < finding.process->last_progress)
+          finding.last_noticed() < finding.process->last_progress)
         continue;
       failed.insert(finding.process);
       failed.insert(finding.sufferers.begin(), finding.sufferers.end());
