@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.build import PROGRAMS, built
 from harness.mlx5 import ROCE
 
 MESSAGES = 20
@@ -43,7 +44,9 @@ def test_qps_that_are_made_through_devx_are_paired_and_their_rate_is_unknown(mlx
 
 @pytest.mark.parametrize("case", ["killed", "handled"])
 def test_a_dead_peer_is_named_though_ucx_reads_its_own_completions(mlx5, rdmatrace, ucx, case):
-    traces = mlx5.trace("ucp_cases", case, env={"UCX_TLS": "rc_x", "UCX_RC_TIMEOUT": "20ms"} | ucx).traces
+    # With no error handler UCX 1.13 aborts, but 1.22 drops the error and waits for ever.
+    command = ["/usr/bin/timeout", 10, built(PROGRAMS / "ucp_cases"), case]
+    traces = mlx5.trace(*command, env={"UCX_TLS": "rc_x", "UCX_RC_TIMEOUT": "20ms"} | ucx).traces
     (finding,) = problems(rdmatrace, traces)
     (dead,) = [each["pid"] for each in rdmatrace.summary(traces)["processes"] if each["ending"]["how"] == "unknown"]
     assert (finding["rule"], [each["pid"] for each in finding["culprits"]]) == ("peer-gone", [dead])
