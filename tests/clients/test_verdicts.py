@@ -1,9 +1,11 @@
 """The verdict on real jobs: the odd rank out is the only culprit, and a healthy job is quiet."""
 
+import re
+
 import pytest
 
 from harness import mpi, nccl, process
-from harness.build import VIEWER, built
+from harness.build import SOURCE, VIEWER, built
 
 SOON = ("--hang-after", "1s")
 SLOW_STEPS = 500  # So that the sleeps outlast the set-up, which takes over a second where memory is slow to fault in.
@@ -25,6 +27,15 @@ def test_the_kept_traces_of_nccl(rdmatrace, tmp_path, scenario, culprits):
     assert verdict(rdmatrace, traces) == culprits
     rdmatrace.text("pack", "-o", tmp_path / "job.pack", traces)
     assert verdict(rdmatrace, tmp_path / "job.pack") == culprits
+
+
+def test_the_readme_quotes_a_real_diagnosis(rdmatrace, tmp_path):
+    printed = rdmatrace("diagnose", nccl.kept_traces("gid", tmp_path / "traces")).stdout
+    quoted = (SOURCE / "README.md").read_text().partition("$ rdmatrace diagnose traces\n")[2].partition("```")[0]
+    assert "rank 2" in quoted
+    for line in quoted.splitlines():
+        words = line.removeprefix("  evidence").strip()
+        assert re.search(".*".join(map(re.escape, words.split("..."))), printed), line
 
 
 @pytest.mark.parametrize("transport", ["rc_v", "rc_x"])

@@ -113,7 +113,8 @@ bool is_known_probe(const Process& process, const model::Failure& failure) {
   if (call.error == EAGAIN && std::any_of(failure.nested.begin(), failure.nested.end(), found_no_event)) return true;
   // A scan of a table meets its empty entries, and its end.
   if (is_among(call, {CallId::ibv_query_gid, CallId::_ibv_query_gid_ex}))
-    return process.trace->succeeded_with(format::kReadsGid) != nullptr && (call.error == ENODATA || process.last_progress > call.end);
+    return process.trace->succeeded_with(format::kReadsGid) != nullptr &&
+           (call.error == ENODATA || process.last_progress > call.end);
   if (call.is(CallId::rdma_disconnect) && call.error == EINVAL && failure.id)
     return !failure.id->established || failure.id->lost || failure.id->disconnected;
   if (!is_unsupported(call.error) || failure.refusal) return false;

@@ -12,7 +12,7 @@ std::string seen_text(const Context& context, const Process& process, const QpFa
   if (!failure.found) return "polled " + context.when_and_where(process, failure.polled);
   const api::Search at = failure.found->at;
   return fmt::format("found in the ring of {} when the {}, {}", object_name(failure.cq),
-                     at == api::Search::QpQuery     ? "program queried a QP"
+                     at == api::Search::QpQuery   ? "program queried a QP"
                      : at == api::Search::Change  ? "program changed the state of a QP"
                      : at == api::Search::Destroy ? "program destroyed a queue"
                                                   : "process ended",

@@ -63,8 +63,10 @@ function laneShape(lane, scale) {
   const taken = new Set();
   for (const call of [...lane.calls.filter((each) => !each.failed), ...lane.calls.filter((each) => each.failed)]) {
     if (call.depth) continue;
-    if (call.unfinished)
-      wait(call.failed ? "failure" : "wait", [call.time, endOf(lane)], `${call.name} did not return`);
+    if (call.unfinished) {
+      const label = call.failed ? `${call.name} did not return` : `a thread waits in ${call.name}`;
+      wait(call.failed ? "failure" : "wait", [call.time, endOf(lane)], label);
+    }
     const isBad = call.failed;
     const classes = isBad ? "failure" : call.kind;
     const pixel = `${classes} ${Math.round(x(call.time))} ${Math.round(x(call.time + (call.duration ?? 0)))}`;
