@@ -57,6 +57,8 @@ PAIRS = {
     "qperf": Pair("qperf", "qperf 192.0.2.1 -cm1 -t 1 rc_lat quit", "latency +=", "ibv_get_cq_event"),
     "dapl": same_at_both_ends(DAPL, "-h 192.0.2.1", "Connections: .*Num=2", "rdma_connect"),
 }
+# One for each API and kind of QP. The others differ from these in little, and each takes the lab several seconds.
+IN_EVERY_RUN = {"rc_pingpong-extended", "uc_pingpong", "srq_pingpong", "send_bw", "rping", "udaddy"}
 
 
 # qperf frees its PD before its MR. With rdma_cm, the child that serves a test then destroys the QP of its listening id,
@@ -64,13 +66,20 @@ PAIRS = {
 FAULTS_OF_THEIR_OWN = {"qperf": {"object-busy", "crash"}}
 
 
+@pytest.mark.full
 def test_qperf_crashes_untraced_too(lab):
     lab.run("dmesg --clear")
     lab.pair(PAIRS["qperf"].server, PAIRS["qperf"].client)
     assert re.search(r"qperf\[\d+\]: segfault at 0 .* in libibverbs", lab.run("sleep 1; dmesg").stdout)
 
 
-@pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
+@pytest.mark.parametrize(
+    "pair",
+    [
+        pytest.param(pair, id=name, marks=() if name in IN_EVERY_RUN else pytest.mark.full)
+        for name, pair in PAIRS.items()
+    ],
+)
 def test_a_pair_works_traced_as_it_does_untraced(lab, rdmatrace, pair):
     for run in (lab.pair, lab.trace_pair):
         for _ in range(5):

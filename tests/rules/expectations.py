@@ -19,11 +19,11 @@ ALONE = Variants("classic")
 EITHER_API = Variants("classic extended", "bare")
 CM_PAIR = Variants("classic two")
 ONLY_TWO = Variants("two")
-PAIR = Variants("classic extended-two", "two extended bare bare-two")
+PAIR = Variants("extended-two", "classic two extended bare bare-two")
 # Pairs whose connection works until the fault, so that healthy traffic can wrap the trace first.
-BUSY_PAIR = Variants(PAIR.always, PAIR.full + " wrapped-two wrapped-bare-two")
+BUSY_PAIR = Variants("classic", "two extended extended-two bare bare-two wrapped-two wrapped-bare-two")
 KEY_PAIR = Variants("classic extended-two bare wrapped-two", "two extended bare-two wrapped-bare-two")
-QUIET_PAIR = Variants("classic", "extended-two " + PAIR.full)
+QUIET_PAIR = Variants("classic", "two extended extended-two bare bare-two")
 
 
 @dataclass(frozen=True)
