@@ -58,6 +58,46 @@ def test_ranks_that_all_end_alike_have_no_culprit_and_are_not_called_clean(job, 
     assert "each of ranks 0-3" in job.text() and "No error" not in job.text()
 
 
+def give_up_in_turn_and_leave_rank_0_waiting(job, ranks, order):
+    for number in order:
+        ranks[number].exit(1)
+        job.wait(0.002)
+    ranks[0].spin()
+    job.wait(2)
+    stop(ranks[0])
+
+
+@pytest.mark.parametrize("order", [(2, 1, 3), (2, 3, 1), (3, 2, 1)])
+def test_a_rank_that_gave_up_with_the_faulty_one_is_no_second_culprit(job, order):
+    ranks = job.ranks(4)
+    sender = job.ring(ranks)[2]
+    sender.send("IBV_WR_RDMA_WRITE")
+    sender.complete_send("IBV_WC_LOC_PROT_ERR")
+    give_up_in_turn_and_leave_rank_0_waiting(job, ranks, order)
+    assert job.verdict() == [("error", "unexplained", [ranks[2]])]
+
+
+def test_a_rank_that_gave_up_before_the_fault_of_another_is_a_culprit_too(job):
+    ranks = job.ranks(4)
+    sender = job.ring(ranks)[1]
+    ranks[3].exit(1)
+    job.wait(0.01)
+    sender.send("IBV_WR_RDMA_WRITE")
+    sender.complete_send("IBV_WC_LOC_PROT_ERR")
+    ranks[1].exit(1)
+    stop(ranks[0], ranks[2])
+    assert job.verdict() == [("error", "peer-gone", [ranks[3]]), ("error", "unexplained", [ranks[1]])]
+
+
+@pytest.mark.parametrize("order, is_blamed", [((2, 1, 3), False), ((3, 2, 1), True)])
+def test_of_ranks_that_gave_up_together_only_the_first_can_be_a_culprit(job, order, is_blamed):
+    ranks = job.ranks(4)
+    job.ring(ranks)
+    give_up_in_turn_and_leave_rank_0_waiting(job, ranks, order)
+    assert job.verdict() == [("error", "peer-gone", [ranks[3]] * is_blamed)]
+    assert "rank 3" in job.problems()[0]["message"]
+
+
 def test_a_victims_abort_is_a_consequence(job):
     ranks = job.ranks(4)
     [rank.hide_data_path() for rank in ranks]

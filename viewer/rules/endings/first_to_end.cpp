@@ -1,6 +1,7 @@
 // The rank that ended first, with the rest of its job stopped after it. The kind of each ending tells most, since a
 // launcher stops ranks with SIGTERM. Times only order the ranks that ended by themselves.
 #include <algorithm>
+#include <set>
 
 #include "viewer/rules/engine/middleware.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
@@ -40,7 +41,61 @@ class Launch {
     }
   }
 
+  /// Ranks that lose a socket to a failed rank give up one after another, with no RDMA error of their own, and often
+  /// before the failed rank has finished exiting. Such a rank is no culprit, though another may have waited for it.
+  void excuse_ranks_that_gave_up(Findings& findings) const {
+    const FatalErrors errors = fatal_errors(findings);
+    const Processes alike = ended_like_the_first();
+    for (Finding& finding : findings) {
+      if (!finding.has(kIsEnding) || !is_one_of_ours(finding.blames)) continue;
+      const Process& rank = *finding.blames;
+      if (rank.fate() != Fate::GaveUp || errors.ranks.contains(&rank)) continue;
+      if (errors.first != nullptr && may_have_stopped(*errors.first, rank)) {
+        errors.first->sufferers.push_back(&rank);
+      } else if (is_most_of_the_job(alike) && &rank != alike.front() && ended_alike(*alike.front(), rank)) {
+        finding.culprits = Processes{};
+        finding.evidence.emplace_back("most ranks ended in the same way at that time, and it was not the first");
+      }
+    }
+  }
+
  private:
+  /// The errors on which ranks gave up, leaving out those that another rank's end would explain.
+  struct FatalErrors {
+    Finding* first = nullptr;  // Of those that name a culprit.
+    std::set<const Process*> ranks = {};
+  };
+
+  [[nodiscard]] FatalErrors fatal_errors(Findings& findings) const {
+    FatalErrors errors;
+    for (Finding& each : findings) {
+      const bool may_follow_an_end = each.is_wait || each.has(kMayFollowWait) ||
+                                     (each.has(kFollowsJobsEnd) && each.culprits != Processes{each.process});
+      if (each.severity != Severity::Error || may_follow_an_end || !is_one_of_ours(each.process)) continue;
+      const std::optional<Time> end = each.process->ending().time;
+      if (!end || !each.process->ended_badly() || *end - each.last_noticed() > kTimeToGiveUp) continue;
+      errors.ranks.insert(each.process);
+      const bool has_culprit = each.culprits ? !each.culprits->empty() : each.has(kOwnFault);
+      if (has_culprit && (errors.first == nullptr || time_of(each) < time_of(*errors.first))) errors.first = &each;
+    }
+    return errors;
+  }
+
+  [[nodiscard]] bool may_have_stopped(const Finding& error, const Process& rank) const {
+    const Time clock_error = model::share_a_clock(*error.process, rank) ? 0 : kEndedTogether;
+    const Time delay = end_of(rank) - time_of(error);
+    const bool blames_it = error.blames == &rank || error.culprits == Processes{&rank};
+    return !blames_it && delay >= -clock_error && delay <= kTimeToGiveUp;
+  }
+
+  [[nodiscard]] bool is_one_of_ours(const Process* process) const {
+    return process != nullptr && process->launch == ranks_.front()->launch;
+  }
+
+  [[nodiscard]] Time time_of(const Finding& finding) const {
+    return context_.job.common_time(*finding.process, finding.noticed);
+  }
+
   void doubt(Finding& finding) const {
     finding.likely = true;
     finding.evidence.emplace_back("its traffic was not visible, so it may have given up because of another rank");
@@ -88,13 +143,23 @@ class Launch {
                        [](const auto& qp) { return qp->first_error() != nullptr && !qp->drained; });
   }
 
-  [[nodiscard]] Verdict failed_first() const {
-    const Process& first = *failed_.front();
+  /// The first rank to fail, and those that ended in the same way just after it.
+  [[nodiscard]] Processes ended_like_the_first() const {
     Processes alike;
     std::copy_if(failed_.begin(), failed_.end(), std::back_inserter(alike), [&](const Process* rank) {
-      return rank == &first || (ended_alike(first, *rank) && !had_a_failed_request(*rank));
+      return rank == failed_.front() || (ended_alike(*failed_.front(), *rank) && !had_a_failed_request(*rank));
     });
-    if (alike.size() > 1 && 2 * alike.size() > ranks_.size()) return std::nullopt;  // The job ended as a whole.
+    return alike;
+  }
+
+  [[nodiscard]] bool is_most_of_the_job(const Processes& some) const {
+    return some.size() > 1 && 2 * some.size() > ranks_.size();
+  }
+
+  [[nodiscard]] Verdict failed_first() const {
+    const Process& first = *failed_.front();
+    const Processes alike = ended_like_the_first();
+    if (is_most_of_the_job(alike)) return std::nullopt;  // The job ended as a whole.
     // No rank is killed by the loss of another, but one may well exit or abort because of it.
     Verdict verdict = blame(first.fate() == Fate::Killed ? alike : Processes{&first});
     if (!verdict) return std::nullopt;
@@ -224,6 +289,7 @@ void find_first_to_end(const Context& context, Findings& findings) {
   }
   for (const Launch& launch : launches) {
     if (Verdict verdict = launch.first_to_end()) findings.push_back(std::move(*verdict));
+    launch.excuse_ranks_that_gave_up(findings);
   }
 }
 
