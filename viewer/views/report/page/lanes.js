@@ -63,10 +63,9 @@ function laneShape(lane, scale) {
   const taken = new Set();
   for (const call of [...lane.calls.filter((each) => !each.failed), ...lane.calls.filter((each) => each.failed)]) {
     if (call.depth) continue;
-    if (call.unfinished) {
-      const label = call.failed ? `${call.name} did not return` : `a thread waits in ${call.name}`;
-      wait(call.failed ? "failure" : "wait", [call.time, endOf(lane)], label);
-    }
+    // Libraries keep a thread in ibv_get_async_event for life. Its bar would cover the waits that matter.
+    if (call.unfinished && call.name !== "ibv_get_async_event")
+      wait(call.failed ? "failure" : "wait", [call.time, endOf(lane)], `${call.name} did not return`);
     const isBad = call.failed;
     const classes = isBad ? "failure" : call.kind;
     const pixel = `${classes} ${Math.round(x(call.time))} ${Math.round(x(call.time + (call.duration ?? 0)))}`;
