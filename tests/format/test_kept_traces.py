@@ -93,11 +93,19 @@ def test_an_orderly_end_gives_only_notes(kept, rdmatrace):
 
 def test_counts_outlast_overwriting(kept, version, rdmatrace):
     traces = kept("wrapped")
-    polls, surviving_calls = {1: (5303, 6346), 2: (5377, 6233)}[version]
+    polls, surviving_calls = {1: (5303, 6346), 2: (5123, 5939)}[version]
     counts = rdmatrace.counts(traces)
     assert pick(counts, "ibv_create_qp_ex", "ibv_wr_send", "ibv_post_recv", "ibv_poll_cq") == (2, 3000, 3994, polls)
     assert len(rdmatrace.show(traces)) == surviving_calls
     assert "overwritten" in rdmatrace.diagnose(traces)["coverage"]["blind_spots"][0]
+
+
+@pytest.mark.parametrize("brief", [False, True], ids=["traces", "brief_pack"])
+def test_history_gives_the_rates_of_overwritten_traffic(rdmatrace, tmp_path, brief):
+    source = FOLDER / "version_2/wrapped.brief.zst" if brief else unpack(2, "wrapped", tmp_path)
+    qps = rdmatrace.summary(source)["qps"]
+    assert [pick(qp, "qp_num", "dest_qp_num", "bytes_sent") for qp in qps] == [(19, 20, 96000), (20, 19, 96000)]
+    assert [qp["bytes_sent_per_second"] for qp in qps] == pytest.approx([118777, 117062], rel=0.01)
 
 
 def test_a_pack_that_an_earlier_release_wrote_is_read_whole(rdmatrace, tmp_path):
