@@ -109,7 +109,15 @@ def test_history_gives_the_rates_of_overwritten_traffic(rdmatrace, tmp_path, bri
 
 
 def test_a_pack_that_an_earlier_release_wrote_is_read_whole(rdmatrace, tmp_path):
-    assert rdmatrace.show(FOLDER / "version_1/without_gid.zst") == rdmatrace.show(unpack(1, "without_gid", tmp_path))
+    def without_symbols(call):
+        """A pack holds its symbols, while a trace gets those that this machine has."""
+        frames = [pick(frame, "module", "offset") for frame in [call["site"], *call.get("stack", [])] if frame]
+        return {**call, "site": None, "stack": frames}
+
+    packed = rdmatrace.show(FOLDER / "version_1/without_gid.zst")
+    traced = rdmatrace.show(unpack(1, "without_gid", tmp_path))
+    assert list(map(without_symbols, packed)) == list(map(without_symbols, traced))
+    assert ("__libc_start_call_main", 58) in [pick(frame, "function", "line") for frame in packed[1]["stack"]]
 
 
 def test_redaction_removes_names_and_addresses_and_keeps_the_rest(kept, rdmatrace, redacted):
