@@ -83,9 +83,11 @@ def test_the_link_of_one_rank_goes_down(lab, rdmatrace):
     set_up = "export UCX_NET_DEVICES=rxe_a:1; [[ $PMIX_RANK != 2 ]] || UCX_NET_DEVICES=rxe_b:1;"
     meanwhile = "ip link set wire_b down; sleep 15; pkill mpirun"
     findings = final(rdmatrace, run_job(lab, "endless", set_up=set_up, meanwhile=meanwhile, within="with-wire"))
-    # The wire's other end goes down too, and is a warning.
-    (error,) = [finding for finding in findings if finding["severity"] == "error"]
-    assert (error["rule"], error["rank"]) == ("port-down", 2) and "rxe_b" in error["message"]
+    errors = [finding for finding in findings if finding["severity"] == "error"]
+    assert {error["rule"] for error in errors} == {"port-down"}
+    assert [error["rank"] for error in errors if "rxe_b" in error["message"]] == [2]
+    # The wire's other end goes down too. That is one more error if a rank had a request under way there.
+    assert ["rxe_a" in error["message"] for error in errors if error["rank"] != 2] in ([], [True])
 
 
 def test_one_rank_may_lock_too_little_memory(lab, rdmatrace):
