@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.builder import SENDS
+
 fault_and_near_miss = pytest.mark.parametrize("is_fault", [True, False], ids=["fault", "near miss"])
 
 
@@ -54,6 +56,13 @@ def test_one_request_at_a_time(job, is_fault):
         if not is_fault:
             into.deliver()  # A reply, which the client must wait for.
     assert [values["requests"] for values in advice(job, "depth-of-one")] == [200] * is_fault
+
+
+def test_counters_of_a_damaged_trace_that_show_completions_and_no_sends(job):
+    out, _ = job.connect(*job.processes(2))
+    out.stream(200)
+    out.process.lanes[out.id][SENDS][0] = 0
+    assert advice(job, "depth-of-one") == []
 
 
 @fault_and_near_miss

@@ -78,7 +78,7 @@ class QueueSizes : public Advice {
   void check_depth(const Qp& qp) {
     const model::Counts& counts = qp.counts;
     // A client that waits for each reply has no second request to send.
-    if (qp.sends.deepest != 1 || counts.sends_done < kRepeatsThatShowAHabit ||
+    if (qp.sends.deepest != 1 || std::min(counts.sends, counts.sends_done) < kRepeatsThatShowAHabit ||
         2 * counts.receives_done > counts.sends || !qp.connected ||
         !is_first(Rule::DepthOfOne, *qp.process, qp.sends.last_post))
       return;
