@@ -3,28 +3,13 @@
 #include <algorithm>
 
 #include "tracer/api/requests.hpp"
+#include "viewer/model/loading/queue_search.hpp"
 
 namespace rdmatrace::model {
 namespace {
 
 using read::Completion;
 using read::Event;
-
-/// How far from the front of a queue a wr_id is looked for.
-constexpr size_t kSearchDepth = 1024;
-constexpr size_t kMaxStrayFailures = 16;
-/// So many failed QPs of each kind are never forgotten. Of the later ones, the latest stay and the rest are counted.
-constexpr size_t kFailedQpsKept = 64;
-constexpr size_t kMaxFailureKinds = 1024;
-/// For each status of one QP. Errors to further destinations are counted with the last.
-constexpr size_t kSrdDestinationsKept = 8;
-constexpr size_t kMaxSrdErrors = 64;
-/// NCCL signals one in 256 of its clear-to-send writes, and gives the others wr_id 0.
-constexpr size_t kMaxNamesakes = 256;
-constexpr size_t kQpsWithAllNamesakes = 4;
-constexpr size_t kNone = SIZE_MAX;
-
-int32_t distance(uint32_t from, uint32_t to) { return static_cast<int32_t>(to - from); }
 
 Work work_of(const Event& event, const read::Request& request) {
   Work work;
@@ -34,42 +19,6 @@ Work work_of(const Event& event, const read::Request& request) {
   work.is_receive = event.is_receive;
   work.set_sges(event.sges_of(request));
   return work;
-}
-
-/// The first request with that wr_id. Only a signalled one can complete with success.
-size_t find_by_id(const WorkQueue& queue, uint64_t wr_id, bool must_be_signalled) {
-  const auto pending = queue.pending.items();
-  for (size_t i = 0, tried = 0; i < pending.size() && tried < kSearchDepth; ++i) {
-    if (must_be_signalled && !pending[i].is_signalled) continue;
-    if (pending[i].request.wr_id == wr_id) return i;
-    ++tried;
-  }
-  return kNone;
-}
-
-/// How many requests stand before the one that is signalled as number `index`.
-size_t count_before(const WorkQueue& queue, uint32_t index) {
-  const auto pending = queue.pending.items();
-  size_t count = 0;
-  for (; count < pending.size(); ++count) {
-    const int32_t ahead = distance(index, pending[count].signalled_index);
-    if (ahead > 0 || (ahead == 0 && pending[count].is_signalled)) break;
-  }
-  return count;
-}
-
-std::vector<Work> first_of(const WorkQueue& queue, size_t skip, size_t count) {
-  const auto pending = queue.pending.items().subspan(skip);
-  return {pending.begin(), pending.begin() + static_cast<ptrdiff_t>(std::min(count, pending.size()))};
-}
-
-void describe(QpFailure& failure, const Event& poll, const Completion& wc, bool is_guess) {
-  failure.wc = wc;
-  failure.polled = {poll.start, poll.site};
-  failure.cq = poll.object;
-  failure.is_guess = is_guess;
-  failure.injected = wc.injected != 0;
-  failure.evidence = {};
 }
 
 }  // namespace
@@ -338,164 +287,6 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
     } else {
       queue.pending.pop(index + 1);
     }
-  }
-}
-
-/// On SRD the wr_id alone tells which request has completed, and that says nothing of those before it.
-void TrafficTracker::take_unordered(Qp& qp, const Event& poll, const Completion& wc, bool is_guess) {
-  // No later completion would retire a request whose own poll was overwritten.
-  if (poll.start > whole_from_) {
-    qp.sends.drop_posted_by(whole_from_);
-    qp.receives.drop_posted_by(whole_from_);
-  }
-  const bool failed = wc.status != IBV_WC_SUCCESS;
-  const bool may_be_send = failed ? qp.send_cq == poll.object : (wc.opcode & IBV_WC_RECV) == 0;
-  const bool may_be_receive = failed ? qp.recv_cq == poll.object : !may_be_send;
-  const size_t send = may_be_send ? find_by_id(qp.sends, wc.wr_id, false) : kNone;
-  const size_t receive = may_be_receive && send == kNone ? find_by_id(qp.receives, wc.wr_id, false) : kNone;
-  const bool is_receive = receive != kNone || !may_be_send;
-  WorkQueue& queue = is_receive ? qp.receives : qp.sends;
-  const size_t index = is_receive ? receive : send;
-  const Work* work = index != kNone ? &queue.pending[index] : nullptr;
-  queue.retired.reset();
-  if (failed) ++queue.drift;  // It has left the queue, and the count of successes does not show that.
-  if (poll.start >= since_) {
-    if (failed) note_srd_error(qp, work, poll, wc, is_guess);
-    if (!failed && work != nullptr && !is_receive) note_srd_success(qp, *work, poll.start);
-    if (work != nullptr) observers_.completed(qp, *work, poll, wc);
-  }
-  if (work != nullptr) queue.pending.erase(index);
-}
-
-void TrafficTracker::note_srd_error(Qp& qp, const Work* work, const Event& poll, const Completion& wc, bool is_guess) {
-  const Path* known = work != nullptr && work->request.has_destination ? objects_.address(work->request.ah) : nullptr;
-  const std::optional<Path> path = known != nullptr ? std::optional(*known) : std::nullopt;
-  const uint32_t remote_qpn = work != nullptr ? work->request.remote_qpn : 0;
-  SrdError* error = nullptr;
-  SrdError* recovered = nullptr;
-  size_t alike = 0;
-  bool is_same = false;
-  for (SrdError& each : qp.srd_errors) {
-    if (each.first.wc.status != wc.status || is_same) continue;
-    error = &each;
-    ++alike;
-    if (each.recovered) recovered = &each;
-    is_same = each.first.wc.vendor_err == wc.vendor_err && each.path == path && each.remote_qpn == remote_qpn;
-  }
-  const bool has_room = alike < kSrdDestinationsKept && qp.srd_errors.size() < kMaxSrdErrors;
-  if (!is_same && (has_room || recovered != nullptr)) {
-    // A destination that works again gives up its place, and hands on its count.
-    error = has_room ? &qp.srd_errors.emplace_back() : recovered;
-    describe(error->first, poll, wc, is_guess);
-    error->first.first_time = error->unbroken_since = poll.start;
-    error->first.work = work != nullptr ? std::optional(*work) : std::nullopt;
-    error->path = path;
-    error->remote_qpn = remote_qpn;
-    if (wc.status != IBV_WC_RNR_RETRY_EXC_ERR && has_room && failed_qps_++ < kFailedQpsKept) qp.is_named = true;
-  }
-  if (error == nullptr) return;
-  ++error->first.others;
-  if (error->recovered) error->unbroken_since = poll.start;
-  error->recovered.reset();
-  error->last_time = poll.start;
-}
-
-void TrafficTracker::note_srd_success(Qp& qp, const Work& send, Time time) {
-  for (SrdError& error : qp.srd_errors) {
-    // One that was under way at the error does not make it good.
-    if (error.recovered || error.remote_qpn != send.request.remote_qpn || send.posted.time < error.last_time) continue;
-    const Path* path = objects_.address(send.request.ah);
-    if (path != nullptr && error.path == *path) error.recovered = time;
-  }
-}
-
-/// A signalled request would have completed before any later one failed, so the search ends at the first.
-std::vector<Work> TrafficTracker::namesakes_of(const WorkQueue& sends, size_t index, uint32_t status) const {
-  const auto pending = sends.pending.items();
-  std::vector<const Work*> found;
-  for (size_t i = index + 1; i < pending.size() && !pending[i - 1].is_signalled; ++i) {
-    if (pending[i].request.wr_id == pending[index].request.wr_id) found.push_back(&pending[i]);
-  }
-  // A lost path fails every QP of every rank at once, and the contents of the requests do not matter then.
-  const bool keeps_all = status != IBV_WC_RETRY_EXC_ERR && failed_qps_ <= kQpsWithAllNamesakes;
-  const size_t most = keeps_all ? kMaxNamesakes : std::min(allowance_.pending, kMaxNamesakes);
-  std::vector<Work> kept;
-  for (const Work* work : std::span(found).last(std::min(most, found.size()))) kept.push_back(*work);
-  return kept;
-}
-
-void TrafficTracker::keep_or_count(Qp& qp) {
-  QpFailure& failure = *qp.failure;
-  const uint64_t site = failure.work ? failure.work->posted.site : failure.polled.site;
-  // Past the limit, which only a damaged trace reaches, all further kinds count as one.
-  const bool has_room = failure_kinds_.size() < kMaxFailureKinds;
-  FailureKind& kind =
-      failure_kinds_[has_room ? std::pair(uint32_t{failure.wc.status}, site) : std::pair(0U, uint64_t{0})];
-  if (kind.first == nullptr) kind.first = &failure;
-  if (++kind.qps <= kFailedQpsKept) qp.is_named = true;
-  failure.first_of_kind = kind.first;
-}
-
-void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& wc, bool is_guess) {
-  const bool is_flush = wc.status == IBV_WC_WR_FLUSH_ERR;
-  if (qp == nullptr) {
-    auto& strays = process_.stray_failures;
-    auto same = std::find_if(strays.begin(), strays.end(),
-                             [&](const QpFailure& f) { return f.wc.status == wc.status && f.cq == poll.object; });
-    if (poll.start < since_ || (same == strays.end() && strays.size() == kMaxStrayFailures)) return;
-    QpFailure& stray = same != strays.end() ? *same : strays.emplace_back();
-    if (stray.flushes + stray.others == 0) describe(stray, poll, wc, is_guess);
-    ++(is_flush ? stray.flushes : stray.others);
-    return;
-  }
-
-  ++qp->counts.errors;
-  objects_.history().add(*qp, poll.start, {.errors = 1});
-  if (qp->is_srd && !is_flush) return take_unordered(*qp, poll, wc, is_guess);
-  // The opcode is undefined, so the wr_id and the CQ must tell which queue it is of.
-  WorkQueue& receives = receives_of(*qp);
-  if (wc.qp != 0 && qp->sends.guessed == 0 && !qp->is_srd) {
-    // What the successes before it have retired, though their polls may be lost.
-    const size_t before = count_before(qp->sends, wc.position + qp->sends.drift - 1);
-    const bool is_there = before < qp->sends.pending.size() &&
-                          qp->sends.pending[before].signalled_index == wc.position + qp->sends.drift - 1;
-    qp->sends.pending.pop(before + (is_there ? 1 : 0));
-  }
-  const size_t send = qp->send_cq == poll.object ? find_by_id(qp->sends, wc.wr_id, false) : kNone;
-  const size_t receive = qp->recv_cq == poll.object ? find_by_id(receives, wc.wr_id, false) : kNone;
-  const bool only_receives_get_it = wc.status == IBV_WC_LOC_LEN_ERR || wc.status == IBV_WC_LOC_ACCESS_ERR;
-  const bool is_receive = receive != kNone && (send == kNone || (only_receives_get_it && receive == 0));
-  WorkQueue& queue = is_receive ? receives : qp->sends;
-  const size_t index = is_receive ? receive : send;
-
-  const bool is_expected = is_flush && qp->drained;
-  if (poll.start >= since_) {
-    const bool is_first = !qp->failure;
-    if (is_first) {
-      qp->failure = std::make_unique<QpFailure>();
-      qp->failure->first_time = poll.start;
-      const size_t count = is_expected ? 0 : std::min<size_t>(allowance_.pending, failed_qps_ < 64 ? 256 : 2);
-      qp->failure->sends =
-          first_of(qp->sends, send != kNone && !is_receive ? send - std::min(send, count / 2) : 0, count);
-      qp->failure->receives = first_of(receives, 0, count);
-      failed_qps_ += is_expected ? 0 : 1;
-    }
-    QpFailure& failure = *qp->failure;
-    if (is_first || (!is_flush && failure.wc.status == IBV_WC_WR_FLUSH_ERR)) {
-      describe(failure, poll, wc, is_guess);
-      if (index != kNone && !is_receive && !is_flush) failure.namesakes = namesakes_of(queue, index, wc.status);
-      failure.work = index != kNone ? std::optional(queue.pending[index]) : std::nullopt;
-      if (!is_expected) keep_or_count(*qp);
-      if (!is_expected) latest_failures_[poll.tid] = {qp->id, poll.start};
-    }
-    ++(is_flush ? failure.flushes : failure.others);
-  }
-  if (index == kNone) return;
-  if (poll.start >= since_) observers_.completed(*qp, queue.pending[index], poll, wc);
-  if (qp->is_srd || (&queue != &qp->receives && is_receive)) {
-    queue.pending.erase(index);
-  } else {
-    queue.pending.pop(index + 1);
   }
 }
 

@@ -17,6 +17,10 @@ class TrafficTracker {
   [[nodiscard]] Refusal refusal(const read::Event& event);
 
  private:
+  /// So many failed QPs of each kind are never forgotten. Of the later ones, the latest stay and the rest are counted.
+  static constexpr size_t kFailedQpsKept = 64;
+
+  static void describe(QpFailure& failure, const read::Event& poll, const read::Completion& wc, bool is_guess);
   Cq* cq(ObjectId id);
   WorkQueue* queue_of(const read::Event& event);
   void take_post(const read::Event& event);
