@@ -17,6 +17,7 @@ option(RDMATRACE_WERROR "Treat warnings as errors" ON)
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${RDMATRACE_WERROR}>:-Werror>)
 
 include(GNUInstallDirs)
+include(cmake/unity.cmake)
 
 # Only the headers: neither the preload nor the viewer links to rdma-core.
 find_path(VERBS_INCLUDE_DIR NAMES infiniband/verbs.h REQUIRED)

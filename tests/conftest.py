@@ -22,7 +22,12 @@ def pytest_configure():
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
+@pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in its own hook.
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        # Each worker would otherwise make its own copy of these slow fixtures.
+        if {"lab", "browser", "thousand"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("lab" if "lab" in item.fixturenames else "large"))
     for marker in ("full", "conda"):
         if not config.getoption(f"--{marker}"):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])

@@ -5,6 +5,7 @@ target_include_directories(rdmatrace_api PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(rdmatrace_api SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
 target_compile_options(rdmatrace_api PRIVATE -ffunction-sections -fdata-sections)
 set_target_properties(rdmatrace_api PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+compile_by_folder(rdmatrace_api)
 
 # What runs only inside the traced program. It has no landing pads, so the program's exceptions and cancellations
 # unwind through it without calling on a second C++ runtime.
@@ -24,3 +25,6 @@ set_target_properties(rdmatrace_record PROPERTIES POSITION_INDEPENDENT_CODE ON C
 set_source_files_properties(record/loader/symbol_table.cpp PROPERTIES COMPILE_OPTIONS -fno-builtin)
 # Packing a record's small fields into a vector register takes more instructions than storing them one by one.
 set_source_files_properties(record/calls/polls.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+compile_by_folder(rdmatrace_record)
+# The data path is tuned by what the compiler inlines, which must not depend on a folder's other files.
+set_source_files_properties(record/calls/posts.cpp record/calls/builders.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -21,11 +21,13 @@ add_library(rdmatrace_viewer STATIC ${viewer_sources} ${report_page})
 target_include_directories(rdmatrace_viewer SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt
                       PRIVATE PkgConfig::DW PkgConfig::ZSTD PkgConfig::CURSES Threads::Threads)
+compile_by_folder(rdmatrace_viewer)
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS commands/*.cpp)
 add_executable(rdmatrace ${command_sources})
 target_include_directories(rdmatrace SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
 target_link_libraries(rdmatrace PRIVATE rdmatrace_viewer Threads::Threads)
+compile_by_folder(rdmatrace)
 # The parser runs once. Not -O0: the linker would use its copies of inline functions for the whole program.
 set_source_files_properties(commands/main.cpp PROPERTIES
                             COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS RDMATRACE_VERSION="${PROJECT_VERSION}")

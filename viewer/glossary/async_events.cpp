@@ -4,7 +4,7 @@
 namespace rdmatrace::glossary {
 namespace {
 
-constexpr Term table[] = {
+constexpr Term kAsyncEvents[] = {
     {Topic::AsyncEvent, "IBV_EVENT_CQ_ERR", 0, "CQ error",
      "The CQ overran: a completion arrived while it was full. Completions are lost, and the CQ and its QPs can no "
      "longer be trusted.",
@@ -73,6 +73,6 @@ constexpr Term table[] = {
 
 }  // namespace
 
-std::span<const Term> async_events() { return table; }
+std::span<const Term> async_events() { return kAsyncEvents; }
 
 }  // namespace rdmatrace::glossary

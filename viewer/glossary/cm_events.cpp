@@ -4,7 +4,7 @@
 namespace rdmatrace::glossary {
 namespace {
 
-constexpr Term table[] = {
+constexpr Term kCmEvents[] = {
     {Topic::CmEvent, "RDMA_CM_EVENT_ADDR_RESOLVED", 0, "RDMA_CM_EVENT_ADDR_RESOLVED",
      "The destination address was mapped to a local RDMA device and port. It does not show that anything listens "
      "there.",
@@ -76,6 +76,6 @@ constexpr Term table[] = {
 
 }  // namespace
 
-std::span<const Term> cm_events() { return table; }
+std::span<const Term> cm_events() { return kCmEvents; }
 
 }  // namespace rdmatrace::glossary

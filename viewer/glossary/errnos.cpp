@@ -4,7 +4,7 @@
 namespace rdmatrace::glossary {
 namespace {
 
-constexpr Term table[] = {
+constexpr Term kErrnos[] = {
     {Topic::Errno, "EPERM", 1, "Operation not permitted",
      "The call needs a privilege: raw packet QPs and flow rules need CAP_NET_RAW, and ibv_reg_mr gives it when the "
      "locked-memory limit is 0. From a synchronous rdma_cm call it often has nothing to do with permissions: librdmacm "
@@ -166,6 +166,6 @@ constexpr Term table[] = {
 
 }  // namespace
 
-std::span<const Term> errnos() { return table; }
+std::span<const Term> errnos() { return kErrnos; }
 
 }  // namespace rdmatrace::glossary

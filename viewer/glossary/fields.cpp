@@ -4,7 +4,7 @@
 namespace rdmatrace::glossary {
 namespace {
 
-constexpr Term table[] = {
+constexpr Term kFields[] = {
     {Topic::Field, "wr_id", no_number, "",
      "Always valid. It is the value that the program put in the request, and need not be unique.",
      "Mark in it whether the request is a send or a receive: after an error, no other field tells."},
@@ -64,6 +64,6 @@ constexpr Term table[] = {
 
 }  // namespace
 
-std::span<const Term> fields() { return table; }
+std::span<const Term> fields() { return kFields; }
 
 }  // namespace rdmatrace::glossary

@@ -4,7 +4,7 @@
 namespace rdmatrace::glossary {
 namespace {
 
-constexpr Term table[] = {
+constexpr Term kRejectReasons[] = {
     {Topic::RejectReason, "IB_CM_REJ_NO_QP", 1, "no QP", "The peer had no QP for the connection.",
      "Check the peer's count of QPs against its device's max_qp."},
     {Topic::RejectReason, "IB_CM_REJ_NO_EEC", 2, "no EEC",
@@ -99,6 +99,6 @@ constexpr Term table[] = {
 
 }  // namespace
 
-std::span<const Term> reject_reasons() { return table; }
+std::span<const Term> reject_reasons() { return kRejectReasons; }
 
 }  // namespace rdmatrace::glossary

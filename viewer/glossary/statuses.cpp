@@ -4,7 +4,7 @@
 namespace rdmatrace::glossary {
 namespace {
 
-constexpr Term table[] = {
+constexpr Term kStatuses[] = {
     {Topic::Status, "IBV_WC_SUCCESS", 0, "success",
      "The request is done and its buffers may be used again. On RC the peer's device has acknowledged it. On UC and UD "
      "it only says that the message left: it may still be dropped.",
@@ -96,6 +96,6 @@ constexpr Term table[] = {
 
 }  // namespace
 
-std::span<const Term> statuses() { return table; }
+std::span<const Term> statuses() { return kStatuses; }
 
 }  // namespace rdmatrace::glossary

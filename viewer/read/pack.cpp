@@ -18,7 +18,7 @@ using format::WireReader;
 constexpr size_t kCachedBlocks = 128;
 constexpr size_t kMaxSourceLines = 1 << 20;
 
-void require(bool holds, const char* what) {
+void require_in_pack(bool holds, const char* what) {
   if (!holds) throw InputError(std::string("the pack is damaged: ") + what);
 }
 
@@ -99,10 +99,10 @@ PackedTrace parse_trace(std::string_view bytes, const std::shared_ptr<Pack>& pac
     if (item.field == kTraceName) name = item.bytes.substr(0, 255);
     if (item.field == kTraceSize) size = item.number;
     if (item.field != kTraceBlockSize) continue;
-    require(item.number != 0 && item.number <= end - offset, "a block lies outside it");
+    require_in_pack(item.number != 0 && item.number <= end - offset, "a block lies outside it");
     bounds.push_back(offset += item.number);
   }
-  require(size <= (bounds.size() - 1) * kPackBlock, "a trace is larger than its blocks");
+  require_in_pack(size <= (bounds.size() - 1) * kPackBlock, "a trace is larger than its blocks");
   return {std::move(name), std::make_unique<PackSource>(pack, size, std::move(bounds))};
 }
 
@@ -149,11 +149,11 @@ std::vector<PackedTrace> open_pack(std::unique_ptr<Source> file) {
   PackTrailer trailer{.frame = 0};
   if (size >= sizeof header + sizeof trailer) file->read(size - sizeof trailer, &trailer, sizeof trailer);
   if (trailer.frame != kSkippableFrame) throw InputError("the pack is cut short, and its index is at the end");
-  require(trailer.index_offset >= sizeof header, "its index is misplaced");
+  require_in_pack(trailer.index_offset >= sizeof header, "its index is misplaced");
 
   const auto pack = std::make_shared<Pack>(std::move(file));
   const std::string index = pack->expand(trailer.index_offset, size - sizeof trailer, kMaxPackIndex);
-  require(!index.empty(), "its index is unreadable, or above the limit of 64 MiB");
+  require_in_pack(!index.empty(), "its index is unreadable, or above the limit of 64 MiB");
   std::vector<PackedTrace> traces;
   uint64_t offset = sizeof header;
   uint64_t expanded = 0;
@@ -161,12 +161,12 @@ std::vector<PackedTrace> open_pack(std::unique_ptr<Source> file) {
   WireField item;
   for (WireReader reader(index); reader.next(item);) {
     if (item.field == kIndexSymbol) lines += parse_symbol(item.bytes, pack->symbols);
-    require(lines <= kMaxSourceLines, "it has more than 1048576 source lines");
+    require_in_pack(lines <= kMaxSourceLines, "it has more than 1048576 source lines");
     if (item.field != kIndexTrace) continue;
     traces.push_back(parse_trace(item.bytes, pack, offset, trailer.index_offset));
     expanded += traces.back().source->size();
-    require(traces.size() <= kMaxPackedTraces, "it has more than 65536 traces");
-    require(expanded <= largest_expansion(size), "it would expand more than 1024 times");
+    require_in_pack(traces.size() <= kMaxPackedTraces, "it has more than 65536 traces");
+    require_in_pack(expanded <= largest_expansion(size), "it would expand more than 1024 times");
   }
   return traces;
 }

@@ -12,6 +12,12 @@
 #include "tracer/format/text_chunk.hpp"
 
 namespace rdmatrace::commands {
+
+struct PortSample {
+  read::Time time = 0;
+  std::map<std::string, uint64_t> values;  // By "DEVICE PORT NAME".
+};
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -20,11 +26,6 @@ constexpr std::chrono::seconds kFirstPeriod{10};
 constexpr std::chrono::seconds kLongestLastSample{2};
 /// Beyond this every other sample is dropped, and the period doubles.
 constexpr size_t kMostSamples = 64;
-
-struct Sample {
-  read::Time time = 0;
-  std::map<std::string, uint64_t> values;  // By "DEVICE PORT NAME".
-};
 
 /// libibverbs honours the same variable.
 fs::path devices_folder() {
@@ -40,7 +41,7 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-void read_port(const fs::path& device, const fs::path& port, Sample& sample) {
+void read_port(const fs::path& device, const fs::path& port, PortSample& sample) {
   for (const char* folder : {"counters", "hw_counters"}) {
     for (const fs::path& file : entries_of(port / folder)) {
       const std::string name = file.filename();
@@ -51,8 +52,8 @@ void read_port(const fs::path& device, const fs::path& port, Sample& sample) {
   }
 }
 
-Sample take_sample(const fs::path& devices) {
-  Sample sample = {read::now(), {}};
+PortSample take_sample(const fs::path& devices) {
+  PortSample sample = {read::now(), {}};
   for (const fs::path& device : entries_of(devices)) {
     for (const fs::path& port : entries_of(device / "ports")) read_port(device, port, sample);
   }
@@ -60,15 +61,15 @@ Sample take_sample(const fs::path& devices) {
 }
 
 /// Keeps the first and the last.
-void drop_every_other(std::vector<Sample>& samples) {
+void drop_every_other(std::vector<PortSample>& samples) {
   for (size_t at = 1; at + 1 < samples.size(); ++at) samples.erase(samples.begin() + static_cast<ptrdiff_t>(at));
 }
 
 /// A line "FROM UNTIL DEVICE PORT NAME RISE" for each counter that rose between two neighbours.
-std::string rises_text(const std::vector<Sample>& samples) {
+std::string rises_text(const std::vector<PortSample>& samples) {
   std::string text;
   for (size_t at = 1; at < samples.size(); ++at) {
-    const Sample& before = samples[at - 1];
+    const PortSample& before = samples[at - 1];
     for (const auto& [counter, value] : samples[at].values) {
       const auto earlier = before.values.find(counter);
       if (earlier != before.values.end() && value > earlier->second)
@@ -84,7 +85,7 @@ struct PortSampler::State {
   void sample_until_asked_to_stop(const fs::path& devices) {
     std::chrono::seconds period = kFirstPeriod;
     for (bool is_last = false;;) {
-      Sample sample = take_sample(devices);
+      PortSample sample = take_sample(devices);
       std::unique_lock lock(mutex);
       samples.push_back(std::move(sample));
       if (samples.size() > kMostSamples) {
@@ -101,7 +102,7 @@ struct PortSampler::State {
 
   std::mutex mutex;
   std::condition_variable changed;
-  std::vector<Sample> samples;
+  std::vector<PortSample> samples;
   bool should_stop = false;
   bool is_sampling = true;
 };
@@ -123,9 +124,9 @@ void PortSampler::finish() {
 
 std::string PortSampler::chunk_for(const read::Trace& trace) const {
   const std::scoped_lock lock(state_->mutex);
-  const std::vector<Sample>& all = state_->samples;
+  const std::vector<PortSample>& all = state_->samples;
   const read::Time end = trace.ending().time.value_or(read::kEndOfTime);
-  std::vector<Sample> samples;
+  std::vector<PortSample> samples;
   for (size_t at = 0; at < all.size(); ++at) {
     const bool is_early = at + 1 < all.size() && all[at + 1].time < trace.start();
     const bool is_late = at != 0 && all[at - 1].time > end;

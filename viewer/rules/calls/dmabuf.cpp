@@ -6,7 +6,6 @@ namespace rdmatrace::rules {
 namespace {
 
 /// The smallest page. An offset that disagrees within it does so within any larger one.
-constexpr uint64_t kPage = 4096;
 
 Finding refused(std::string reason, std::string cause, std::string fix) {
   return {.rule = Rule::MrDmabuf, .reason = std::move(reason), .cause = std::move(cause), .fix = std::move(fix)};

@@ -8,6 +8,8 @@
 
 namespace rdmatrace::rules {
 
+inline constexpr uint64_t kPage = 4096;
+
 /// A failure, followed inwards to what really went wrong.
 struct FailedCall {
   const Process& process;

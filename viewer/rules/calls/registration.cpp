@@ -6,7 +6,6 @@
 namespace rdmatrace::rules {
 namespace {
 
-constexpr uint64_t kPage = 4096;
 constexpr uint64_t kWrites =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
 

@@ -5,7 +5,7 @@
 namespace rdmatrace::rules {
 namespace {
 
-constexpr size_t kMostCases = 256;
+constexpr size_t kMostLenientCases = 256;
 
 Verdict posted_too_early(const Qp& qp, const Work& work) {
   // The kernel moves an iWARP QP through its states by itself.
@@ -41,7 +41,7 @@ class LenientProvider : public Check {
  public:
   void before_post(const Qp& qp, const Work& work) override {
     if (qp.is_opaque || qp.type < IBV_QPT_RC || qp.type > IBV_QPT_UD || suspects_.contains(&qp) ||
-        suspects_.size() + found_.size() >= kMostCases)
+        suspects_.size() + found_.size() >= kMostLenientCases)
       return;
     if (Verdict verdict = broken_rule(qp, work)) {
       verdict->rule = Rule::LenientProvider;
@@ -72,7 +72,7 @@ class LenientProvider : public Check {
     const model::Counts& counts = qp.counts;
     const uint64_t room = qp.cap ? qp.cap->max_send_wr : 0;
     if (room == 0 || qp.is_opaque || !counts.exact || counts.sends <= (counts.signalled + 1) * room ||
-        found_.size() >= kMostCases)
+        found_.size() >= kMostLenientCases)
       return;
     found_.push_back(
         {.rule = Rule::NeverSignalled,

@@ -14,9 +14,9 @@ namespace {
 using describe::constant_name;
 using model::Process;
 
-class Writer {
+class JsonWriter {
  public:
-  Writer(base::Json& json, const Summary& summary, symbols::Symbolizer& symbolizer)
+  JsonWriter(base::Json& json, const Summary& summary, symbols::Symbolizer& symbolizer)
       : json_(json), summary_(summary), figures_(summary.figures), symbolizer_(symbolizer) {}
 
   void write(const views::Verdict& verdict) {
@@ -196,8 +196,6 @@ class Writer {
   void opcode(const OpcodeFigures& figures) {
     json_.key(opcode_name(figures.opcode)).object([&] {
       write_percentiles(json_.key("latency_ns"), figures.latency_ns);
-      // The right name for a receive's time. `latency_ns` stays for the scripts that read it.
-      if (figures.opcode == kReceive) write_percentiles(json_.key("wait_ns"), figures.latency_ns);
       write_percentiles(json_.key("bytes"), figures.bytes);
     });
   }
@@ -245,7 +243,7 @@ void write_percentiles(base::Json& json, const Percentiles& percentiles) {
 
 void write_json(base::Json& json, const Summary& summary, const views::Verdict& verdict,
                 symbols::Symbolizer& symbolizer) {
-  json.object([&] { Writer(json, summary, symbolizer).write(verdict); });
+  json.object([&] { JsonWriter(json, summary, symbolizer).write(verdict); });
 }
 
 }  // namespace rdmatrace::summary

@@ -33,9 +33,9 @@ std::string sizes_text(const Percentiles& bytes) {
   return fmt::format("{} ({} to {})", size_text(bytes.p50), size_text(bytes.min), size_text(bytes.max));
 }
 
-class Writer {
+class TextWriter {
  public:
-  Writer(const Summary& summary, symbols::Symbolizer& symbolizer, bool all)
+  TextWriter(const Summary& summary, symbols::Symbolizer& symbolizer, bool all)
       : summary_(summary), figures_(summary.figures), symbolizer_(symbolizer), all_(all), screen_(all) {
     for (const ProcessFigures& process : figures_.processes) {
       for (const QpFigures& qp : process.qps) qps_.push_back(&qp);
@@ -286,7 +286,7 @@ class Writer {
 
 void write_text(base::Terminal& out, const Summary& summary, const views::Verdict& verdict,
                 symbols::Symbolizer& symbolizer, bool all) {
-  Writer(summary, symbolizer, all).write(out, verdict);
+  TextWriter(summary, symbolizer, all).write(out, verdict);
 }
 
 }  // namespace rdmatrace::summary
