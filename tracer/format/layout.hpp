@@ -135,8 +135,9 @@ struct FileHeader {
   Ending ending;
   std::array<FailedCompletions, kCountedStatuses> failed_completions;  // By status. Not in version 1.
   HistoryState history;
+  uint64_t unrecorded_until;  // Ticks. No call after this is among loss.unrecorded_calls. 0 if that is not known.
 };
-static_assert(sizeof(FileHeader) == 1672);
+static_assert(sizeof(FileHeader) == 1680);
 
 enum class ChunkKind : uint32_t {
   Free,

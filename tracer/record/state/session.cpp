@@ -12,7 +12,7 @@ namespace {
 
 RDMATRACE_PER_PROCESS Mutex mutex;
 // Stored with release order once it is whole; every load acquires.
-RDMATRACE_PER_PROCESS std::atomic<Session*> session = nullptr;
+RDMATRACE_PER_PROCESS std::atomic<Session*> started_session = nullptr;
 RDMATRACE_PER_PROCESS std::atomic<bool> given_up = false;
 
 bool take_lock() {
@@ -38,7 +38,7 @@ bool take_lock() {
 }  // namespace
 
 Locked::Locked(const Thread& /*proof*/) {
-  Session* current = session.load(std::memory_order_acquire);
+  Session* current = started_session.load(std::memory_order_acquire);
   while (current != nullptr && !has_given_up()) {
     current->file->grow_if_needed();
     if (!take_lock()) return;
@@ -65,25 +65,31 @@ bool open_session(const config::Launcher& launcher, Work prepare) {
   const bool is_made = file != nullptr;
   if (is_made) {
     prepare();
-    session.store(new Session(std::move(file)), std::memory_order_release);
+    started_session.store(new Session(std::move(file)), std::memory_order_release);
   }
   mutex.unlock();
   return is_made;
 }
 
 TraceFile* trace_file() {
-  Session* current = session.load(std::memory_order_acquire);
+  Session* current = started_session.load(std::memory_order_acquire);
   return current != nullptr ? current->file.get() : nullptr;
+}
+
+void count_unrecorded_call() {
+  format::FileHeader& header = trace_file()->header();
+  store_relaxed(header.unrecorded_until, ticks());
+  add_shared(header.loss.unrecorded_calls, 1);
 }
 
 uint64_t append_control(const Locked& locked, format::CallRecord& record, Milestone milestone) {
   const uint64_t serial = locked ? locked->pool.append_control(record, milestone) : 0;
-  if (serial == 0) add_shared(trace_file()->header().loss.unrecorded_calls, 1);
+  if (serial == 0) count_unrecorded_call();
   return serial;
 }
 
 uint64_t keep_time(const Thread& thread, uint64_t now) {
-  History& history = session.load(std::memory_order_acquire)->history;
+  History& history = started_session.load(std::memory_order_acquire)->history;
   const uint64_t due = history.due();
   return now < due ? due : end_interval(thread, history, due, now);
 }

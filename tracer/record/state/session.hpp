@@ -49,6 +49,9 @@ bool open_session(const config::Launcher& launcher, Work prepare);
 /// Null before the start, and if there is no trace.
 TraceFile* trace_file();
 
+/// Notes in the trace that a call has no record, and when it was made.
+void count_unrecorded_call();
+
 /// Appends a record to the control stream. Returns its serial, or 0 after counting it as unrecorded.
 uint64_t append_control(const Locked& locked, format::CallRecord& record, Milestone milestone = Milestone::None);
 

@@ -153,7 +153,7 @@ bool Thread::prepare(size_t size, uint64_t now, uint64_t site) {
     cursor = limit = nullptr;
     if (chunk == nullptr) {
       ++refusals;
-      add_shared(trace_file()->header().loss.unrecorded_calls, 1);
+      count_unrecorded_call();
       return false;
     }
     refusals = 0;
