@@ -1,6 +1,8 @@
 #include "viewer/base/text.hpp"
 
 #include <fmt/core.h>
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
 
 #include <algorithm>
 #include <cctype>
@@ -38,19 +40,9 @@ std::string bytes_text(std::string_view bytes) {
 }
 
 size_t utf8_length(std::string_view text) {
-  if (text.empty()) return 0;
-  const auto first = static_cast<unsigned char>(text[0]);
-  if (first < 0x80) return 1;
-  const size_t length = first < 0xc2 || first > 0xf4 ? 0 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
-  if (length == 0 || text.size() < length) return 0;
-  uint32_t point = first & (0x7fU >> length);
-  for (const unsigned char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xc0) != 0x80) return 0;
-    point = point << 6 | (byte & 0x3f);
-  }
-  constexpr uint32_t kLeast[] = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
-  return point >= kLeast[length] && point <= 0x10ffff && !surrogate ? length : 0;
+  rapidjson::MemoryStream bytes(text.data(), text.size());
+  unsigned code_point = 0;
+  return rapidjson::UTF8<>::Decode(bytes, &code_point) ? bytes.Tell() : 0;
 }
 
 std::string printable(std::string_view text) {
