@@ -330,7 +330,7 @@ void print_matches(base::Terminal& out, const std::string& text) {
 
 int explain(const ExplainOptions& options) {
   if (!options.man_page.empty()) {
-    views::OutputFile page(options.man_page, {});
+    views::OutputFile page(options.man_page, {}, views::OutputFile::kPublic);
     page.write(views::rules_page());
     page.commit();
     return 0;

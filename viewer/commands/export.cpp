@@ -25,7 +25,7 @@ struct ExportOptions {
 
 void export_tables(const exports::Job& job, const std::string& folder, const std::vector<std::string>& inputs) {
   if (folder == "-") throw InputError("--format csv writes several tables, so -o must name a folder");
-  const bool made = mkdir(folder.c_str(), 0777) == 0;
+  const bool made = mkdir(folder.c_str(), 0700) == 0;
   if (!made && errno != EEXIST) throw InputError("cannot make " + folder + ": " + std::strerror(errno));
   try {
     exports::write_csv(job, folder, inputs);
@@ -53,7 +53,7 @@ int export_metrics(const ExportOptions& options) {
   const std::vector<std::string> paths = input.paths.empty() ? running_and_latest() : input.paths;
   read::TraceSet set(base::say);
   if (!paths.empty()) set.open(paths);
-  views::OutputFile out(options.output, set.files());
+  views::OutputFile out(options.output, set.files(), views::OutputFile::kPublic);  // node_exporter is another user.
   live::write_prometheus(out, set.traces(), live::survey(set, options.rules));
   out.commit();
   return 0;

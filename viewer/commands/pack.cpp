@@ -23,8 +23,9 @@ int make_pack(const PackOptions& options) {
   if (options.output.empty()) throw InputError("-o FILE is missing; see `rdmatrace pack --help`");
   if (options.output == "-" && isatty(STDOUT_FILENO) != 0) throw InputError("a pack is not written to a terminal");
   Input input(options.input);
-  // Like the traces themselves, it holds keys.
-  views::OutputFile out(options.output, input.set.files(), options.packing.redact ? 0666 : 0600);
+  using views::OutputFile;
+  OutputFile out(options.output, input.set.files(),
+                 options.packing.redact ? OutputFile::kPublic : OutputFile::kPrivate);
   base::Progress progress("packing", input.traces().size());
   config::Settings settings;
   const char* inherited = std::getenv("RDMATRACE_KERNEL_LOG");

@@ -77,7 +77,7 @@ OutputFile::OutputFile(const std::string& path, const std::vector<std::string>& 
   replace_unfinished(nullptr, temporary_.c_str());
   const mode_t mask = umask(0);
   umask(mask);
-  fchmod(fd_, mode & ~mask);
+  fchmod(fd_, kPrivate | (mode & ~mask));
 }
 
 OutputFile::~OutputFile() {
