@@ -113,8 +113,8 @@ def test_a_trace_without_traffic_makes_a_page(standin, report, browser, settings
     assert "no send request" in browser.one("#traffic").text
 
 
-def test_an_empty_window_makes_a_page(report, browser, four):
-    browser.open(report("--since", "1h", four).path)
+def test_a_window_with_no_call_makes_a_page(report, browser, four):
+    browser.open(report("--last", "1ns", four).path)
     assert browser.texts("#call-table .call") == [] and "window" in browser.one(".notice").text
 
 

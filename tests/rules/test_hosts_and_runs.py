@@ -55,5 +55,5 @@ def test_a_qp_of_another_run_is_no_peer(rdmatrace, recorded, tmp_path):
 def test_a_window_of_time_leaves_out_a_failure(rdmatrace, recorded):
     time = rdmatrace.findings(recorded.traces)[0]["time"]
     assert problems(rdmatrace.findings("--until", f"{time - 0.0001:.6f}", recorded.traces)) == []
-    assert problems(rdmatrace.findings("--since", f"{time + 30:.6f}", recorded.traces)) == []
+    assert problems(rdmatrace.findings("--last", "1us", recorded.traces)) == []
     assert_first(rdmatrace.findings("--since", f"{time - 0.0001:.6f}", recorded.traces), "mr-access-flags")

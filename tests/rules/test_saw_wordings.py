@@ -157,5 +157,5 @@ def test_a_handlers_crash_line_follows_from_the_call_that_failed(rdmatrace, reco
 
 @recording_of("memlock")
 def test_a_failure_that_is_only_counted_is_not_denied(rdmatrace, recorded):
-    saw = rdmatrace.diagnose("--saw", "Couldn't register MR", "--since", "1h", recorded.traces)["saw"]
+    saw = rdmatrace.diagnose("--saw", "Couldn't register MR", "--last", "1us", recorded.traces)["saw"]
     assert saw["found"] and "counts 1 failure of ibv_reg_mr" in saw["answer"]

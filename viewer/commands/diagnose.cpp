@@ -3,14 +3,12 @@
 
 #include <strings.h>
 
-#include <algorithm>
-#include <sstream>
-
 #include "viewer/base/error.hpp"
 #include "viewer/base/progress.hpp"
 #include "viewer/base/text.hpp"
 #include "viewer/commands/common/input.hpp"
 #include "viewer/commands/common/moment.hpp"
+#include "viewer/commands/common/process_filter.hpp"
 #include "viewer/commands/common/verdict_options.hpp"
 #include "viewer/views/diagnosis.hpp"
 
@@ -33,15 +31,10 @@ rules::Severity severity_named(const std::string& text) {
   throw InputError("expected error, warning or note");
 }
 
-/// Takes ids that are separated by commas or spaces.
-void ignore_rules(std::string list, std::set<rules::Rule>& ignored) {
-  std::replace(list.begin(), list.end(), ',', ' ');
-  std::istringstream ids(list);
-  for (std::string id; ids >> id;) {
-    const std::optional<rules::Rule> rule = rules::rule_named(id);
-    if (!rule) throw InputError("no rule is called " + base::printable(id) + "; `rdmatrace explain rules` lists them");
-    ignored.insert(*rule);
-  }
+rules::Rule known_rule(const std::string& id) {
+  const std::optional<rules::Rule> rule = rules::rule_named(id);
+  if (!rule) throw InputError("no rule is called " + base::printable(id) + "; `rdmatrace explain rules` lists them");
+  return *rule;
 }
 
 int diagnose(const DiagnoseOptions& options) {
@@ -75,7 +68,9 @@ void add_verdict_options(Command& command, rules::DiagnoseOptions& options) {
   command.option("--hang-after", "TIME", "Call a standstill a hang after this long, such as 5s or 10m (30s)",
                  [&](const std::string& text) { options.hang_after = positive_duration(text); });
   command.option("--ignore", "RULE", "Leave out this rule's findings; may be repeated, or a list with commas",
-                 [&](const std::string& text) { ignore_rules(text, options.ignored); });
+                 each_item([&](const std::string& id) {
+                   if (!id.empty()) options.ignored.insert(known_rule(id));  // A script may pass an empty list.
+                 }));
 }
 
 void print_errors_found(const std::vector<std::string>& paths) {

@@ -15,7 +15,6 @@ using base::Terminal;
 struct ShowOptions {
   InputOptions input;
   ListingOptions listing;
-  bool follow = false;
 };
 
 void follow(Input& input, const CallFilter& filter, Listing& listing, Terminal& out) {
@@ -45,9 +44,9 @@ int show(ShowOptions& options) {
   options.listing.since = input.since;
   options.listing.until = input.until;
 
-  Terminal out(options.follow ? Terminal::Stream::Unpaged : Terminal::Stream::Paged);
+  Terminal out(options.input.follow ? Terminal::Stream::Unpaged : Terminal::Stream::Paged);
   Listing listing(input.set, input.symbolizer, out, options.listing);
-  if (options.follow) follow(input, filter, listing, out);
+  if (options.input.follow) follow(input, filter, listing, out);
   // Not where the calls themselves may reach the terminal, as they do through a pipe.
   base::Progress progress("reading", out.is_file() ? input.bytes() : 0);
   listing.print(true, &progress);
@@ -68,7 +67,7 @@ void define_show(Command& command) {
   command.flag("--json", "Print a JSON object for each call", options.listing.json);
   command.flag("--wall", "Print wall-clock times, not seconds from the start", options.listing.text.wall);
   command.flag("--stacks", "Print the stacks that were recorded", options.listing.text.stacks);
-  command.flag("-f,--follow", "Go on printing until the processes end", options.follow);
+  command.flag("-f,--follow", "Go on printing until the processes end", options.input.follow);
   command.group("Filters (a call that matches keeps those beneath it)");
   options.listing.filter.add_options(command);
   add_window_options(command, options.input);

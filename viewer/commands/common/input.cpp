@@ -1,9 +1,12 @@
 #include "viewer/commands/common/input.hpp"
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include "viewer/base/error.hpp"
 #include "viewer/base/output.hpp"
+#include "viewer/base/text.hpp"
+#include "viewer/read/stream.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -21,6 +24,41 @@ read::Time end_of(const read::Trace& trace) {
   uint64_t ticks = trace.header().latest[trace.header().latest_index % 2].ticks;
   for (const read::Chunk& chunk : trace.chunks()) ticks = std::max(ticks, chunk.header.first_ticks);
   return trace.clock().time(ticks);
+}
+
+/// When the trace ends. It reads the records, so it is for when end_of() is too rough.
+read::Time exact_end_of(const read::Trace& trace) {
+  read::Time end = end_of(trace);
+  for (const auto& [queue, totals] : trace.totals()) end = std::max(end, totals.last_empty_poll.value_or(0));
+  read::EventStream events(trace, read::Order::Return);
+  while (const read::Event* event = events.next()) end = std::max(end, event->end);
+  return end;
+}
+
+/// A window that no process lived in would get a clean verdict, whatever happened.
+void refuse_empty_window(const Input& input, bool follows) {
+  constexpr read::Time kLongestExit = 60 * read::kSecond;  // Destructors make calls after the exit is recorded.
+  const auto overlaps = [&](const read::Trace* trace) {
+    const bool will_grow = follows && trace->is_running() && !trace->has(format::kPacked);
+    return trace->start() <= input.until && (will_grow || end_of(*trace) >= input.since);
+  };
+  if (std::any_of(input.traces().begin(), input.traces().end(), overlaps)) return;
+  read::Time end = input.start;
+  for (const read::Trace* trace : input.traces()) {
+    const bool is_long_over = trace->ending().time.value_or(read::kEndOfTime) + kLongestExit < input.since;
+    const bool has_begun = trace->start() <= input.until;
+    const read::Time its_end = is_long_over || !has_begun ? end_of(*trace) : exact_end_of(*trace);
+    if (has_begun && its_end >= input.since) return;
+    end = std::max(end, its_end);
+  }
+  const std::string since = base::wall_text(input.since);
+  const std::string until = base::wall_text(input.until);
+  const std::string window = input.since == 0                  ? "before " + until
+                             : input.until == read::kEndOfTime ? "after " + since
+                                                               : "between " + since + " and " + until;
+  throw InputError(fmt::format("no traced process ran {}; the traces span {}, from {} to {}", window,
+                               base::duration_text(end - input.start), base::wall_text(input.start),
+                               base::wall_text(end)));
 }
 
 }  // namespace
@@ -54,6 +92,7 @@ Input::Input(const InputOptions& options) : set(base::say), symbolizer(options.s
   if (options.last && options.since) throw InputError("give --last or --since, not both");
   if (options.last) since = std::max<read::Time>(std::min(end, until) - *options.last, 1);
   if (since > until) throw InputError("--since is later than --until");
+  if (options.since || options.until) refuse_empty_window(*this, options.follow);
 }
 
 uint64_t Input::bytes() const {

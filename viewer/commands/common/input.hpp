@@ -14,6 +14,7 @@ struct InputOptions {
   std::optional<Moment> since;
   std::optional<Moment> until;
   std::optional<read::Time> last;
+  bool follow = false;  // The traces will be read as they grow, so the window may lie ahead.
 };
 
 /// PATH..., --sysroot and --debug-dir. Call it last, since it starts a group of its own.
@@ -23,7 +24,7 @@ void add_window_options(Command& command, InputOptions& options);
 
 class Input {
  public:
-  /// Warns on stderr. Throws InputError.
+  /// Warns on stderr. Throws InputError, also for a window in which no traced process ran.
   explicit Input(const InputOptions& options);
 
   [[nodiscard]] const std::vector<const read::Trace*>& traces() const { return set.traces(); }

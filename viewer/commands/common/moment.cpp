@@ -1,8 +1,10 @@
 #include "viewer/commands/common/moment.hpp"
 
+#include <algorithm>
 #include <ctime>
 
 #include "viewer/base/error.hpp"
+#include "viewer/commands/common/suggest.hpp"
 
 namespace rdmatrace::commands {
 namespace {
@@ -11,7 +13,11 @@ using read::kEndOfTime;
 using read::kSecond;
 using read::Time;
 
-constexpr int64_t kDay = 86400 * kSecond;
+constexpr int64_t kMinute = 60 * kSecond;
+constexpr int64_t kHour = 60 * kMinute;
+constexpr int64_t kDay = 24 * kHour;
+constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kDigitsAndPoint = "0123456789.";
 
 [[noreturn]] void refuse() {
   throw InputError(
@@ -37,12 +43,25 @@ int64_t scaled(std::string_view number, int64_t unit) {
   return std::min(ns, kEndOfTime);
 }
 
+/// In lower case, and without the space or the brackets that come along when it is copied from a log.
+std::string tidied(const std::string& text) {
+  constexpr std::string_view kAround = " \t\r\n[]";
+  const size_t first = std::min(text.find_first_not_of(kAround), text.size());
+  return lower_case(text.substr(first, text.find_last_not_of(kAround) + 1 - first));
+}
+
 int64_t unit_named(std::string_view name) {
-  constexpr std::pair<std::string_view, int64_t> kUnits[] = {
-      {"ns", 1},           {"us", 1000},          {"ms", 1'000'000},     {"s", kSecond}, {"", kSecond},
-      {"m", 60 * kSecond}, {"min", 60 * kSecond}, {"h", 3600 * kSecond}, {"d", kDay}};
-  for (const auto& [known, ns] : kUnits) {
-    if (known == name) return ns;
+  constexpr std::pair<std::string_view, int64_t> kUnits[] = {{" ns nsec nanosecond ", 1},
+                                                             {" us \u00b5s usec microsecond ", 1000},
+                                                             {" ms msec millisecond ", read::kMillisecond},
+                                                             {" s sec second ", kSecond},
+                                                             {" m min minute ", kMinute},
+                                                             {" h hr hour ", kHour},
+                                                             {" d day ", kDay}};
+  if (name.empty()) return kSecond;
+  if (name.size() > 2 && name.ends_with('s') && name != "\u00b5s") name.remove_suffix(1);
+  for (const auto& [spellings, ns] : kUnits) {
+    if (spellings.find(" " + std::string(name) + " ") != std::string_view::npos) return ns;
   }
   refuse();
 }
@@ -50,9 +69,9 @@ int64_t unit_named(std::string_view name) {
 int64_t duration(std::string_view text) {
   int64_t ns = 0;
   do {
-    const std::string_view number = take_while(text, "0123456789.");
+    const std::string_view number = take_while(text, kDigitsAndPoint);
     take_while(text, " ");
-    const std::string_view unit = take_while(text, "dhimnsu");
+    const std::string_view unit = take_while(text, "abcdefghijklmnopqrstuvwxyz\u00b5");
     if (unit.empty() && !text.empty()) refuse();
     ns = std::min(ns + scaled(number, unit_named(unit)), kEndOfTime);
     take_while(text, " ");
@@ -60,18 +79,61 @@ int64_t duration(std::string_view text) {
   return ns;
 }
 
-Time time_of(tm date, bool utc) {
+/// Rewrites "1-02:03:04", as Slurm and ps print a duration, as "1d02h03m04".
+std::string with_units(std::string text) {
+  if (std::count(text.begin(), text.end(), ':') != 2) return text;
+  std::replace(text.begin(), text.end(), '-', 'd');
+  text[text.find(':')] = 'h';
+  text[text.find(':')] = 'm';
+  return text;
+}
+
+/// The unit of a bare count since the epoch. From 2001 to 2286 each unit has its own number of digits, and no trace
+/// lasts so many seconds.
+std::optional<int64_t> epoch_unit(std::string_view text) {
+  if (text.find_first_not_of(kDigitsAndPoint) != std::string_view::npos || text.starts_with('0')) return std::nullopt;
+  switch (take_while(text, kDigits).size()) {
+    case 10: return kSecond;
+    case 13: return read::kMillisecond;
+    case 16: return 1000;
+    case 19: return 1;
+    default: return std::nullopt;
+  }
+}
+
+/// How far "z", "utc", "+02:00" or "-0500" is ahead of UTC. None for an empty text.
+std::optional<int64_t> zone_offset(std::string text) {
+  std::erase(text, ' ');
+  if (text.empty()) return std::nullopt;
+  if (text.starts_with("utc") || text.starts_with("gmt")) text.erase(0, 3);
+  if (text.empty() || text == "z") return 0;
+  tm zone{};
+  const char* rest = strptime(text.c_str(), "%z", &zone);
+  if (rest == nullptr || *rest != '\0') refuse();
+  return zone.tm_gmtoff * kSecond;
+}
+
+Time time_of(tm date, std::optional<int64_t> zone_ns) {
   date.tm_isdst = -1;
-  return std::clamp<int64_t>(utc ? timegm(&date) : mktime(&date), 0, kEndOfTime / kSecond - 1) * kSecond;
+  const int64_t seconds = zone_ns ? timegm(&date) - *zone_ns / kSecond : mktime(&date);
+  return std::clamp<int64_t>(seconds, 0, kEndOfTime / kSecond - 1) * kSecond;
+}
+
+/// strptime takes 30 February, and reads 01-02-26 as a day of the year 1.
+bool is_real_date(tm date) {
+  const int day = date.tm_mday;
+  return timegm(&date) >= 0 && date.tm_mday == day;
 }
 
 }  // namespace
 
 Time positive_duration(const std::string& text) {
-  const char* const expected = "expected a duration above 0, such as 500ms, 5s or 10m";
+  if (std::count(text.begin(), text.end(), ':') == 1)
+    throw InputError("this could be hours or minutes; give all of HH:MM:SS, or a unit, as in 5m");
+  const char* const expected = "expected a duration above 0, such as 500ms, 5s, 10m or 00:10:00";
   Time ns = 0;
   try {
-    ns = duration(text);
+    ns = duration(with_units(tidied(text)));
   } catch (const InputError&) {
     throw InputError(expected);
   }
@@ -79,37 +141,44 @@ Time positive_duration(const std::string& text) {
   return ns;
 }
 
-Moment::Moment(const std::string& text) {
+Moment::Moment(const std::string& typed) {
+  const std::string text = tidied(typed);
+  if (text.ends_with("ago")) throw InputError("for a time before the end of the traces, use --last, as in --last 5m");
   tm date{};
   const char* rest = strptime(text.c_str(), "%Y-%m-%d", &date);
+  if (rest == nullptr) rest = strptime(text.c_str(), "%Y/%m/%d", &date);
   const bool dated = rest != nullptr;
   if (!dated && text.find(':') == std::string::npos) {
-    from_ = text.starts_with('@') ? From::Epoch : From::Start;
-    ns_ = duration(std::string_view(text).substr(text.starts_with('@') || text.starts_with('+') ? 1 : 0));
+    const std::string count = text.substr(text.starts_with('@') || text.starts_with('+') ? 1 : 0);
+    const std::optional<int64_t> unit = epoch_unit(count);
+    from_ = unit || text.starts_with('@') ? From::Epoch : From::Start;
+    ns_ = unit ? scaled(count, *unit) : duration(count);
     return;
   }
-  rest = !dated ? text.c_str() : *rest == 'T' ? rest + 1 : rest;
+  if (dated && !is_real_date(date)) refuse();
+  rest = !dated ? text.c_str() : *rest == 't' ? rest + 1 : rest;
   if (*rest != '\0') rest = strptime(rest, "%H:%M", &date);
-  if (rest != nullptr && *rest == ':') rest = strptime(rest, ":%S", &date);
+  const bool has_seconds = rest != nullptr && *rest == ':';
+  if (has_seconds) rest = strptime(rest, ":%S", &date);
   if (rest == nullptr) refuse();
   std::string_view tail = rest;
-  if (tail.starts_with('.')) ns_ = scaled(take_while(tail, "0123456789."), kSecond);
-  utc_ = tail == "Z";
-  if (!utc_ && !tail.empty()) refuse();
+  if (has_seconds && !take_while(tail, ".,").empty())
+    ns_ = scaled("." + std::string(take_while(tail, kDigits)), kSecond);
+  zone_ns_ = zone_offset(std::string(tail));
   from_ = dated ? From::Epoch : From::Midnight;
-  ns_ += dated ? time_of(date, utc_) : ((date.tm_hour * 60 + date.tm_min) * 60 + date.tm_sec) * kSecond;
+  ns_ += dated ? time_of(date, zone_ns_) : date.tm_hour * kHour + date.tm_min * kMinute + date.tm_sec * kSecond;
 }
 
 Time Moment::resolve(Time start, Time end) const {
   if (from_ != From::Midnight) return std::min(ns_ + (from_ == From::Start ? start : 0), kEndOfTime);
   const auto on_the_day_of = [&](Time time) {
-    const time_t seconds = time / kSecond;
+    const time_t seconds = (time + zone_ns_.value_or(0)) / kSecond;
     tm date{};
-    utc_ ? gmtime_r(&seconds, &date) : localtime_r(&seconds, &date);
-    date.tm_hour = static_cast<int>(ns_ / kSecond / 3600);
-    date.tm_min = static_cast<int>(ns_ / kSecond / 60 % 60);
+    zone_ns_ ? gmtime_r(&seconds, &date) : localtime_r(&seconds, &date);
+    date.tm_hour = static_cast<int>(ns_ / kHour);
+    date.tm_min = static_cast<int>(ns_ / kMinute % 60);
     date.tm_sec = static_cast<int>(ns_ / kSecond % 60);
-    return time_of(date, utc_) + ns_ % kSecond;
+    return time_of(date, zone_ns_) + ns_ % kSecond;
   };
   const Time on_last_day = on_the_day_of(end);
   const Time day_before = on_the_day_of(end - kDay);

@@ -8,14 +8,14 @@
 
 namespace rdmatrace::commands {
 
-/// Nanoseconds, from seconds or a duration such as "250ms" or "1h30m". Throws InputError.
+/// Nanoseconds, from seconds or a duration such as "250ms", "1h30m", "5 minutes" or "00:05:00". Throws InputError.
 read::Time positive_duration(const std::string& text);
 
 class Moment {
  public:
-  /// Seconds or a duration from the start ("1.5", "250ms", "1h30m"), a date and time ("2026-03-01 14:05:09.5", local
-  /// unless it ends with Z), a time of day ("14:05") or seconds since the epoch ("@1772373909"). Throws InputError.
-  explicit Moment(const std::string& text);
+  /// Seconds or a duration from the start ("1.5", "250ms", "1h30m"), a date and time ("2026-03-01 14:05:09.5"), a time
+  /// of day ("14:05") or a count since the epoch ("1772373909"). Local unless it ends with a zone. Throws InputError.
+  explicit Moment(const std::string& typed);
 
   /// For traces that run from `start` to `end`. A time of day is the latest such moment in them, if there is one.
   [[nodiscard]] read::Time resolve(read::Time start, read::Time end) const;
@@ -24,7 +24,7 @@ class Moment {
   enum class From { Start, Midnight, Epoch };
   From from_ = From::Start;
   int64_t ns_ = 0;
-  bool utc_ = false;
+  std::optional<int64_t> zone_ns_;  // How far it is ahead of UTC. None for local time.
 };
 
 }  // namespace rdmatrace::commands

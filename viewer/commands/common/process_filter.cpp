@@ -2,17 +2,21 @@
 
 #include <algorithm>
 #include <charconv>
+#include <sstream>
 
 #include "viewer/base/error.hpp"
 
 namespace rdmatrace::commands {
 
 std::function<void(const std::string&)> each_item(std::function<void(const std::string&)> take) {
-  return [take = std::move(take)](const std::string& list) {
-    for (size_t at = 0, end = 0; at <= list.size(); at = end + 1) {
-      end = std::min(list.find(',', at), list.size());
-      take(list.substr(at, end - at));
-    }
+  return [take = std::move(take)](std::string list) {
+    std::replace(list.begin(), list.end(), ',', ' ');
+    std::istringstream items(list.starts_with('[') && list.ends_with(']') ? list.substr(1, list.size() - 2) : list);
+    std::string item;
+    items >> item;
+    do {
+      take(item);  // Also if the list is empty, so that it is refused.
+    } while (items >> item);
   };
 }
 

@@ -6,7 +6,7 @@
 
 namespace rdmatrace::commands {
 
-/// For an option whose value is a list with commas.
+/// For an option whose value is a list with commas or spaces. It may stand in brackets, as Slurm prints one.
 std::function<void(const std::string&)> each_item(std::function<void(const std::string&)> take);
 /// In decimal or hex. Throws an InputError that says what was `expected`.
 uint64_t number(std::string_view text, const char* expected);
