@@ -5,6 +5,7 @@
 #include "tracer/api/constants.hpp"
 #include "tracer/api/requests.hpp"
 #include "viewer/describe/values.hpp"
+#include "viewer/read/verb_record.hpp"
 
 namespace rdmatrace::describe {
 namespace {
@@ -50,7 +51,7 @@ const StructType& verb_fields() {
 
 class Encoder {
  public:
-  Encoder(const Event& event, WireBuilder& out) : event_(event), out_(out) {}
+  Encoder(const Event& event, const QpOutline& qp, WireBuilder& out) : event_(event), qp_(qp), out_(out) {}
 
   void call() {
     put(queue_parameter(), event_.object);
@@ -83,7 +84,7 @@ class Encoder {
         if (event_.is_receive) return;
         operands(request);
         if (request.has_destination) destination(request);
-        if (request.extra.remote_srqn != 0) put(Name::remote_srqn, request.extra.remote_srqn);
+        if (qp_.qp_type == IBV_QPT_XRC_SEND) put(Name::remote_srqn, request.extra.remote_srqn);
       });
     }
     if (event_.bad_wr) put(Name::bad_wr, *event_.bad_wr);
@@ -97,7 +98,7 @@ class Encoder {
       case Shape::InlineData:
         if (event_.call->name.ends_with("_list") || request.sge_count > 1)
           return buffers(event_.shape() == Shape::Sges ? Name::sg_list : Name::buf_list, request);
-        if (request.sge_count != 0) buffer(event_.sges_of(request).front());
+        if (request.sge_count != 0) buffer(request, event_.sges_of(request).front());
         return;
       default:
         put(Name::wr_id, request.wr_id);
@@ -106,14 +107,16 @@ class Encoder {
     }
   }
 
-  void buffer(const Sge& sge) {
+  void buffer(const Request& request, const Sge& sge) {
     put(Name::addr, sge.addr);
     put(Name::length, sge.length);
-    if (event_.shape() != Shape::InlineData) put(Name::lkey, sge.lkey);
+    if (event_.shape() != Shape::InlineData && !read::is_copied_inline(request.opcode, request.send_flags))
+      put(Name::lkey, sge.lkey);
   }
 
   void buffers(Name list, const Request& request) {
-    for (const Sge& sge : event_.sges_of(request)) out_.nested(static_cast<size_t>(list), [&] { buffer(sge); });
+    for (const Sge& sge : event_.sges_of(request))
+      out_.nested(static_cast<size_t>(list), [&] { buffer(request, sge); });
   }
 
   void destination(const Request& request) {
@@ -153,15 +156,16 @@ class Encoder {
   }
 
   const Event& event_;
+  const QpOutline& qp_;
   WireBuilder& out_;
 };
 
 }  // namespace
 
-Value arguments_of(const Event& event, WireBuilder& storage) {
+Value arguments_of(const Event& event, const QpOutlines& qps, WireBuilder& storage) {
   if (!event.verb) return event.args;
   storage.clear();
-  Encoder(event, storage).call();
+  Encoder(event, qps.of(*event.trace, event.object), storage).call();
   return {verb_fields(), storage.bytes()};
 }
 

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "viewer/describe/values.hpp"
+#include "viewer/describe/wc_fields.hpp"
 #include "viewer/describe/wire_builder.hpp"
 #include "viewer/read/event.hpp"
 
 namespace rdmatrace::describe {
 
 /// The arguments of any call, under rdma-core's names. For a Verb they are encoded in `storage`, and last as long.
-Value arguments_of(const Event& event, WireBuilder& storage);
+/// The members of a request that its opcode and its QP's type do not define are left out.
+Value arguments_of(const Event& event, const QpOutlines& qps, WireBuilder& storage);
 
 }  // namespace rdmatrace::describe

@@ -14,7 +14,8 @@ namespace rdmatrace::read {
 class Trace;
 using format::Sge;
 
-/// A work request of either queue. Only the fields that its opcode uses mean anything.
+/// A work request of either queue. The fields that its opcode does not use are 0, as are the lkeys of inline data.
+/// extra.remote_srqn may hold anything unless the QP is XRC.
 struct Request {
   uint64_t wr_id = 0;
   uint64_t length = 0;  // Of the recorded SGEs, or the inline data.

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "tracer/api/requests.hpp"
 #include "viewer/read/bytes.hpp"
 #include "viewer/read/schema.hpp"
 
@@ -15,12 +16,21 @@ inline const CallType* verb_of(std::string_view record, const Schema& schema) {
   return is_verb ? &schema.calls()[index] : nullptr;
 }
 
+/// Whether the provider copies a request's data during the post, and so never reads the lkeys of its SGEs.
+constexpr bool is_copied_inline(uint32_t opcode, uint32_t send_flags) {
+  return (send_flags & IBV_SEND_INLINE) != 0 && (format::is_message(opcode) || opcode == IBV_WR_RDMA_WRITE);
+}
+
 /// Takes the parts of a record in order, and calls visit(const Part&) for each. The parts are the structs of
 /// format/records.hpp, and the first is a Post, a Poll or a bare Head.
+///
+/// The members of a send that its opcode does not define are given as 0, because earlier recorders stored whatever the
+/// program's memory held there. That leaves remote_srqn to the visitor: a record does not tell whether its QP is XRC.
 template <class Visit>
 class VerbWalker {
  public:
-  VerbWalker(std::string_view record, Visit& visit) : rest_(record), visit_(visit) {}
+  VerbWalker(std::string_view record, Visit& visit)
+      : rest_(record), visit_(visit), is_datagram_((padded<format::Head>(record).flags & format::kDatagram) != 0) {}
 
   /// Returns false if the record ends before a part that it must have. Of a shape that is newer than this viewer,
   /// only the Head is visited.
@@ -41,16 +51,18 @@ class VerbWalker {
   }
 
  private:
-  template <class Part>
-  bool next(Part& part) {
+  /// `look` may read and change the part before it is visited.
+  template <class Part, class Look>
+  bool next(const Look& look) {
+    Part part{};
     if (!take(rest_, part)) return false;
+    look(part);
     visit_(std::as_const(part));
     return true;
   }
   template <class Part>
   bool next() {
-    Part part{};
-    return next(part);
+    return next<Part>([](const Part&) {});
   }
 
   /// As many as the rest of the record holds, which may be none.
@@ -71,24 +83,34 @@ class VerbWalker {
 
   template <class Request>
   bool chain(const Request& request) {
-    format::Post post{};
-    return next(post) && repeat(post.count, request);
+    uint32_t count = 0;
+    return next<format::Post>([&](const format::Post& post) { count = post.count; }) && repeat(count, request);
   }
 
-  bool sges(uint32_t count) {
-    return repeat(count, [this] { return next<format::Sge>(); });
+  bool sges(uint32_t count, bool has_keys) {
+    return repeat(count,
+                  [&] { return next<format::Sge>([&](format::Sge& sge) { sge.lkey = has_keys ? sge.lkey : 0; }); });
   }
 
   bool send() {
     format::Send request{};
-    if (!next(request)) return false;
-    const bool has_extra = (request.send_flags & format::kHasExtra) != 0;
-    return (!has_extra || next<format::SendExtra>()) && sges(request.sge_count);
+    const auto clear_send = [&](format::Send& part) {
+      if (!format::has_remote_buffer(part.opcode) && part.opcode != IBV_WR_BIND_MW && !is_datagram_)
+        part.remote = part.key = 0;
+      if (!format::has_immediate(part.opcode) && !format::has_invalidate_rkey(part.opcode)) part.imm_data = 0;
+      request = part;
+    };
+    const auto clear_extra = [&](format::SendExtra& part) {
+      if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) part.second = 0;
+    };
+    return next<format::Send>(clear_send) &&
+           ((request.send_flags & format::kHasExtra) == 0 || next<format::SendExtra>(clear_extra)) &&
+           sges(request.sge_count, !is_copied_inline(request.opcode, request.send_flags));
   }
 
   bool receive() {
-    format::Receive request{};
-    return next(request) && sges(request.sge_count);
+    uint32_t count = 0;
+    return next<format::Receive>([&](const format::Receive& part) { count = part.sge_count; }) && sges(count, true);
   }
 
   bool extended_completion() {
@@ -98,6 +120,7 @@ class VerbWalker {
 
   std::string_view rest_;
   Visit& visit_;
+  bool is_datagram_;
 };
 
 }  // namespace rdmatrace::read

@@ -129,7 +129,7 @@ void write_call(base::Json& json, const read::Event& event, read::Time start, co
                 symbols::Symbolizer& symbolizer) {
   const read::ProcessInfo& process = event.trace->process();
   describe::WireBuilder storage;
-  const Value args = describe::arguments_of(event, storage);
+  const Value args = describe::arguments_of(event, qps, storage);
   json.begin_object();
   json.key("time").decimal(event.start - start, 9);
   json.key("wall_time").decimal(event.start, 9);

@@ -133,7 +133,7 @@ void CallText::frame(const Trace& trace, uint64_t return_address, read::Time tim
 }
 
 void CallText::call(const Event& event, const Place& place, const describe::QpOutlines& qps) {
-  const read::Value args = describe::arguments_of(event, storage_);
+  const read::Value args = describe::arguments_of(event, qps, storage_);
   std::string line = margin(*event.trace, event.tid, event.start);
   line.append(2 * place.indent, ' ');
   if (place.resumed) line += out_.paint(base::Style::Faint, "<resumed> ");

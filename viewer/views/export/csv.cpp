@@ -103,7 +103,7 @@ class Tables {
         .add(event.unfinished, event.injected, event.continued, when(posts, event.accepted))
         .add(when(posts && event.requests.size() >= event.accepted, bytes));
     add_site(calls_, *event.trace, event.site, event.start);
-    calls_.add(describe::arguments_text(describe::arguments_of(event, storage_))).end_row();
+    calls_.add(describe::arguments_text(describe::arguments_of(event, qps_, storage_))).end_row();
   }
 
   void add_completion(const Event& poll, const read::Completion& wc, const Join& join) {

@@ -94,7 +94,7 @@ class Timeline {
       name("thread_name", event.tid, event.tid == trace_.process().pid ? "main" : "thread");
     // An unfinished call is drawn up to the end of the process. Those come after all others, so that end is known.
     const Time end = event.unfinished && !event.verb ? std::max(latest_, trace_.ending().time.value_or(0)) : event.end;
-    const read::Value args = describe::arguments_of(event, storage_);
+    const read::Value args = describe::arguments_of(event, qps_, storage_);
     const std::string_view category = event.call->class_name;
     slice(category, event.call->name, event.tid, event.start, end - event.start, [&] {
       json_.field("arguments", describe::arguments_text(args));

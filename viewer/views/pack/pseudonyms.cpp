@@ -8,6 +8,7 @@
 
 #include "viewer/base/error.hpp"
 #include "viewer/describe/values.hpp"
+#include "viewer/rules/engine/phrases.hpp"
 
 namespace rdmatrace::pack {
 namespace {
@@ -42,21 +43,30 @@ bool is_zero(const uint8_t* bytes, size_t size) {
   return std::all_of(bytes, bytes + size, [](uint8_t byte) { return byte == 0; });
 }
 
+uint64_t secret_number() {
+  uint64_t secret = 0;
+  if (getrandom(&secret, sizeof secret, 0) != sizeof secret) throw InputError("no random numbers to redact with");
+  return secret;
+}
+
 }  // namespace
 
-Pseudonyms::Pseudonyms() {
-  std::array<uint64_t, 2> secret{};
-  if (getrandom(secret.data(), sizeof secret, 0) != sizeof secret) throw InputError("no random numbers to redact with");
-  shift_ = (uint64_t{1} << 44 | secret[0] >> 20) & ~uint64_t{0xffff};
-  last_byte_mask_ = 1 + secret[1] % 255;
+Pseudonyms::Pseudonyms() : last_byte_mask_(1 + secret_number() % 255) {}
+
+uint64_t Pseudonyms::address(uint64_t value) {
+  if (value >> 36 == 0 || ~value >> 36 == 0) return value;
+  // Each tag has a shift of its own. Otherwise a well-known value, such as 0xdeadbeefdeadbeef, would give it away.
+  const auto [entry, is_new] = shifts_.try_emplace(value >> 48);
+  if (is_new) entry->second = (uint64_t{1} << 44 | secret_number() >> 20) & ~uint64_t{0xffff};
+  return value + entry->second;
 }
 
-uint64_t Pseudonyms::address(uint64_t value) const {
-  return value >> 36 != 0 && value >> 57 == 0 ? value + shift_ : value;
-}
-
-uint64_t Pseudonyms::wr_id(uint64_t value) const {
-  return value >> 46 != 0 && value >> 48 == 0 ? address(value) : value;
+uint64_t Pseudonyms::wr_id(uint64_t value) {
+  constexpr uint64_t kSerialBase = 1'000'000'000'000;
+  if (rules::is_short_wr_id(value)) return value;
+  const auto [entry, is_new] = wr_ids_.try_emplace(value);
+  if (is_new) entry->second = kSerialBase + ++wr_ids_given_;
+  return entry->second;
 }
 
 uint64_t Pseudonyms::key(uint64_t value) {

@@ -1,4 +1,4 @@
-// Replacements for the names, addresses and keys of a redacted pack. Equal values stay equal, across all its traces.
+// Replacements for the names, addresses and keys of a redacted pack. Equal values stay equal across its traces.
 #pragma once
 
 #include <array>
@@ -15,11 +15,14 @@ class Pseudonyms {
  public:
   Pseudonyms();
 
-  /// Moves an address by a secret number of pages, so that every distance and page offset holds. Those below 64 GiB
-  /// stay: they are near NULL, offsets in a zero-based MR, or fixed by the linker. So do those that no process has.
-  [[nodiscard]] uint64_t address(uint64_t value) const;
-  /// Moved like an address if it looks like one, since programs often use a pointer as the wr_id.
-  [[nodiscard]] uint64_t wr_id(uint64_t value) const;
+  /// Moves an address by a secret number of pages, so that every distance and page offset holds. Those within 64 GiB
+  /// of 0 stay: they are near NULL or MAP_FAILED, offsets in a zero-based MR, or fixed by the linker.
+  uint64_t address(uint64_t value);
+  /// For a number that the program chooses freely, such as a wr_id. It may hold a pointer, tagged or shifted in any
+  /// way, so all but small ones get a serial number, which tells nothing of the value or of how addresses were moved.
+  uint64_t wr_id(uint64_t value);
+  /// Call it between traces. A wr_id means nothing outside its process, and a long run has millions.
+  void forget_wr_ids() { wr_ids_ = {}; }
   /// Keeps the number of bits, and which keys share all but their last byte. Values below 256 stay.
   uint64_t key(uint64_t value);
 
@@ -40,7 +43,9 @@ class Pseudonyms {
   uint64_t number_for(const std::string& kind, std::string_view value);
   void ipv4(uint8_t* bytes);
 
-  uint64_t shift_;
+  std::unordered_map<uint64_t, uint64_t> shifts_;  // By the top 16 bits of an address.
+  std::unordered_map<uint64_t, uint64_t> wr_ids_;
+  uint64_t wr_ids_given_ = 0;
   uint8_t last_byte_mask_;
   std::unordered_map<uint64_t, uint64_t> key_stems_;
   std::array<uint64_t, 64> stems_of_width_{};

@@ -9,13 +9,11 @@ namespace rdmatrace::pack {
 /// Appends a redacted copy of each part that it is given.
 class TrafficRedactor::Rewriter {
  public:
-  Rewriter(const TrafficRedactor& owner, bool is_datagram)
-      : owner_(owner), names_(owner.names_), is_datagram_(is_datagram) {}
+  explicit Rewriter(const TrafficRedactor& owner) : owner_(owner), names_(owner.names_) {}
 
   std::string take() { return std::move(out_); }
 
   void operator()(const format::Head& head) { put(head); }
-  void operator()(const format::Post& post) { put(post); }
   void operator()(const format::ResultRecord& result) { put(result); }
 
   void operator()(format::BaseRecord base) {
@@ -23,27 +21,31 @@ class TrafficRedactor::Rewriter {
     put(base);
   }
 
+  void operator()(const format::Post& post) {
+    queue_ = post.head.object;
+    put(post);
+  }
+
   void operator()(const format::Poll& poll) {
-    cq_ = poll.head.object;
+    queue_ = poll.head.object;
     put(poll);
   }
 
   void operator()(const format::Sge& sge) { put(format::Sge{names_.address(sge.addr), sge.length, key(sge.lkey)}); }
 
   void operator()(format::Send send) {
-    const bool has_address = format::has_remote_buffer(send.opcode) || send.opcode == IBV_WR_BIND_MW;
     send.wr_id = names_.wr_id(send.wr_id);
-    // A member that the opcode does not use holds whatever was in the program's memory.
-    send.remote = has_address ? names_.address(send.remote) : is_datagram_ ? send.remote : 0;
-    send.key = has_address || is_datagram_ ? key(send.key) : 0;
-    if (!format::has_immediate(send.opcode))
-      send.imm_data = format::has_invalidate_rkey(send.opcode) ? key(send.imm_data) : 0;
+    if (format::has_remote_buffer(send.opcode) || send.opcode == IBV_WR_BIND_MW)
+      send.remote = names_.address(send.remote);
+    send.key = key(send.key);
+    if (format::has_invalidate_rkey(send.opcode)) send.imm_data = key(send.imm_data);
     is_atomic_ = format::is_atomic(send.opcode);
     put(send);
   }
 
   void operator()(format::SendExtra extra) {
     if (is_atomic_) extra.first = extra.second = 0;
+    if (!owner_.xrc_senders_.contains(queue_)) extra.remote_srqn = 0;
     put(extra);
   }
 
@@ -60,7 +62,7 @@ class TrafficRedactor::Rewriter {
   void operator()(const format::Completion& original) {
     wc_ = original;
     if (!owner_.trace_.has(format::kDefinedFieldsOnly)) {
-      const auto known = owner_.receivers_.find(original.qp != 0 ? original.qp : cq_);
+      const auto known = owner_.receivers_.find(original.qp != 0 ? original.qp : queue_);
       const api::Receiver receiver = known != owner_.receivers_.end() ? known->second : api::Receiver{};
       api::copy_defined_fields(wc_, original, receiver, original.status, original.opcode);
       wc_.injected = original.injected;
@@ -70,7 +72,11 @@ class TrafficRedactor::Rewriter {
     put(wc_);
   }
 
-  void operator()(const format::CompletionExtra& extra) { put(api::defined_fields_of(extra, wc_)); }
+  void operator()(const format::CompletionExtra& original) {
+    format::CompletionExtra extra = api::defined_fields_of(original, wc_);
+    extra.tm_tag = names_.wr_id(extra.tm_tag);
+    put(extra);
+  }
 
  private:
   template <class Part>
@@ -81,20 +87,19 @@ class TrafficRedactor::Rewriter {
 
   const TrafficRedactor& owner_;
   Pseudonyms& names_;
-  bool is_datagram_;
   std::string out_;
   // What later parts need to know of earlier ones.
-  read::ObjectId cq_ = 0;
+  read::ObjectId queue_ = 0;
   bool is_atomic_ = false;
   format::Completion wc_{};
 };
 
 TrafficRedactor::TrafficRedactor(const read::Trace& trace, Pseudonyms& names) : trace_(trace), names_(names) {
-  if (!trace.has(format::kDefinedFieldsOnly)) learn_receivers();
+  learn_qps();
 }
 
-/// Finds out what the recorder knows of each QP today, for a trace from one that copied completions whole.
-void TrafficRedactor::learn_receivers() {
+/// Finds out what the recorder knows of each QP today, for a trace from one that copied requests or completions whole.
+void TrafficRedactor::learn_qps() {
   const auto skip_traffic = [](const read::Trace& /*trace*/, const read::Chunk& chunk) {
     return chunk.header.kind == format::ChunkKind::Traffic ? chunk.header.used : 0;
   };
@@ -105,6 +110,7 @@ void TrafficRedactor::learn_receivers() {
       receivers_[event->object].peer_qp_num = peer.number();
     const read::Value qp = event->is(read::CallId::fact_adopted) ? event->args["qp"] : event->args["object"];
     if (!qp["qp_type"]) continue;
+    if (qp["qp_type"].integer() == IBV_QPT_XRC_SEND) xrc_senders_.insert(event->object);
     const bool takes_datagrams =
         api::takes_datagrams(qp["qp_type"].integer()) ||
         (qp["qp_type"].integer() == IBV_QPT_DRIVER && event->call->has(format::kMakesDatagramQp));
@@ -116,7 +122,7 @@ void TrafficRedactor::learn_receivers() {
 }
 
 std::string TrafficRedactor::record(std::string_view original) const {
-  Rewriter rewriter(*this, (original[3] & format::kDatagram) != 0);
+  Rewriter rewriter(*this);
   if (read::type_of(original) == format::kBaseRecord) {
     rewriter(read::padded<format::BaseRecord>(original));
   } else if (read::type_of(original) == format::kResultRecord) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "tracer/api/completions.hpp"
 #include "viewer/read/trace.hpp"
@@ -18,11 +19,12 @@ class TrafficRedactor {
 
  private:
   class Rewriter;
-  void learn_receivers();
+  void learn_qps();
 
   const read::Trace& trace_;
   Pseudonyms& names_;
   std::map<read::ObjectId, api::Receiver> receivers_;  // By QP, and by CQ for completions that name no QP.
+  std::set<read::ObjectId> xrc_senders_;
 };
 
 }  // namespace rdmatrace::pack

@@ -32,6 +32,14 @@ std::string redact_slots(std::string_view body, size_t slot_size, const Redact& 
   return out;
 }
 
+/// Whether the program may put any number in it, such as a pointer with a tag. The names are needed because a trace's
+/// tables describe cq_context and its like as addresses, and the tag of a tagged receive as public.
+bool is_chosen_freely(const read::Member& member) {
+  return (member.kind == Kind::Address && member.name.ends_with("context")) ||
+         ((member.kind == Kind::Uint || member.kind == Kind::Hex) &&
+          (member.privacy == Privacy::WrId || member.name == "tag"));
+}
+
 /// Keeps a value that can identify no site. Any other gets a pseudonym, so that equal values still compare equal.
 std::string redacted_variable(std::string_view entry, Pseudonyms& names) {
   constexpr std::string_view kChooseATransport[] = {"UCX_TLS",      "FI_PROVIDER",  "NCCL_IB_HCA",  "RDMAV_DRIVERS",
@@ -180,11 +188,11 @@ void Redactor::field(const Value& value, uint64_t number, describe::WireBuilder&
     format::is_numeric(member.kind) ? out.text(number, "") : out.number(number, names_.address(value.address()));
     return;
   }
+  if (is_chosen_freely(member)) return out.number(number, names_.wr_id(value.number()));
   switch (member.kind) {
     case Kind::Uint:
     case Kind::Hex:
       if (is_public) out.number(number, value.number());
-      if (member.privacy == Privacy::WrId) out.number(number, names_.wr_id(value.number()));
       return;
     case Kind::Int:
       if (is_public) out.number(number, format::zigzag(value.integer()));

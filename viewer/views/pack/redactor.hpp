@@ -9,7 +9,9 @@ namespace rdmatrace::pack {
 class Redactor {
  public:
   /// The traces of one pack share `names`, so that equal values stay equal across them.
-  Redactor(const read::Trace& trace, Pseudonyms& names) : trace_(trace), names_(names), traffic_(trace, names) {}
+  Redactor(const read::Trace& trace, Pseudonyms& names) : trace_(trace), names_(names), traffic_(trace, names) {
+    names.forget_wr_ids();
+  }
 
   void header(format::FileHeader& header);
   /// `body` is what follows the header of a chunk, and may grow up to `capacity`.

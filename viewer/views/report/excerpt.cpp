@@ -180,13 +180,13 @@ class Reader {
       const symbols::Location site = symbolizer_.call_site(*event.trace, event.site, event.start);
       row.site = summary::clipped(symbols::location_text(site), kLongestSite);
     }
-    add_texts(row, event);
+    add_texts(row, event, qps);
     add_completions(row, event, qps);
     return row;
   }
 
-  void add_texts(CallRow& row, const Event& event) {
-    const read::Value args = describe::arguments_of(event, storage_);
+  void add_texts(CallRow& row, const Event& event, const describe::QpOutlines& qps) {
+    const read::Value args = describe::arguments_of(event, qps, storage_);
     const std::string arguments = "(" + describe::arguments_text(args) + (event.truncated ? ", ...)" : ")");
     std::string result = describe::result_text(event);
     if (!result.empty()) result.insert(0, " = ");
