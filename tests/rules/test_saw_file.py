@@ -1,6 +1,7 @@
 """`diagnose --saw-file` takes a whole log, as it was saved."""
 
 import gzip
+import html
 import json
 
 import pytest
@@ -39,6 +40,14 @@ def each_line(form):
     return "".join(form.format(line) + "\n" for line in LOG.splitlines())
 
 
+def each_record(wrap):
+    return "".join(json.dumps(wrap(line)) + "\n" for line in LOG.splitlines())
+
+
+def coloured(escape):
+    return each_line(f"{escape}[1;31m{{}}{escape}[0m")
+
+
 SAVED = {
     "plain": LOG,
     "crlf": LOG.replace("\n", "\r\n"),
@@ -49,6 +58,19 @@ SAVED = {
     "nuls": each_line("\0" * 5000 + "{}"),
     "progress-bar": each_line(" 10%|#\r 20%|##\r{}"),
     "long-lines": each_line("x " * 20_000 + "{}"),
+    "docker": each_record(lambda line: {"log": f"\x1b[31m{line}\x1b[0m\r\n", "stream": "stderr", "time": "2031"}),
+    "journal": each_record(lambda line: {"_PID": "1", "MESSAGE": list(f"\x1b[31m{line}".encode()), "PRIORITY": "3"}),
+    "json-in-json": each_record(lambda line: {"log": json.dumps({"level": "error", "msg": line, "step": 3}) + "\n"}),
+    "rsyslog": coloured("#033").replace("\n", "#015\n"),
+    "cat-v": coloured("^[").replace("\n", "^M\n"),
+    "less": coloured("ESC"),
+    "octal": coloured("\\033"),
+    "hex": coloured("\\x1b"),
+    "json-escapes": coloured("\\u001b").replace("\n", "\\n\n"),
+    "replaced-escapes": coloured("\ufffd"),
+    "lost-escapes": coloured(""),
+    "html": each_line('<tr><td><span class="red">{}</span></td></tr>'),
+    "html-entities": each_line("&#27;[31m{}<br/>").replace(" ", "&nbsp;").replace(":", "&#x3a;"),
 }
 
 
@@ -72,6 +94,33 @@ def test_a_launchers_prefix_gives_the_rank(rdmatrace, traces, log, prefix):
     log.write_text(prefix + "ncclRemoteError\n")
     (answer,) = rdmatrace.diagnose("--saw-file", log, traces)["saw_file"]["answers"]
     assert answer["process"]["rank"] == 3
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        html.escape("[1,3]<stderr>:ncclRemoteError"),
+        json.dumps({"log": "3: ncclRemoteError\n"}),
+        "3: " + json.dumps({"message": "ncclRemoteError"}),
+        json.dumps({"msg": "step 7", "error": "ncclRemoteError", "rank": 3}),
+        json.dumps({"what": "ncclRemoteError", "rank": 3}),
+    ],
+)
+def test_the_rank_outlives_the_wrapping_of_a_line(rdmatrace, traces, line):
+    saw = rdmatrace.diagnose("--saw", line, traces)["saw"]
+    assert (saw["found"], saw["process"]["rank"]) == (True, 3)
+
+
+def test_lines_that_were_joined_into_one_are_each_answered(rdmatrace, traces, log):
+    for joined in (json.dumps({"log": LOG}), repr(LOG.encode()), LOG.replace("\n", "#012"), LOG.replace("\n", "<br>")):
+        log.write_text(joined)
+        assert outline(rdmatrace.diagnose("--saw-file", log, traces)) == [(1, *answer[1:]) for answer in ANSWERS]
+
+
+def test_what_only_looks_like_wrapping_stays(rdmatrace, traces, log):
+    line = 'ncclRemoteError [10ms] in vector<int> a<b && qp#042 ESCAPE \\x {"log": "cut' + "[" * 200 + "}"
+    log.write_text(line)
+    assert rdmatrace.diagnose("--saw-file", log, traces)["saw_file"]["answers"][0]["text"] == line
 
 
 def test_a_line_that_is_repeated_is_answered_once(rdmatrace, traces, log):

@@ -38,9 +38,9 @@ Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbol
     add_kernel_lines(context, finding);
   }
   if (questions.any()) {
-    const saw::Symptoms symptoms(job, unfolded, findings);
-    if (questions.line) diagnosis.saw = saw::answer_line(context, symptoms, findings, *questions.line).answer;
-    if (questions.log != nullptr) diagnosis.saw_log = saw::answer_log(context, symptoms, findings, *questions.log);
+    saw::Search search(job, unfolded, findings);
+    if (questions.line) diagnosis.saw = saw::answer_line(context, search, *questions.line).answer;
+    if (questions.log != nullptr) diagnosis.saw_log = saw::answer_log(context, search, *questions.log);
   }
   // After folding, so that the consequences of an ignored finding do not come up in its place.
   std::erase_if(findings, [&](const Finding& finding) {

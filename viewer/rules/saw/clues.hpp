@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "viewer/glossary/terms.hpp"
@@ -16,6 +17,10 @@ struct Meaning {
   std::optional<glossary::Topic> topic;  // None for a bare number.
   int number;
   size_t weight;  // The length of the matching text. A longer match is a surer one.
+
+  bool operator<(const Meaning& other) const {
+    return std::tie(topic, number, weight) < std::tie(other.topic, other.number, other.weight);
+  }
 };
 
 struct Clues {

@@ -11,6 +11,7 @@
 
 #include "viewer/base/text.hpp"
 #include "viewer/read/archive.hpp"
+#include "viewer/rules/saw/saved_forms.hpp"
 #include "viewer/rules/saw/words.hpp"
 
 namespace rdmatrace::rules::saw {
@@ -72,7 +73,15 @@ class Collector {
  private:
   void take_piece() {
     if (piece_.empty()) return;
-    const std::string text = plain_text(piece_);
+    const std::string printed = as_printed(piece_);
+    for (size_t at = 0, end = 0; at < printed.size(); at = end + 1) {
+      end = std::min(printed.find('\n', at), printed.size());
+      take_line(plain_text(std::string_view(printed).substr(at, end - at)));
+    }
+  }
+
+  void take_line(const std::string& text) {
+    if (text.empty()) return;
     Clues clues = clues_in(text);
     if (!clues.tells_of_failure()) return;
     const auto [entry, is_new] = index_by_key_.try_emplace(clues.key(), log_.lines.size());

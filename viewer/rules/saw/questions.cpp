@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "viewer/rules/saw/saved_forms.hpp"
 #include "viewer/rules/saw/saw.hpp"
 #include "viewer/rules/saw/words.hpp"
 
@@ -17,7 +18,7 @@ constexpr size_t kUnmatchedShown = 2;
 Questions::Questions(const std::optional<std::string>& text, const std::optional<Log>& saved_log)
     : log(saved_log ? &*saved_log : nullptr) {
   if (!text) return;
-  const std::string plain = plain_text(*text);
+  const std::string plain = plain_text(as_printed(*text));
   line = Line{base::printable(plain), clues_in(plain)};
 }
 
@@ -29,11 +30,12 @@ std::optional<uint64_t> Questions::fault_address() const {
   return crash != log->lines.end() ? crash->clues.fault_address : std::nullopt;
 }
 
-LogAnswers answer_log(const Context& context, const Symptoms& symptoms, const Findings& findings, const Log& log) {
+LogAnswers answer_log(const Context& context, Search& search, const Log& log) {
+  const Findings& findings = search.findings();
   std::vector<Reply> replies;
   std::map<std::tuple<const Finding*, std::string, bool, const Wording*>, size_t> index_of_alike;
   for (const Line& line : log.lines) {
-    Reply reply = answer_line(context, symptoms, findings, line);
+    Reply reply = answer_line(context, search, line);
     const Answer& answer = reply.answer;
     const Wording* wording = answer.value.empty() ? line.clues.wording : nullptr;
     const auto [entry, is_new] =
@@ -49,9 +51,9 @@ LogAnswers answer_log(const Context& context, const Symptoms& symptoms, const Fi
     first.answer.count = count;
   }
   const auto place = [&](const Reply& reply) {
-    const bool is_problem = reply.finding != nullptr && reply.finding->severity != Severity::Note;
     const auto is_it = [&](const Finding& finding) { return &finding == reply.finding; };
-    const auto position = is_problem ? std::find_if(findings.begin(), findings.end(), is_it) : findings.end();
+    const auto position =
+        is_problem(reply.finding) ? std::find_if(findings.begin(), findings.end(), is_it) : findings.end();
     return std::tuple(position, !reply.answer.is_cause, !reply.answer.found, reply.answer.likely, reply.answer.line);
   };
   std::stable_sort(replies.begin(), replies.end(), [&](const Reply& a, const Reply& b) { return place(a) < place(b); });

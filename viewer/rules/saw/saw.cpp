@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "viewer/glossary/providers.hpp"
-#include "viewer/rules/saw/actions.hpp"
 
 namespace rdmatrace::rules::saw {
 namespace {
@@ -23,50 +22,23 @@ std::string value_text(Topic topic, int number) {
   return term != nullptr ? std::string(term->name) : std::to_string(number);
 }
 
-bool is_problem(const Finding* finding) { return finding != nullptr && finding->severity != Severity::Note; }
-
-bool is_culprit(const Process& process, const Finding& finding) {
-  return finding.culprits && is_among(process, *finding.culprits);
-}
-
 std::string finding_text(const Finding& finding) {
   return fmt::format("[{}]: {}{}{}.", finding.id(), finding.message,
                      finding.cause.empty() || !finding.act.empty() ? "" : " (" + finding.cause + ")",
                      finding.likely ? "; this is likely, not proven" : "");
 }
 
-bool has_vendor_err(const Finding& finding, uint64_t vendor_err) {
-  return std::any_of(finding.values.begin(), finding.values.end(), [&](const NamedValue& each) {
-    const auto* number = std::get_if<uint64_t>(&each.value);
-    return each.name == "vendor_err" && number != nullptr && *number == vendor_err;
-  });
-}
-
-/// How well a symptom fits a line.
-struct Fit {
-  const Symptom* symptom = nullptr;
-  const Sighting* sighting = nullptr;  // The value that the line has, if it has one of the symptom's.
-  bool has_call = false;
-  bool has_qp = false;
-  bool has_vendor_err = false;
-  size_t weight = 0;
-
-  [[nodiscard]] auto rank() const {
-    const bool has_value = weight != 0;
-    return std::tuple(has_value && has_call, weight > 1 || has_call, has_qp, has_vendor_err, is_problem(symptom->root),
-                      has_call, weight, sighting != nullptr && sighting->is_cause && !symptom->is_consequence);
-  }
-};
-
 class Answerer {
  public:
-  Answerer(const Context& context, const Symptoms& symptoms, const Findings& findings, const Line& line)
+  Answerer(const Context& context, Search& search, const Line& line)
       : context_(context),
-        symptoms_(symptoms),
-        findings_(findings),
+        search_(search),
+        symptoms_(search.symptoms()),
+        findings_(search.findings()),
         clues_(line.clues),
-        named_(symptoms.named_by(line.clues)),
-        candidates_(named_.empty() ? symptoms.all_processes() : named_) {
+        matches_(search.matches(line.clues)),
+        named_(*matches_.named),
+        candidates_(named_.empty() ? symptoms_.all_processes() : named_) {
     answer_.question = line.text;
     answer_.line = line.number;
     answer_.count = line.count;
@@ -95,7 +67,7 @@ class Answerer {
       answer_.likely = false;
     }
     if (clues_.vendor_err && (!clues_.is_bare_number || matched_vendor_err_)) say_vendor_err(*clues_.vendor_err);
-    if (!is_problem(finding_) && !has_verdict_) say_verdict();
+    if (!is_problem(finding_) && !has_verdict_) say(search_.verdict());
     if (finding_ != nullptr) answer_.rule = finding_->id();
     return {std::move(answer_), finding_};
   }
@@ -111,21 +83,6 @@ class Answerer {
     say(text.empty()
             ? fmt::format("No meaning is known for vendor_err {} on that device.", glossary::vendor_err_text(value))
             : fmt::format("As for its number: {}.", text));
-  }
-
-  void say_verdict() {
-    if (findings_.empty() || !is_problem(&findings_.front())) {
-      const auto note = std::find_if(findings_.begin(), findings_.end(),
-                                     [](const Finding& finding) { return finding.has(kTellsVerdict); });
-      return say(note == findings_.end() ? "The traces show no error or warning."
-                                         : fmt::format("The traces show no error or warning: {}.", note->message));
-    }
-    // Without its symptom, which could be taken for the origin of the line.
-    const Finding& first = findings_.front();
-    const bool has_culprit = first.culprits && !first.culprits->empty() && symptoms_.all_processes().size() > 1;
-    say(fmt::format("The verdict is [{}]: {}{}.", first.id(),
-                    first.act.empty() && !first.reason.empty() ? first.reason : first.message,
-                    has_culprit && first.act.empty() ? ", caused by " + processes_text(*first.culprits) : ""));
   }
 
   /// Says what part the line has in `finding`.
@@ -148,25 +105,13 @@ class Answerer {
   /// A launcher's or a signal handler's line about the end of a process.
   bool from_ending() {
     if (!clues_.is_about_ending) return false;
-    const auto has_signal = [&](const Process& process) {
-      const read::Ending& ending = process.ending();
-      return ending.status == clues_.signal + (ending.how == read::Ending::How::Signal ? 0 : 128);
-    };
-    const auto rank = [&](const Process* process) {
-      const Finding* finding = symptoms_.involving(*process);
-      const bool crashed = finding != nullptr && finding->has(kIsCrash) && finding->process == process;
-      return std::tuple(clues_.signal != 0 && has_signal(*process), crashed,
-                        process->ending().how == read::Ending::How::Unknown,
-                        finding != nullptr && is_culprit(*process, *finding), process->ended_badly());
-    };
-    const Process& process = **std::max_element(candidates_.begin(), candidates_.end(),
-                                                [&](const Process* a, const Process* b) { return rank(a) < rank(b); });
+    const Process& process = *matches_.ended;
     if (clues_.signal != 0) answer_.value = base::signal_name(clues_.signal);
     const Finding* finding = symptoms_.involving(process);
     const bool is_unrecorded = process.ending().how == read::Ending::How::Unknown;
     const bool crashed = finding != nullptr && finding->has(kIsCrash) && finding->process == &process;
-    const bool fits =
-        clues_.signal == 0 ? process.ended_badly() || is_unrecorded : has_signal(process) || is_unrecorded || crashed;
+    const bool fits = clues_.signal == 0 ? process.ended_badly() || is_unrecorded
+                                         : ended_with(process, clues_.signal) || is_unrecorded || crashed;
     if (!fits && named_.size() != 1) return false;
     answer_.process = &process;
     answer_.likely = answer_.likely || !fits || (is_unrecorded && candidates_.size() > 1);
@@ -179,42 +124,9 @@ class Answerer {
     return true;
   }
 
-  [[nodiscard]] std::optional<Fit> fit_of(const Symptom& symptom) const {
-    Fit fit = {&symptom};
-    const std::vector<Sighting>& sightings = symptom.own->sightings;
-    const auto sighting_that = [&](const auto& is_it) {
-      const auto found = std::find_if(sightings.begin(), sightings.end(), is_it);
-      return found != sightings.end() ? &*found : nullptr;
-    };
-    for (const Meaning& meaning : clues_.meanings) {
-      fit.sighting = sighting_that([&](const Sighting& seen) {
-        return seen.number == meaning.number && meaning.topic.value_or(seen.topic) == seen.topic;
-      });
-      fit.weight = fit.sighting != nullptr ? meaning.weight : 0;
-      if (fit.sighting != nullptr) break;
-    }
-    fit.has_call = std::find_first_of(symptom.actions.begin(), symptom.actions.end(), clues_.actions.begin(),
-                                      clues_.actions.end()) != symptom.actions.end();
-    fit.has_qp = symptom.own->qp != nullptr && clues_.qp_num == symptom.own->qp->qp_num;
-    const bool has_status = std::any_of(clues_.meanings.begin(), clues_.meanings.end(), [](const Meaning& each) {
-      return each.topic == Topic::Status && each.weight > 1;
-    });
-    fit.has_vendor_err = clues_.vendor_err && has_vendor_err(*symptom.own, *clues_.vendor_err);
-    if (fit.sighting == nullptr && !has_status &&
-        (clues_.reports(Report::Completion) || fit.has_qp || fit.has_vendor_err))
-      fit.sighting = sighting_that([](const Sighting& seen) { return seen.topic == Topic::Status; });
-    return fit.sighting != nullptr || fit.has_call ? std::optional(fit) : std::nullopt;
-  }
-
   /// A failed call, completion or event that the line names.
   bool from_symptom() {
-    std::optional<Fit> best;
-    for (const Process* process : candidates_) {
-      for (const Symptom& symptom : symptoms_.of(*process)) {
-        const std::optional<Fit> fit = fit_of(symptom);
-        if (fit && (!best || fit->rank() > best->rank())) best = fit;
-      }
-    }
+    const std::optional<Fit>& best = matches_.symptom;
     if (!best) return false;
     matched_vendor_err_ = best->has_vendor_err && best->weight == 0;
     const Symptom& symptom = *best->symptom;
@@ -256,89 +168,58 @@ class Answerer {
 
   /// A status or a reject reason is often given to strerror.
   bool from_misprint() {
-    for (const Meaning& meaning : clues_.meanings) {
-      if (meaning.topic != Topic::Errno) continue;
-      for (const Process* process : candidates_) {
-        for (const Symptom& symptom : symptoms_.of(*process)) {
-          for (const Sighting& seen : symptom.own->sightings) {
-            if (seen.number != meaning.number || (seen.topic != Topic::Status && seen.topic != Topic::RejectReason))
-              continue;
-            answer_.value = value_text(seen.topic, seen.number);
-            answer_.process = process;
-            answer_.likely = true;
-            say(fmt::format("Most likely the program printed the number {} as the errno {}, and it is {}: {}.",
-                            seen.number, error_text(seen.number), answer_.value, seen.origin));
-            relate(*symptom.root, seen.is_cause && !symptom.is_consequence, symptom.is_consequence);
-            return true;
-          }
-        }
-      }
-    }
-    return false;
+    if (!matches_.misprint) return false;
+    const Symptom& symptom = *matches_.misprint->symptom;
+    const Sighting& seen = *matches_.misprint->sighting;
+    answer_.value = value_text(seen.topic, seen.number);
+    answer_.process = symptom.own->process;
+    answer_.likely = true;
+    say(fmt::format("Most likely the program printed the number {} as the errno {}, and it is {}: {}.", seen.number,
+                    error_text(seen.number), answer_.value, seen.origin));
+    relate(*symptom.root, seen.is_cause && !symptom.is_consequence, symptom.is_consequence);
+    return true;
   }
 
   /// An orderly disconnect is in no finding.
   bool from_disconnect() {
-    const auto is_disconnect = [](const Meaning& each) {
-      return each.topic == Topic::CmEvent && each.number == RDMA_CM_EVENT_DISCONNECTED;
-    };
-    if (std::none_of(clues_.meanings.begin(), clues_.meanings.end(), is_disconnect)) return false;
-    for (const Process* process : candidates_) {
-      for (const auto& [number, id] : process->ids) {
-        if (!id.lost) continue;
-        answer_.value = value_text(Topic::CmEvent, RDMA_CM_EVENT_DISCONNECTED);
-        answer_.process = process;
-        const bool was_own = id.disconnected && id.disconnected->time <= id.lost->time;
-        say(fmt::format("{}: {} got it {}, after {}. Every connection ends with this event.", answer_.value,
-                        process_text(*process), context_.when_and_where(*process, *id.lost),
-                        was_own ? "its own rdma_disconnect" : "its peer had disconnected or ended"));
-        return true;
-      }
-    }
-    return false;
+    const auto [process, id] = matches_.disconnected;
+    if (process == nullptr || !id->lost) return false;
+    answer_.value = value_text(Topic::CmEvent, RDMA_CM_EVENT_DISCONNECTED);
+    answer_.process = process;
+    const bool was_own = id->disconnected && id->disconnected->time <= id->lost->time;
+    say(fmt::format("{}: {} got it {}, after {}. Every connection ends with this event.", answer_.value,
+                    process_text(*process), context_.when_and_where(*process, *id->lost),
+                    was_own ? "its own rdma_disconnect" : "its peer had disconnected or ended"));
+    return true;
   }
 
   /// The counts are exact, also where the records of a failure were overwritten or no finding is about it.
   bool from_counts() {
-    for (const Process* process : clues_.actions.empty() ? Processes{} : candidates_) {
-      const std::vector<read::CallType>& calls = process->trace->schema().calls();
-      for (size_t index = 0; index < calls.size(); ++index) {
-        const uint64_t failed = process->trace->counts()[index].failed;
-        if (failed == 0 || calls[index].is_syscall() ||
-            std::count(clues_.actions.begin(), clues_.actions.end(), action_of(calls[index].name)) == 0)
-          continue;
-        answer_.process = process;
-        say(
-            fmt::format("The trace of {} counts {} of {}, which no finding is about; `rdmatrace show --call {}` lists "
-                        "the calls whose records were kept.",
-                        process_text(*process), count_text(failed, "failure"), calls[index].name, calls[index].name));
-        return true;
-      }
-    }
-    return false;
+    const auto [process, index] = matches_.counted_call;
+    if (process == nullptr) return false;
+    const std::string& call = process->trace->schema().calls()[index].name;
+    answer_.process = process;
+    say(
+        fmt::format("The trace of {} counts {} of {}, which no finding is about; `rdmatrace show --call {}` lists "
+                    "the calls whose records were kept.",
+                    process_text(*process), count_text(process->trace->counts()[index].failed, "failure"), call, call));
+    return true;
   }
 
   /// A value that a call left in errno, where any later perror finds it.
   bool from_errno() {
-    for (const Meaning& meaning : clues_.meanings) {
-      if (meaning.topic.value_or(Topic::Errno) != Topic::Errno) continue;
-      for (const Process* process : candidates_) {
-        for (const model::ErrnoOrigin& origin : process->errno_origins) {
-          if (origin.value != meaning.number) continue;
-          const std::string place = context_.when_and_where(*process, origin.at);
-          answer_.value = error_text(origin.value);
-          answer_.process = process;
-          say(origin.call_failed
-                  ? fmt::format("{}: {} failed and left it in errno, {}.", answer_.value, origin.call->name, place)
-                  : fmt::format("{}: a harmless probe inside {}, which succeeded, left it in errno, {}, and it stayed "
-                                "there until the program printed errno.",
-                                answer_.value, origin.call->name, place));
-          if (const Finding* finding = problem_of(*process)) relate(*finding, false, false);
-          return true;
-        }
-      }
-    }
-    return false;
+    const auto [process, origin] = matches_.errno_origin;
+    if (process == nullptr) return false;
+    const std::string place = context_.when_and_where(*process, origin->at);
+    answer_.value = error_text(origin->value);
+    answer_.process = process;
+    say(origin->call_failed
+            ? fmt::format("{}: {} failed and left it in errno, {}.", answer_.value, origin->call->name, place)
+            : fmt::format("{}: a harmless probe inside {}, which succeeded, left it in errno, {}, and it stayed "
+                          "there until the program printed errno.",
+                          answer_.value, origin->call->name, place));
+    if (const Finding* finding = problem_of(*process)) relate(*finding, false, false);
+    return true;
   }
 
   /// The error or warning that the process has a part in, or else the first.
@@ -353,17 +234,8 @@ class Answerer {
     const bool names_process = !named_.empty() && (clues_.pid || clues_.rank);
     if (!is_known && !((names_process || clues_.stamp_ns) && (clues_.complains || !clues_.meanings.empty())))
       return false;
-    const Process* process = nullptr;
-    const Finding* finding = nullptr;
-    for (const Process* each : candidates_) {
-      const Finding* involving = symptoms_.involving(*each);
-      // A wait that was too short to be called a hang still accounts for a time-out.
-      const bool fits = is_problem(involving) || (involving != nullptr && clues_.reports(Report::Wait));
-      if (!fits || (finding != nullptr && finding <= involving)) continue;
-      process = each;
-      finding = involving;
-    }
-    if (finding == nullptr) return false;
+    const auto [process, finding] = matches_.involved;
+    if (process == nullptr) return false;
     std::string when;
     if (clues_.stamp_ns && !finding->is_wait) {
       const Time delay = *clues_.stamp_ns - finding->noticed;
@@ -383,13 +255,9 @@ class Answerer {
                                (!clues_.meanings.empty() && clues_.meanings.front().topic == Topic::Status);
     if (is_completion && (process.hides_traffic || !process.sees_traffic))
       return "The traces cannot hold that completion: the data path of its queue is not visible.";
-    const bool has_gaps = std::any_of(candidates_.begin(), candidates_.end(), [&](const Process* each) {
-      return !each->is_whole || !each->sees_end || each->failures_left_out != 0 ||
-             context_.job.since() > each->trace->start();
-    });
     return fmt::format("{} is in no record of {}{}.", answer_.value.empty() ? "That failure" : answer_.value,
                        named_.size() == 1 ? process_text(process) : "these traces",
-                       has_gaps ? " that was read, but some are missing or outside the chosen time" : "");
+                       matches_.has_gaps ? " that was read, but some are missing or outside the chosen time" : "");
   }
 
   void say_that_nothing_matches(bool has_said_why) {
@@ -401,10 +269,12 @@ class Answerer {
   }
 
   const Context& context_;
+  const Search& search_;
   const Symptoms& symptoms_;
   const Findings& findings_;
   const Clues& clues_;
-  const Processes named_;
+  const Matches& matches_;
+  const Processes& named_;
   const Processes& candidates_;  // Those that the line names, or else all.
   Answer answer_;
   const Finding* finding_ = nullptr;
@@ -414,8 +284,8 @@ class Answerer {
 
 }  // namespace
 
-Reply answer_line(const Context& context, const Symptoms& symptoms, const Findings& findings, const Line& line) {
-  return Answerer(context, symptoms, findings, line).reply();
+Reply answer_line(const Context& context, Search& search, const Line& line) {
+  return Answerer(context, search, line).reply();
 }
 
 }  // namespace rdmatrace::rules::saw

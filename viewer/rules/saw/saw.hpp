@@ -3,7 +3,7 @@
 
 #include "viewer/rules/saw/answer.hpp"
 #include "viewer/rules/saw/log.hpp"
-#include "viewer/rules/saw/symptoms.hpp"
+#include "viewer/rules/saw/search.hpp"
 
 namespace rdmatrace::rules::saw {
 
@@ -24,8 +24,8 @@ struct Reply {
   const Finding* finding = nullptr;  // The one that the answer's `rule` is of.
 };
 
-Reply answer_line(const Context& context, const Symptoms& symptoms, const Findings& findings, const Line& line);
+Reply answer_line(const Context& context, Search& search, const Line& line);
 
-LogAnswers answer_log(const Context& context, const Symptoms& symptoms, const Findings& findings, const Log& log);
+LogAnswers answer_log(const Context& context, Search& search, const Log& log);
 
 }  // namespace rdmatrace::rules::saw

@@ -1,9 +1,9 @@
 #include "viewer/rules/saw/symptoms.hpp"
 
 #include <rdma/rdma_cma.h>
-#include <strings.h>
 
 #include <algorithm>
+#include <map>
 
 #include "viewer/rules/saw/actions.hpp"
 
@@ -73,11 +73,6 @@ Symptom symptom_of(const Finding& own, const Findings& findings, const std::map<
   return symptom;
 }
 
-/// A log may have the short name of a host where the trace has the full one, or the reverse.
-bool is_same_host(const std::string& a, const std::string& b) {
-  return strcasecmp(a.substr(0, a.find('.')).c_str(), b.substr(0, b.find('.')).c_str()) == 0;
-}
-
 }  // namespace
 
 bool is_among(const Process& process, const Processes& sorted) {
@@ -87,14 +82,7 @@ bool is_among(const Process& process, const Processes& sorted) {
 
 Symptoms::Symptoms(const model::Job& job, const Findings& unfolded, const Findings& findings)
     : by_process_(job.processes().size()), involving_(job.processes().size()) {
-  for (const Process& process : job.processes()) {
-    all_.push_back(&process);
-    by_pid_[process.trace->process().pid].push_back(&process);
-    if (const std::optional<int> rank = process.rank()) by_rank_[*rank].push_back(&process);
-    for (const auto& qp : process.qps) {
-      if (qp->failure || !qp->srd_errors.empty()) by_failed_qp_[qp->qp_num].push_back(&process);
-    }
-  }
+  for (const Process& process : job.processes()) all_.push_back(&process);
   std::map<Place, const Finding*> roots;
   for (const Finding& finding : findings) {
     for (const Consequence& each : finding.consequences) roots.try_emplace({each.process, each.at.time}, &finding);
@@ -107,29 +95,6 @@ Symptoms::Symptoms(const model::Job& job, const Findings& unfolded, const Findin
     }
   }
   for (const Finding& own : unfolded) by_process_[own.process->index].push_back(symptom_of(own, findings, roots));
-}
-
-Processes Symptoms::named_by(const Clues& clues) const {
-  Processes named;
-  // Each clue narrows down the ones before it. One that would leave nobody is passed over: a pid may be a container's.
-  const auto narrow = [&](const std::map<uint64_t, Processes>& index, std::optional<uint64_t> number) {
-    const auto found = number ? index.find(*number) : index.end();
-    if (found == index.end()) return;
-    Processes both;
-    for (const Process* process : named.empty() ? found->second : named) {
-      if (is_among(*process, found->second) && (both.empty() || both.back() != process)) both.push_back(process);
-    }
-    if (!both.empty()) named = std::move(both);
-  };
-  narrow(by_pid_, clues.pid);
-  narrow(by_rank_, clues.rank);
-  narrow(by_failed_qp_, clues.qp_num);
-  if (clues.host.empty() || (named.empty() && (clues.pid || clues.rank))) return named;
-  Processes on_host;
-  for (const Process* process : named.empty() ? all_ : named) {
-    if (is_same_host(process->trace->process().host, clues.host)) on_host.push_back(process);
-  }
-  return on_host.empty() ? named : on_host;
 }
 
 }  // namespace rdmatrace::rules::saw

@@ -2,10 +2,7 @@
 // is about one process's own view of that fault.
 #pragma once
 
-#include <map>
-
 #include "viewer/rules/engine/context.hpp"
-#include "viewer/rules/saw/clues.hpp"
 
 namespace rdmatrace::rules::saw {
 
@@ -20,8 +17,6 @@ class Symptoms {
  public:
   Symptoms(const model::Job& job, const Findings& unfolded, const Findings& findings);
 
-  /// The processes that a line names by pid, rank, QP number or host. Empty if it names none that was traced.
-  [[nodiscard]] Processes named_by(const Clues& clues) const;
   [[nodiscard]] const Processes& all_processes() const { return all_; }
   [[nodiscard]] const std::vector<Symptom>& of(const Process& process) const { return by_process_[process.index]; }
   /// The first finding in which the process has any part, other than the notes of a failed call. Null if none.
@@ -31,9 +26,14 @@ class Symptoms {
   Processes all_;
   std::vector<std::vector<Symptom>> by_process_;
   std::vector<const Finding*> involving_;
-  std::map<uint64_t, Processes> by_pid_, by_rank_, by_failed_qp_;
 };
 
 bool is_among(const Process& process, const Processes& sorted);
+
+inline bool is_problem(const Finding* finding) { return finding != nullptr && finding->severity != Severity::Note; }
+
+inline bool is_culprit(const Process& process, const Finding& finding) {
+  return finding.culprits && is_among(process, *finding.culprits);
+}
 
 }  // namespace rdmatrace::rules::saw
