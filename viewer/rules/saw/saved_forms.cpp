@@ -1,6 +1,7 @@
 #include "viewer/rules/saw/saved_forms.hpp"
 
-#include <rapidjson/document.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
 
 #include <algorithm>
 #include <charconv>
@@ -20,36 +21,54 @@ bool is_listed(std::string_view word, std::string_view list) {
   return !word.empty() && list.find(" " + std::string(word) + " ") != std::string_view::npos;
 }
 
-/// journalctl gives a text that has control characters as an array of bytes.
-std::string text_in(const rapidjson::Value& value) {
-  if (value.IsString()) return {value.GetString(), value.GetStringLength()};
-  std::string text;
-  for (rapidjson::SizeType i = 0; value.IsArray() && i < value.Size() && value[i].IsUint(); ++i)
-    text += static_cast<char>(value[i].GetUint());
-  return text;
-}
+/// What matters of a JSON record. Its other members are the collector's, but a program's own logger may put the rank
+/// and the error beside the message. This is a handler, since the DOM of RapidJSON 1.1.0 is not valid C++20.
+struct LogRecord : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, LogRecord> {
+  std::string message;
+  std::string error;
+  std::string rank;
 
-/// A line that ends with a JSON record, with the record's message in its place. Its other members are the collector's,
-/// except for the rank and the error that a program's own logger may add.
+  // NOLINTBEGIN(readability-identifier-naming): RapidJSON calls these.
+  bool Key(const char* text, rapidjson::SizeType size, bool /*copy*/) {
+    const std::string_view name(text, size);
+    into_ = is_listed(name, " log message MESSAGE msg textPayload line ") ? &message
+            : is_listed(name, " error err exception ")                    ? &error
+            : name == "rank"                                              ? &rank
+                                                                          : nullptr;
+    if (into_ != nullptr && !into_->empty()) into_ = nullptr;
+    is_array_ = false;
+    return true;
+  }
+  bool StartArray() { return is_array_ = true; }
+  bool String(const char* text, rapidjson::SizeType size, bool /*copy*/) {
+    if (into_ != nullptr) into_->append(text, size);
+    return true;
+  }
+  bool Uint(unsigned number) {
+    // journalctl gives a text that has control characters as an array of bytes.
+    if (into_ == &message && is_array_) message += static_cast<char>(number);
+    if (into_ == &rank) rank = std::to_string(number);
+    return true;
+  }
+  // NOLINTEND(readability-identifier-naming)
+
+ private:
+  std::string* into_ = nullptr;
+  bool is_array_ = false;
+};
+
+/// A line that ends with a JSON record, with the record's message in its place.
 std::optional<std::string> without_record(std::string_view line) {
   const size_t start = line.find('{');
   const size_t end = line.rfind('}');
   if (end == std::string_view::npos || start > end || line.find_first_not_of(", \t\r\n", end + 1) < line.size())
     return std::nullopt;
-  rapidjson::Document record;
-  if (record.Parse<rapidjson::kParseIterativeFlag>(&line[start], end + 1 - start).HasParseError()) return std::nullopt;
-  std::string rank;
-  std::string message;
-  std::string error;
-  for (const auto& member : record.GetObject()) {
-    const std::string name = text_in(member.name);
-    if (name == "rank" && member.value.IsUint()) rank = "[rank" + std::to_string(member.value.GetUint()) + "]: ";
-    if (message.empty() && is_listed(name, " log message MESSAGE msg textPayload line "))
-      message = text_in(member.value);
-    if (error.empty() && is_listed(name, " error err exception ")) error = text_in(member.value);
-  }
-  if (message.empty()) return std::nullopt;
-  return std::string(line.substr(0, start)) + rank + message + (error.empty() ? "" : ": " + error);
+  rapidjson::MemoryStream json(&line[start], end + 1 - start);
+  LogRecord record;
+  if (rapidjson::Reader().Parse<rapidjson::kParseIterativeFlag>(json, record).IsError() || record.message.empty())
+    return std::nullopt;
+  return std::string(line.substr(0, start)) + (record.rank.empty() ? "" : "[rank" + record.rank + "]: ") +
+         record.message + (record.error.empty() ? "" : ": " + record.error);
 }
 
 Spelling named_character(std::string_view text) {
