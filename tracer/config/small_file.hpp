@@ -16,7 +16,7 @@ inline std::string_view read_small_file(const char* path, std::span<char> buffer
   size_t size = 0;
   const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
   if (fd >= 0) {
-    for (ssize_t got = 0; (got = read(fd, &buffer[size], buffer.size() - 1 - size)) > 0;) size += got;
+    for (ssize_t got = 0; (got = ::read(fd, &buffer[size], buffer.size() - 1 - size)) > 0;) size += got;
     close(fd);
   }
   if (size != 0 && buffer[size - 1] == '\n') --size;
@@ -31,7 +31,7 @@ void each_line(const char* path, const Visit& visit) {
   if (fd < 0) return;
   std::string pending;
   std::array<char, 4096> block{};
-  for (ssize_t got = 0; (got = read(fd, block.data(), block.size())) > 0;) {
+  for (ssize_t got = 0; (got = ::read(fd, block.data(), block.size())) > 0;) {
     pending.append(block.data(), got);
     size_t start = 0;
     for (size_t end = 0; (end = pending.find('\n', start)) != std::string::npos; start = end + 1) {

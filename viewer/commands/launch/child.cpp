@@ -8,12 +8,16 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 #include "viewer/read/source.hpp"
 
 namespace rdmatrace::commands {
 namespace {
+
+constexpr timespec kAtOnce{};
 
 /// As execvp would find it.
 std::string find_program(const std::string& command) {
@@ -76,29 +80,61 @@ Child::Child(const std::vector<std::string>& argv) {
   close(report[1]);
   if (::read(report[0], &start_error_, sizeof start_error_) > 0) waitpid(pid_, nullptr, 0);
   close(report[0]);
+  if (start_error_ == 0) witness_.emplace();
+}
+
+/// Returns the signals that the command has been sent directly, and discards this process's copies of them.
+uint64_t Child::drop_shared_signals() {
+  const uint64_t shared = witness_->take_signals();
+  if (shared == 0 || getpgid(pid_) != getpgrp()) return 0;
+  sigset_t copies{};
+  sigemptyset(&copies);
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if ((shared >> (signal - 1) & 1) != 0 && sigismember(&watched_, signal) == 1) sigaddset(&copies, signal);
+  }
+  while (sigtimedwait(&copies, nullptr, &kAtOnce) > 0) {
+  }
+  return shared;
+}
+
+/// timeout(1), Slurm and systemd signal one process after another, so the answer takes a moment.
+bool Child::was_sent_to_both(int signal) {
+  using namespace std::chrono_literals;
+  const auto deadline = std::chrono::steady_clock::now() + 100ms;
+  while ((drop_shared_signals() >> (signal - 1) & 1) == 0) {
+    if (!witness_->is_present() || getpgid(pid_) != getpgrp() || std::chrono::steady_clock::now() > deadline)
+      return false;
+    std::this_thread::sleep_for(2ms);
+  }
+  return true;
 }
 
 void Child::pass_on(const siginfo_t& signal) {
   // The terminal signals the whole process group, but when it hangs up, only the leader of its session.
   const bool sent_here =
       signal.si_code <= 0 ? signal.si_pid != pid_ : signal.si_signo == SIGHUP && getsid(0) == getpid();
-  if (!sent_here || signal.si_signo == SIGCHLD) return;
+  if (signal.si_signo == SIGCHLD) return;
+  if (!sent_here) return void(drop_shared_signals());
+  if (was_sent_to_both(signal.si_signo)) return;
   senders_.at(signal.si_signo) = signal.si_code <= 0 ? signal.si_pid : 0;
   kill(pid_, signal.si_signo);
 }
 
 std::optional<int> Child::wait(bool block) {
-  const timespec at_once{};
+  constexpr timespec kSecond = {1, 0};
   int status = 0;
   for (siginfo_t signal{}; waitpid(pid_, &status, WNOHANG) == 0;) {
-    if (sigtimedwait(&watched_, &signal, block ? nullptr : &at_once) > 0) {
+    if (sigtimedwait(&watched_, &signal, block ? &kSecond : &kAtOnce) > 0) {
       pass_on(signal);
-    } else if (!block) {
-      return std::nullopt;
+      continue;
     }
+    // A signal that went to this process's children alone must not be taken for the twin of a later one.
+    drop_shared_signals();
+    if (!block) return std::nullopt;
   }
+  witness_.reset();
   // What is pending was meant for the command, and must not cut short what remains to be done.
-  while (sigtimedwait(&watched_, nullptr, &at_once) > 0) {
+  while (sigtimedwait(&watched_, nullptr, &kAtOnce) > 0) {
   }
   sigprocmask(SIG_SETMASK, &mask_before_, nullptr);
   return status;

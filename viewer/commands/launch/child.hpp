@@ -9,11 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "viewer/commands/launch/signal_witness.hpp"
+
 namespace rdmatrace::commands {
 
 class Child {
  public:
-  /// Starts `argv` in this process's environment. Until it ends, signals to this process are passed on to it.
+  /// Starts `argv` in this process's environment. Until it ends, signals to this process are passed on to it,
+  /// unless it has been sent them too.
   explicit Child(const std::vector<std::string>& argv);
 
   /// The errno with which it could not be started, or 0.
@@ -28,12 +31,15 @@ class Child {
 
  private:
   void pass_on(const siginfo_t& signal);
+  bool was_sent_to_both(int signal);
+  uint64_t drop_shared_signals();
 
   pid_t pid_ = -1;
   int start_error_ = 0;
   std::array<pid_t, NSIG> senders_{};
   sigset_t watched_{};
   sigset_t mask_before_{};
+  std::optional<SignalWitness> witness_;
 };
 
 /// Dies of the signal in `wait_status`, without a core dump, or returns the status to exit with.
