@@ -99,3 +99,22 @@ def test_the_settings_of_rdma_libraries_are_recorded_and_secrets_are_not(standin
     content = standin.trace("host_traffic", "writes", 1, env=kept | secrets).trace_files[0].read_bytes()
     assert [name for name, value in kept.items() if f"{name}={value}".encode() not in content] == []
     assert b"hidden-" not in content
+
+
+@pytest.mark.parametrize(
+    "given, recorded",
+    [
+        ("--password=hunter2 -n 3", "--password=*** -n 3"),
+        ("--api-key hunter2 --size 3", "--api-key *** --size 3"),
+        ("--no-auth --size 3", "--no-auth --size 3"),
+        ("--requirepass hunter2", "--requirepass ***"),
+        ("HF_TOKEN=hunter2 train.py", "HF_TOKEN=*** train.py"),
+        ("redis://me:hunter2@db/0 --url=https://me:hunter2@db", "*** --url=***"),
+        ('--config {"secret":"hunter2"}', "--config ***"),
+        ("--pkey 3 --rkey_size=4", "--pkey 3 --rkey_size=4"),
+    ],
+)
+def test_secrets_in_arguments_are_not_recorded(standin, rdmatrace, given, recorded):
+    result = standin.trace("host_traffic", "writes", 1, 0, *given.split())
+    assert b"hunter2" not in result.trace_files[0].read_bytes()
+    assert rdmatrace.summary(result.traces)["processes"][0]["argv"][4:] == recorded.split()
