@@ -4,6 +4,7 @@
 // ever copied, by the kernel, so nothing here can fault. All of it needs the stack that on_private_stack() gives.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "tracer/api/facts.hpp"
@@ -33,8 +34,19 @@ struct ErrorEntry {
 /// Whether the ring is in the host's memory, and small enough to read during a control call.
 bool can_search(const Ring& cq);
 
-/// In order of their slots. It includes entries that the program has consumed, until the card overwrites them.
-std::vector<ErrorEntry> errors_in(const Ring& cq);
+/// Where the card writes next in a CQ's ring.
+struct RingHead {
+  uint32_t slot = 0;
+  uint8_t owner = 0;          // The owner bit of the entries of this round.
+  uint64_t entry_before = 0;  // The last bytes of the entry before, which show whether the card has been there since.
+};
+
+/// The errors in the whole ring. They include those that the program has consumed, until the card overwrites them.
+std::vector<ErrorEntry> all_errors_in(const Ring& cq, RingHead& head);
+
+/// Only those from `head` on, at a cost that does not depend on the ring's size. None if the card has been all the way
+/// round. It goes by the owner bits, so it can stop early in a ring with compressed entries.
+std::optional<std::vector<ErrorEntry>> new_errors_in(const Ring& cq, RingHead& head);
 
 /// Decodes the request of a connected QP that `entry` is about, but for its inline data. False if the request has been
 /// overwritten, or is of a kind that the verbs do not have.

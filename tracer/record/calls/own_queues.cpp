@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "tracer/record/calls/error_entries.hpp"
@@ -39,8 +40,10 @@ struct Numbered {
 
   // CQs.
   ibv_context* context = nullptr;
-  std::vector<ErrorEntry> seen;  // At the latest search.
-  bool may_hold_stale = false;   // Errors that are no live QP's may have come since, and a new QP may get their number.
+  std::set<ErrorEntry> seen;  // Since the latest search of the whole ring.
+  RingHead head;
+  RateLimit<8, kSecondNs / 20> whole_searches;
+  bool may_hold_stale = false;  // Errors that are no live QP's may have come since, and a new QP may get their number.
 
   // QPs.
   std::array<ObjectId, 2> cqs{};
@@ -52,6 +55,7 @@ struct Numbered {
 struct Occasion {
   api::Search search;
   uint64_t site;
+  bool is_last = false;  // The ring is about to go.
 };
 
 class OwnQueues {
@@ -114,7 +118,7 @@ class OwnQueues {
   /// Records one entry for each QP that has new ones: its error if there is one, and otherwise a flush.
   void search(Thread& thread, std::span<const ObjectId> cqs, const Occasion& occasion) {
     std::map<ObjectId, Finding> findings;
-    for (const ObjectId id : cqs) collect(id, findings);
+    for (const ObjectId id : cqs) collect(id, occasion.is_last, findings);
     for (const auto& [id, finding] : findings) report(thread, id, finding, occasion);
   }
 
@@ -125,12 +129,14 @@ class OwnQueues {
     uint32_t flushes;
   };
 
-  void collect(ObjectId id, std::map<ObjectId, Finding>& findings) {
+  void collect(ObjectId id, bool is_last, std::map<ObjectId, Finding>& findings) {
     Numbered* cq = find(id);
-    if (cq == nullptr || cq->ring.count == 0) return;
-    std::vector<ErrorEntry> entries = errors_in(cq->ring);
+    if (cq == nullptr || cq->ring.count == 0 || !may_make_system_calls()) return;
+    // A program that closes a thousand QPs must not pay for the whole ring each time.
+    const auto latest = is_last || cq->whole_searches.allow() ? std::nullopt : new_errors_in(cq->ring, cq->head);
+    const std::vector<ErrorEntry> entries = latest ? *latest : all_errors_in(cq->ring, cq->head);
     for (const ErrorEntry& entry : entries) {
-      if (std::ranges::binary_search(cq->seen, entry)) continue;
+      if (cq->seen.contains(entry)) continue;
       const ObjectId qp = qp_of(*cq, entry.qp_num);
       if (qp == 0) continue;
       Finding& finding = findings.try_emplace(qp, Finding{entry, id, 0}).first->second;
@@ -140,7 +146,8 @@ class OwnQueues {
         finding = {entry, id, finding.flushes};
       }
     }
-    cq->seen = std::move(entries);
+    if (!latest) cq->seen.clear();
+    cq->seen.insert(entries.begin(), entries.end());
     cq->may_hold_stale = false;
   }
 
@@ -334,7 +341,7 @@ void search_before(Thread& thread, const CallFrame& frame) {
   if ((kind == ObjectKind::Context || kind == ObjectKind::Cq) && (destroys || call == CallId::ibv_resize_cq)) {
     return with_own_queues([&](OwnQueues& queues) {
       queues.search(thread, kind == ObjectKind::Cq ? std::vector{id} : queues.cqs_of(id),
-                    {api::Search::Destroy, frame.site});
+                    {api::Search::Destroy, frame.site, true});
     });
   }
   if (kind != ObjectKind::Qp) return;
@@ -381,7 +388,7 @@ void search_at_end() {
   if (!has_own_queues() || !may_make_system_calls()) return;
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
-  with_own_queues([&](OwnQueues& queues) { queues.search(*thread, queues.cqs_of(0), {api::Search::End, 0}); });
+  with_own_queues([&](OwnQueues& queues) { queues.search(*thread, queues.cqs_of(0), {api::Search::End, 0, true}); });
   leave_recorder(thread);
 }
 
