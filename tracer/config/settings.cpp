@@ -77,7 +77,9 @@ bool kernel_log(std::string_view value, Settings& into) {
 template <uint64_t Settings::*Member, uint64_t Least = 0>
 bool size(std::string_view value, Settings& into) {
   const std::optional<uint64_t> bytes = parse_size(value);
-  if (!bytes || *bytes < Least) return false;
+  // Whoever types a small number with no unit does not mean bytes, and there is no telling what they do mean.
+  const bool lacks_unit = bytes && *bytes != 0 && *bytes < kSmallestTrace && lower(value.back()) < 'a';
+  if (!bytes || *bytes < Least || lacks_unit) return false;
   into.*Member = *bytes;
   return true;
 }
@@ -104,7 +106,7 @@ bool run_name(std::string_view value, Settings& into) {
 
 constexpr std::string_view kFolder = "a folder; $NAME and ~user are not expanded, and ~ needs HOME";
 constexpr std::string_view kSwitch = "1 or 0";
-constexpr std::string_view kSize = "a size such as 512M or 2G";
+constexpr std::string_view kSize = "a size with its unit, such as 512M or 2G";
 
 constexpr Setting kSettings[] = {
     {"DIR", "DIR", "Write traces to DIR, not to a new folder under the default one", kFolder, path<&Settings::dir>},
@@ -117,7 +119,7 @@ constexpr Setting kSettings[] = {
     {"LOG", "WHERE", "Log failures as they happen, to stderr, stdout, syslog or a file",
      "stderr, stdout, syslog, off or a path such as ./log; there are no levels, and $NAME is not expanded",
      log_destination},
-    {"SIGNALS", "0|1", "Record fatal signals that the program leaves at their default action (1)", kSwitch,
+    {"SIGNALS", "0|1", "Record fatal signals, and survive the faults that tracing can cause (1)", kSwitch,
      on_or_off<&Settings::signals>},
     {"STACKS", "0|1", "Record stacks at failures and where objects are made (1)", kSwitch,
      on_or_off<&Settings::stacks>},
