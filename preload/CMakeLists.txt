@@ -1,4 +1,4 @@
-# A version script from the EXPORT rows. dlsym and dlvsym are in no node, so they serve any version of glibc's.
+# A version script from the EXPORT rows. The functions of glibc are in no node, so they serve any version of glibc's.
 set(calls ${PROJECT_SOURCE_DIR}/tracer/api/calls.def)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${calls})
 file(STRINGS ${calls} rows REGEX "^EXPORT\\(")
@@ -8,7 +8,7 @@ foreach(row IN LISTS rows)
   string(APPEND names_${CMAKE_MATCH_2} " ${CMAKE_MATCH_1};")
 endforeach()
 list(REMOVE_DUPLICATES versions)
-set(hidden " local: _Z*; __*; _edata; _end;")
+set(hidden " local: _Z*; __bss_start; __etext; __start_*; __stop_*; __wrap_*; _edata; _end;")
 foreach(version IN LISTS versions)
   string(APPEND script "${version} { global:${names_${version}}${hidden} };\n")
   set(hidden "")

@@ -1,8 +1,8 @@
 // Lets a program that was built with gcc -fsanitize=address start.
 //
 // Its runtime, libasan, exits unless it is the first library, because an earlier one might take over malloc or another
-// function that it intercepts. We export none of those. The check has an option, which libasan reads before any
-// constructor runs, from the function __asan_default_options and then from ASAN_OPTIONS.
+// function that it intercepts. The few of those that we export pass each call on to it. The check has an option, which
+// libasan reads before any constructor runs, from the function __asan_default_options and then from ASAN_OPTIONS.
 //
 // Exporting that function would lose against a program that defines its own, and setting the variable works only
 // under `rdmatrace run`. So libasan's call is redirected to a function that puts our option before the program's own.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "preload/call_site.hpp"
+#include "preload/hook_table.hpp"
 #include "preload/imports.hpp"
 #include "preload/inject/inject.hpp"
 #include "preload/inject/schedule.hpp"
@@ -12,7 +13,6 @@
 #include "tracer/record/calls/control.hpp"
 #include "tracer/record/calls/syscalls.hpp"
 #include "tracer/record/loader/real_function.hpp"
-#include "tracer/record/runtime/output.hpp"
 
 // NOLINTBEGIN: the linker's names.
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
@@ -73,8 +73,13 @@ void* hook_for(Target target) {
     }
     return reinterpret_cast<void*>(kBoundHooks[index]);
   }
-  const record::AllowSystemCalls allow;
-  record::warn("some calls are not traced: too many copies of the RDMA libraries were loaded");
+  for (size_t index = 0; index < kHooks; ++index) {
+    // A hook that was another call's could be handed out for that call just as it is bound anew.
+    if (bindings[index].call.load(std::memory_order_acquire) == target.call &&
+        rebind_if_unloaded(bindings[index].real, target.real))
+      return reinterpret_cast<void*>(kBoundHooks[index]);
+  }
+  report_lack_of_hooks();
   return target.real;
 }
 
@@ -100,7 +105,8 @@ Word traced_call(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Target 
   const bool has_rule = frame.is_recorded && has_rule_for(api::id_of(call));
   result = has_rule ? inject::control_call(frame, real) : record::forward(real, frame.words);
   record::end_call(frame);
-  if (frame.is_recorded && !format::has_failed(call.result.convention, record::result_of(call, result)))
+  // Also after a call that went unrecorded, or the data path of its object would stay unseen for good.
+  if (!record::has_given_up() && !format::has_failed(call.result.convention, record::result_of(call, result)))
     patch_slots_after(frame);
   return result;
 }

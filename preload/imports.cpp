@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "preload/exit_hooks.hpp"
+#include "preload/exec_hooks.hpp"
 #include "preload/hook.hpp"
 #include "tracer/record/evidence/modules.hpp"
 #include "tracer/record/loader/elf.hpp"
@@ -28,10 +28,11 @@ void watch_imports() {
   if (watched_generation.load(std::memory_order_relaxed) == generation) return;
   const record::KeepErrno keep;
   const record::AllowSystemCalls allow;
+  if (!record::may_make_system_calls()) return;
   // A module that the loader is still relocating is passed over, and caught when the next is loaded.
   const bool is_first = watched_generation.exchange(generation, std::memory_order_relaxed) == 0;
   record::on_private_stack([&] {
-    if (is_first) redirect_exit_and_exec();
+    if (is_first) redirect_exec();
     // The loader's lock also keeps two threads from changing one page's protection at once.
     record::each_module([](const record::LoadedModule& module) {
       if (!module.is_rdma_library()) return true;

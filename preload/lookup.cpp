@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "preload/hook.hpp"
+#include "preload/libc/hooks.hpp"
 #include "tracer/record/loader/elf.hpp"
 #include "tracer/record/runtime/system_calls.hpp"
 
@@ -64,11 +65,22 @@ void* look_in_handle(void* handle, const char* name, const char* version) {
   void* found = real_lookup<Versioned>()(handle, name, version);
   if (is_ours(found)) return look_past_us<Versioned>(handle, name, version);
   const record::KeepErrno keep;
+  record::module_generation();  // The library may be a new copy. See latest_module_generation().
   return hook_for({export_named(name, Versioned ? version : nullptr), found});
+}
+
+/// Gives our hook in place of a function of glibc's. The real lookup still runs, since it resets dlerror.
+template <bool Versioned>
+void* look_in_glibc(void* handle, const char* name, const char* version) {
+  void* found = real_lookup<Versioned>()(handle, name, version);
+  const bool is_glibcs = found != nullptr && (handle == RTLD_NEXT || found == record::find_libc_function(name));
+  return is_glibcs ? libc_hook_named(name) : found;
 }
 
 template <bool Versioned>
 Lookup choose(void* handle, const char* name, const char* version, uintptr_t caller) {
+  if (name != nullptr && handle != RTLD_DEFAULT && libc_hook_named(name) != nullptr)
+    return handle != RTLD_NEXT || is_glibc_next(name, caller) ? look_in_glibc<Versioned> : real_lookup<Versioned>();
   const api::Call* call = name != nullptr ? export_named(name, Versioned ? version : nullptr) : nullptr;
   if (call == nullptr) return real_lookup<Versioned>();
   if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) return look_in_handle<Versioned>;

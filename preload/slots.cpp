@@ -48,8 +48,10 @@ Function*& slot_at(ibv_qp_ex* qp, size_t offset) {
   return *reinterpret_cast<Function**>(reinterpret_cast<char*>(qp) + offset);
 }
 
-void patch_qp(ibv_qp_ex* qp, record::Queue& object) {
-  record::store_relaxed(object.is_extended, true);
+/// `object` is null if the recorder does not know the QP yet.
+void patch_qp(ibv_qp_ex* qp, record::Queue* object) {
+  if (object != nullptr) record::store_relaxed(object->is_extended, true);
+  const uint64_t send_ops = object != nullptr ? object->send_ops : 0;
   patch<record::wr_start>(qp->wr_start);
   patch<record::wr_abort>(qp->wr_abort);
   patch<record::wr_complete, inject::wr_complete>(qp->wr_complete, CallId::ibv_wr_complete);
@@ -71,11 +73,11 @@ void patch_qp(ibv_qp_ex* qp, record::Queue& object) {
   patch<record::wr_set_sge>(qp->wr_set_sge);
   patch<record::wr_set_sge_list>(qp->wr_set_sge_list);
   // An older library's struct ends before these. One that granted the operation has its slot.
-  if ((object.send_ops & api::newer::IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
+  if ((send_ops & api::newer::IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
     patch<record::wr_atomic_write>(
         slot_at<void(ibv_qp_ex*, uint32_t, uint64_t, const void*)>(qp, api::newer::kWrAtomicWriteOffset));
   }
-  if ((object.send_ops & api::newer::IBV_QP_EX_WITH_FLUSH) != 0) {
+  if ((send_ops & api::newer::IBV_QP_EX_WITH_FLUSH) != 0) {
     patch<record::wr_flush>(
         slot_at<void(ibv_qp_ex*, uint32_t, uint64_t, size_t, uint8_t, uint8_t)>(qp, api::newer::kWrFlushOffset));
   }
@@ -95,14 +97,12 @@ void patch_slots_after(const record::CallFrame& frame) {
   if (made == ObjectKind::Wq)
     patch<record::post_wq_recv, inject::post_wq_recv>(static_cast<ibv_wq*>(result)->post_recv,
                                                       CallId::ibv_post_wq_recv);
-  // The entry of a destroyed queue may already stand for another thread's new one.
-  record::Queue* queue = frame.call->has(format::kDestroys) ? nullptr : record::as_queue(frame.subject);
-  if (queue == nullptr) return;
-  if (is_extended && format::kind_of(frame.subject_id) == ObjectKind::Qp)
-    patch_qp(static_cast<ibv_qp_ex*>(result), *queue);
+  const bool converts_qp = is_extended && api::id_of(*frame.call) == CallId::ibv_qp_to_qp_ex;
+  if (!converts_qp && !frame.call->has(format::kSetsQpState)) return;
+  auto* qp = reinterpret_cast<ibv_qp_ex*>(frame.words[0]);
+  record::Queue* queue = frame.is_recorded ? record::as_queue(frame.subject) : record::find_queue(qp);
   // mlx5 rewrites wr_complete when the state changes.
-  if (frame.call->has(format::kSetsQpState) && record::load_relaxed(queue->is_extended))
-    patch_qp(static_cast<ibv_qp_ex*>(frame.subject_address), *queue);
+  if (converts_qp || (queue != nullptr && record::load_relaxed(queue->is_extended))) patch_qp(qp, queue);
 }
 
 }  // namespace rdmatrace::preload

@@ -1,5 +1,5 @@
-// Hooks for the data path. Each is bound for good to one function of one provider, so it needs no lookup to forward
-// a call, and forwards it rightly whatever has become of the recorder.
+// Hooks for the data path. Each is bound to one function of one provider, so it needs no lookup to forward a call,
+// and forwards it rightly whatever has become of the recorder.
 #pragma once
 
 #include <array>
@@ -8,11 +8,10 @@
 
 #include "preload/call_site.hpp"
 #include "preload/hook.hpp"
+#include "preload/hook_table.hpp"
 #include "preload/inject/schedule.hpp"
 #include "tracer/record/calls/verbs.hpp"
 #include "tracer/record/runtime/atomics.hpp"
-#include "tracer/record/runtime/output.hpp"
-#include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::preload {
 
@@ -32,8 +31,10 @@ class VerbHooks {
       if (reals[index].compare_exchange_strong(bound, real, std::memory_order_relaxed) || bound == real)
         return kHooks[index];
     }
-    const record::AllowSystemCalls allow;
-    record::warn("some calls are not traced: providers use too many different functions for one verb");
+    for (size_t index = 0; index < kCount; ++index) {
+      if (rebind_if_unloaded(reals[index], real)) return kHooks[index];
+    }
+    report_lack_of_hooks();
     return provider;
   }
 

@@ -37,7 +37,7 @@ bool is_subject_to_rules(const record::CallFrame& frame) {
 /// since its result could not be marked.
 template <class Make, class Fail>
 int verb(CallId id, const api::Words& arguments, const Make& make, const Fail& fail) {
-  record::Thread* thread = record::idle_self;
+  record::Thread* thread = record::idle_thread();
   if (thread == nullptr) return make();
   const Fault fault = count_call(id, arguments);
   if (fault.delays() && thread->open_post != nullptr) thread->open_post->flags |= format::kDelayed;
@@ -62,7 +62,7 @@ int post(CallId id, Queue* queue, Wr* wr, Wr** bad_wr, Via via) {
 
 /// A completion that really failed keeps its own status.
 bool change_status(CallId poll, ibv_wc_status& status) {
-  record::Thread* thread = record::idle_self;
+  record::Thread* thread = record::idle_thread();
   const uint32_t wanted = thread != nullptr ? count_completion(poll) : 0;
   if (wanted == 0 || status != IBV_WC_SUCCESS) return false;
   status = static_cast<ibv_wc_status>(wanted);

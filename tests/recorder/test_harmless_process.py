@@ -191,7 +191,8 @@ def test_the_hosts_own_handling_of_signals_is_kept(standin, rdmatrace, scenario,
     assert posts_by_process(rdmatrace, result) == [posts]
 
 
-@pytest.mark.parametrize("setting, handled", [(None, "some"), (0, "none")])
-def test_the_signal_handlers_can_be_turned_off(standin, setting, handled):
-    result = standin.trace("host_signals", "list_handlers", env={"RDMATRACE_SIGNALS": setting})
-    assert result.stdout == f"{handled} handled, none blocked\n"
+@pytest.mark.parametrize("setting, how", [(None, "signal"), (0, "unknown")])
+def test_the_signal_handlers_are_hidden_and_can_be_turned_off(standin, rdmatrace, setting, how):
+    env = {"RDMATRACE_SIGNALS": setting}
+    standin.trace_unchanged("host_signals", "list_handlers", stdout="none handled, none blocked\n", env=env)
+    assert [each["how"] for each in rdmatrace.endings(standin.trace("host_signals", "segfault", env=env).traces)] == [how]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.build import PRELOAD, VIEWER
+from harness.build import PRELOAD, SOURCE, VIEWER
 from harness.elf import exports, installed, needed
 
 
@@ -16,7 +16,9 @@ def test_the_preload_exports_only_its_hooks():
     hook = re.compile(r"(_?ibv_|rdma_|mlx5dv_|efadv_)\w+|dlv?sym")
     names = {name_of(symbol) for symbol in exports(PRELOAD)}
     assert {"ibv_open_device", "rdma_create_id", "dlsym", "dlvsym"} <= names
-    assert {name for name in names if not hook.fullmatch(name)} == set()
+    of_libc = set(re.findall(r"^LIBC\((\w+)", (SOURCE / "preload/libc/functions.def").read_text(), re.M))
+    assert {name for name in names if not hook.fullmatch(name)} == of_libc
+    assert of_libc <= {name_of(symbol) for symbol in exports(installed("libc.so.6"))}
 
 
 def test_the_preload_links_to_glibc_alone():

@@ -39,12 +39,15 @@ def test_the_sanitizer_still_works_with_the_hosts_own_options(standin, host, opt
     assert "heap-buffer-overflow" in result.stderr
 
 
-def test_the_sandbox_kills_a_host_whose_trace_was_not_reserved(standin):
-    assert standin.trace("host_sandbox").status == 128 + signal.SIGSYS
+# The host installs its filter through libc, or else unseen, with the trace reserved.
+FILTERS = pytest.mark.parametrize(
+    "env", [{"RDMATRACE_SIZE": "16M"}, RESERVE | {"BARE_PRCTL": 1}], ids=["through_libc", "reserved"]
+)
 
 
-def test_with_a_reserved_trace_the_data_path_makes_no_system_call(standin, rdmatrace):
-    result = standin.trace_unchanged("host_sandbox", stdout=SANDBOXED, env=RESERVE)
+@FILTERS
+def test_in_a_sandbox_the_data_path_makes_no_system_call(standin, rdmatrace, env):
+    result = standin.trace_unchanged("host_sandbox", stdout=SANDBOXED, env=env)
     assert result.trace_files[0].stat().st_size == 16 << 20
     summary = rdmatrace.summary(result.traces)
     assert pick(summary["calls"]["ibv_post_send"], "count", "failed") == (203_003, 1)
@@ -52,8 +55,9 @@ def test_with_a_reserved_trace_the_data_path_makes_no_system_call(standin, rdmat
     assert "local-buffer" in [finding["rule"] for finding in rdmatrace.findings(result.traces)]
 
 
-def test_a_sandboxed_host_may_leave_by_underscore_exit(standin):
-    standin.trace_unchanged("host_sandbox", "_exit", stdout=SANDBOXED, env=RESERVE)
+@FILTERS
+def test_a_sandboxed_host_may_leave_by_underscore_exit(standin, env):
+    standin.trace_unchanged("host_sandbox", "_exit", stdout=SANDBOXED, env=env)
 
 
 def test_a_reserved_trace_serves_many_threads_at_once(standin, rdmatrace):

@@ -18,6 +18,7 @@ IN_THE_HOST = [
     "tracer/record/calls",
     "tracer/record/lifecycle",
     "preload/inject",
+    "preload/libc",
     "preload",
 ]
 VIEWER = [

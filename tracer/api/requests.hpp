@@ -40,4 +40,12 @@ constexpr bool has_invalidate_rkey(uint32_t opcode) {
   return opcode == IBV_WR_SEND_WITH_INV || opcode == IBV_WR_LOCAL_INV;
 }
 
+/// Whether the provider reads its SGEs.
+constexpr bool has_buffers(uint32_t opcode) { return !is_among(opcode, 1U << IBV_WR_LOCAL_INV | 1U << IBV_WR_BIND_MW); }
+
+/// Whether the provider copies its data at once, and so ignores the lkeys of its SGEs.
+constexpr bool is_sent_inline(uint32_t opcode, unsigned send_flags) {
+  return (send_flags & IBV_SEND_INLINE) != 0 && (is_message(opcode) || opcode == IBV_WR_RDMA_WRITE);
+}
+
 }  // namespace rdmatrace::format

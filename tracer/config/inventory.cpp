@@ -102,6 +102,8 @@ void update_runs(int home, std::vector<StoredRun>& runs, size_t steps) {
   update_some(settled);
 }
 
+void update_run(int home, StoredRun& run, size_t steps) { update_run(home, run, is_unsettled, steps); }
+
 void read_trace(int folder, StoredTrace& trace) {
   trace.bytes = 0;
   const int fd = openat(folder, trace.name.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
@@ -112,8 +114,10 @@ void read_trace(int folder, StoredTrace& trace) {
   if (fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == geteuid() &&
       read(fd, &header, sizeof header) == sizeof header && header.magic == format::kMagic &&
       header.version <= format::kVersion) {
-    const bool is_healthy = has_ended_well(header) && (header.flags & format::kHadFailure) == 0;
-    trace.state = is_running(header, fd) ? TraceState::Live : is_healthy ? TraceState::Healthy : TraceState::Failed;
+    trace.state = is_running(header, fd)                      ? TraceState::Live
+                  : !has_ended_well(header)                   ? TraceState::EndedBadly
+                  : (header.flags & format::kHadFailure) != 0 ? TraceState::HadFailure
+                                                              : TraceState::Healthy;
     trace.bytes = file.st_size;
     trace.written_ns = file.st_mtim.tv_sec * 1'000'000'000 + file.st_mtim.tv_nsec;
   }

@@ -12,7 +12,15 @@
 
 namespace rdmatrace::config {
 
-enum class TraceState : uint8_t { Unread, Foreign, Live, Healthy, Failed, Gone };
+enum class TraceState : uint8_t {
+  Unread,
+  Foreign,
+  Live,
+  Healthy,
+  EndedBadly,  // It crashed, was killed, or exited with a status other than 0.
+  Gone,
+  HadFailure,  // It exited with 0 all the same.
+};
 
 struct StoredTrace {
   std::string name;
@@ -20,7 +28,9 @@ struct StoredTrace {
   int64_t written_ns = 0;
   TraceState state = TraceState::Unread;
 
-  [[nodiscard]] bool is_finished() const { return state == TraceState::Healthy || state == TraceState::Failed; }
+  [[nodiscard]] bool is_finished() const {
+    return state == TraceState::Healthy || state == TraceState::HadFailure || state == TraceState::EndedBadly;
+  }
 };
 
 struct StoredRun {
@@ -34,6 +44,9 @@ std::vector<StoredRun> find_runs(int home);
 
 /// Lists runs and reads traces, those never seen first, until `steps` of either are done.
 void update_runs(int home, std::vector<StoredRun>& runs, size_t steps);
+
+/// Lists a run again, and reads those of its traces that were not finished, until `steps` of either are done.
+void update_run(int home, StoredRun& run, size_t steps);
 
 /// Reads a trace's size and header again. `folder` is its run's.
 void read_trace(int folder, StoredTrace& trace);

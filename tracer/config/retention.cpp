@@ -16,39 +16,41 @@ namespace {
 constexpr size_t kQuickSteps = 200;
 constexpr size_t kQuickRemovals = 32;
 
+/// Traces that go together: those of a finished run, or a single one.
 struct Candidate {
-  // The order of removal.
-  bool is_run_live;
-  bool has_failed;
-  int64_t written_ns;
-  StoredRun* run;
+  int gravity = 0;
+  int64_t written_ns = 0;
+  uint64_t bytes = 0;
+  StoredRun* run = nullptr;
+  std::string only_trace = {};
 
-  StoredTrace* trace;
+  void add(const StoredTrace& trace) {
+    gravity = std::max(gravity, gravity_of(trace));
+    written_ns = std::max(written_ns, trace.written_ns);
+    bytes += trace.bytes;
+  }
+  static int gravity_of(const StoredTrace& trace) {
+    return trace.state == TraceState::EndedBadly ? 2 : trace.state == TraceState::HadFailure ? 1 : 0;
+  }
 };
 
 uint64_t above(uint64_t value, uint64_t limit) { return value > limit ? value - limit : 0; }
 
-/// The finished traces in the order in which they should go. Those of a finished run go together.
-std::vector<Candidate> candidates_in(std::vector<StoredRun>& runs) {
-  std::vector<Candidate> candidates;
-  candidates.reserve(runs.size());
-  for (StoredRun& run : runs) {
-    Candidate whole = {false, false, 0, &run, nullptr};
-    for (const StoredTrace& trace : run.traces) {
-      // A trace that has not been read yet may be live.
-      whole.is_run_live = whole.is_run_live || trace.state == TraceState::Live || trace.state == TraceState::Unread;
-      whole.has_failed = whole.has_failed || trace.state == TraceState::Failed;
-      whole.written_ns = std::max(whole.written_ns, trace.written_ns);
-    }
-    for (StoredTrace& trace : run.traces) {
-      whole.trace = &trace;
-      const Candidate alone = {true, trace.state == TraceState::Failed, trace.written_ns, &run, &trace};
-      if (trace.is_finished()) candidates.push_back(whole.is_run_live ? alone : whole);
-    }
+/// A trace that has not been read yet may be live.
+bool may_be_running(const StoredRun& run) {
+  return std::ranges::any_of(run.traces, [](const StoredTrace& trace) {
+    return trace.state == TraceState::Live || trace.state == TraceState::Unread;
+  });
+}
+
+/// Puts them in the order of removal. With `spare_latest`, it takes out the latest that ended badly and the latest that
+/// had a failure: healthy programs have failures too, and must not displace a crash.
+void arrange(std::vector<Candidate>& candidates, bool spare_latest) {
+  std::ranges::sort(candidates, {}, [](const Candidate& each) { return std::tie(each.gravity, each.written_ns); });
+  for (int gravity = 2; spare_latest && gravity > 0; --gravity) {
+    const auto after = std::ranges::upper_bound(candidates, gravity, {}, &Candidate::gravity);
+    if (after != candidates.begin() && after[-1].gravity == gravity) candidates.erase(after - 1);
   }
-  const auto order = [](const Candidate& c) { return std::tie(c.is_run_live, c.has_failed, c.written_ns, c.run); };
-  std::sort(candidates.begin(), candidates.end(), [&](const auto& a, const auto& b) { return order(a) < order(b); });
-  return candidates;
 }
 
 /// Returns whether the trace is gone, which another process may have seen to.
@@ -65,32 +67,77 @@ bool remove_trace(int home, const StoredRun& run, StoredTrace& trace) {
   return trace.state == TraceState::Gone;
 }
 
-std::vector<Removal> remove_excess(int home, std::vector<StoredRun>& runs, const Retention& retention, size_t most) {
-  uint64_t all_bytes = 0;
-  uint64_t finished_bytes = 0;
-  for (const StoredRun& run : runs) {
-    for (const StoredTrace& trace : run.traces) {
-      all_bytes += trace.bytes;
-      finished_bytes += trace.is_finished() ? trace.bytes : 0;
-    }
-  }
-  uint64_t excess = std::max(above(all_bytes, retention.budget), above(retention.min_free, free_bytes(home)));
+/// How many of the `removable` bytes must go, beside `kept` that may not. Nothing goes for a limit that is out of
+/// reach.
+uint64_t excess_of(int home, const Retention& retention, uint64_t removable, uint64_t kept) {
+  if (retention.removes_all) return removable;
+  // Where the budget cannot be met, the rest is held to it by itself, so that the folder still cannot grow for ever.
+  const uint64_t over_budget = above(removable + (kept <= retention.budget ? kept : 0), retention.budget);
+  const uint64_t lacking = above(retention.min_free, free_bytes(home));
+  return std::max(over_budget, lacking <= removable ? lacking : 0);
+}
+
+/// Removes candidates in their order until `excess` bytes are gone. Each trace uses up one of `most`.
+std::vector<Removal> remove_first(int home, const std::vector<Candidate>& candidates, uint64_t excess, bool dry_run,
+                                  size_t& most) {
   std::vector<Removal> removals;
-  if (excess == 0) return removals;
-  for (const Candidate& candidate : candidates_in(runs)) {
-    const bool is_run_begun = !removals.empty() && removals.back().run == candidate.run->name;
-    const bool is_enough = candidate.is_run_live ? finished_bytes <= retention.budget || retention.budget == 0
-                                                 : excess == 0 && !is_run_begun;
-    if (is_enough || most-- == 0) break;
-    const uint64_t bytes = candidate.trace->bytes;
-    if (!retention.dry_run && !remove_trace(home, *candidate.run, *candidate.trace)) continue;
-    if (!is_run_begun) removals.push_back({candidate.run->name, 0, 0});
-    ++removals.back().traces;
-    removals.back().bytes += bytes;
-    excess -= std::min(excess, bytes);
-    finished_bytes -= bytes;
+  for (const Candidate& candidate : candidates) {
+    if (excess == 0 || most == 0) break;
+    StoredRun& run = *candidate.run;
+    if (candidate.only_trace.empty()) {
+      // A process may have joined the run since it was listed.
+      update_run(home, run, kQuickSteps);
+      if (may_be_running(run)) continue;
+      // If this process cannot remove them all, what is left is what explains a failure.
+      std::ranges::stable_sort(run.traces, {}, Candidate::gravity_of);
+    }
+    Removal removal = {run.name, 0, 0};
+    for (StoredTrace& trace : run.traces) {
+      if (!trace.is_finished() || (!candidate.only_trace.empty() && trace.name != candidate.only_trace)) continue;
+      if (most == 0) break;
+      --most;
+      const uint64_t bytes = trace.bytes;
+      if (!dry_run && !remove_trace(home, run, trace)) continue;
+      ++removal.traces;
+      removal.bytes += bytes;
+    }
+    excess = above(excess, removal.bytes);
+    if (removal.traces != 0) removals.push_back(std::move(removal));
   }
   return removals;
+}
+
+uint64_t bytes_of(const std::vector<Candidate>& candidates) {
+  uint64_t bytes = 0;
+  for (const Candidate& candidate : candidates) bytes += candidate.bytes;
+  return bytes;
+}
+
+std::vector<Removal> remove_old_runs(int home, std::vector<StoredRun>& runs, const Retention& retention,
+                                     std::string_view own_run, size_t& most) {
+  std::vector<Candidate> candidates;
+  uint64_t all_bytes = 0;
+  for (StoredRun& run : runs) {
+    Candidate whole = {.run = &run};
+    for (const StoredTrace& trace : run.traces) whole.add(trace);
+    all_bytes += whole.bytes;
+    if (whole.bytes != 0 && run.name != own_run && !may_be_running(run)) candidates.push_back(std::move(whole));
+  }
+  arrange(candidates, !retention.removes_all);
+  const uint64_t removable = bytes_of(candidates);
+  return remove_first(home, candidates, excess_of(home, retention, removable, all_bytes - removable), retention.dry_run,
+                      most);
+}
+
+void remove_old_traces(int home, StoredRun& run, const Retention& retention, size_t& most) {
+  std::vector<Candidate> candidates;
+  for (const StoredTrace& trace : run.traces) {
+    if (trace.is_finished()) candidates.emplace_back(Candidate{.run = &run, .only_trace = trace.name}).add(trace);
+  }
+  const uint64_t excess = above(bytes_of(candidates), retention.budget);
+  if (excess == 0) return;
+  arrange(candidates, true);
+  remove_first(home, candidates, excess, false, most);
 }
 
 }  // namespace
@@ -98,7 +145,8 @@ std::vector<Removal> remove_excess(int home, std::vector<StoredRun>& runs, const
 std::vector<Removal> prune(int home, const Retention& retention) {
   std::vector<StoredRun> runs = find_runs(home);
   update_runs(home, runs, SIZE_MAX);
-  std::vector<Removal> removals = remove_excess(home, runs, retention, SIZE_MAX);
+  size_t most = SIZE_MAX;
+  std::vector<Removal> removals = remove_old_runs(home, runs, retention, "", most);
   if (retention.dry_run) return removals;
   std::erase_if(runs, [](const StoredRun& run) {
     return std::ranges::all_of(run.traces, [](const StoredTrace& trace) { return trace.state == TraceState::Gone; });
@@ -108,12 +156,16 @@ std::vector<Removal> prune(int home, const Retention& retention) {
   return removals;
 }
 
-void prune_quickly(int home, const Retention& retention, const std::string& own_run) {
+void prune_quickly(int home, const Retention& retention, const std::string& own_run, bool is_rank) {
   std::vector<StoredRun> runs = find_runs(home);
   FolderIndex index(home, runs);
   update_runs(home, runs, kQuickSteps);
-  remove_excess(home, runs, retention, kQuickRemovals);
-  for (StoredRun& run : runs) run.is_listed = run.is_listed && run.name != own_run;
+  size_t most = kQuickRemovals;
+  remove_old_runs(home, runs, retention, own_run, most);
+  if (const auto own = std::ranges::find(runs, own_run, &StoredRun::name); own != runs.end()) {
+    if (!is_rank) remove_old_traces(home, *own, retention, most);
+    own->is_listed = false;
+  }
   index.save(runs);
 }
 

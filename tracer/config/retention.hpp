@@ -11,6 +11,7 @@ struct Retention {
   uint64_t budget;
   uint64_t min_free;
   bool dry_run = false;
+  bool removes_all = false;  // Every finished run goes, the latest that failed too.
 };
 
 struct Removal {
@@ -20,12 +21,13 @@ struct Removal {
 };
 
 /// Removes finished runs from the open folder `home` until it is within `retention`: healthy ones first, the oldest
-/// first. A run with a live process stays, though its finished traces go if they alone are over the budget. Only the
-/// caller's own trace files are removed, and the folders that this empties.
+/// first. A run with a live process stays whole, and so does the latest that failed. Only the caller's own trace files
+/// are removed, and the folders that this empties.
 std::vector<Removal> prune(int home, const Retention& retention);
 
 /// The same for a process that is about to add a trace to `own_run`. It does a few milliseconds of work at most, and
-/// leaves the rest to later processes.
-void prune_quickly(int home, const Retention& retention, const std::string& own_run);
+/// leaves the rest to later processes. The ranks of a job keep all their traces. A server that forks for ever could
+/// fill the disk that way, so a process that is no rank also holds the finished traces of its own run to the budget.
+void prune_quickly(int home, const Retention& retention, const std::string& own_run, bool is_rank);
 
 }  // namespace rdmatrace::config

@@ -30,9 +30,9 @@ bool is_on_9p(const char* path) {
 
 }  // namespace
 
-std::string home_folder(const std::string& chosen) {
-  return chosen.empty() ? "/var/tmp/rdmatrace-" + std::to_string(geteuid()) : chosen;
-}
+std::string default_home_of(uint32_t uid) { return std::string(kParentOfHomes) + "/rdmatrace-" + std::to_string(uid); }
+
+std::string home_folder(const std::string& chosen) { return chosen.empty() ? default_home_of(geteuid()) : chosen; }
 
 int open_own_folder(int parent, const char* path) {
   const int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);

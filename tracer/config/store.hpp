@@ -3,11 +3,17 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace rdmatrace::config {
 
-/// `chosen`, or if that is empty, /var/tmp/rdmatrace-$UID.
+inline constexpr std::string_view kParentOfHomes = "/var/tmp";
+
+/// /var/tmp/rdmatrace-$UID.
+std::string default_home_of(uint32_t uid);
+
+/// `chosen`, or if that is empty, the default folder of the effective user.
 std::string home_folder(const std::string& chosen);
 
 /// Opens a folder that must be the caller's own: not a link, not another user's, not writable by others.

@@ -1,6 +1,8 @@
 // Totals over time, which outlast the traffic's own records. rdmatrace-format(5) describes them under HISTORY.
 #pragma once
 
+#include <algorithm>
+
 #include "tracer/format/layout.hpp"
 #include "tracer/format/schema.hpp"
 
@@ -35,6 +37,12 @@ TrafficTotals traffic_totals(ObjectId queue, const Counter& counter) {
           counter(kReceivesDone, kBytes),
           counter(kSendsDone, kErrors),
           0};
+}
+
+/// Leaves out of `totals` the sends that are not among the `accepted` requests and bytes.
+inline TrafficTotals only_accepted(TrafficTotals totals, const std::array<uint64_t, 2>& accepted) {
+  for (size_t i = 0; i < accepted.size(); ++i) totals[i] = std::min(totals[i], accepted[i]);
+  return totals;
 }
 
 }  // namespace rdmatrace::format

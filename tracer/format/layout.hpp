@@ -47,6 +47,17 @@ struct Ending {
   std::array<uint64_t, kMaxFrames> frames;  // The first is the interrupted instruction, the rest return addresses.
 };
 
+/// The latest fatal signal that went to a handler of the program's own.
+struct HandledSignal {
+  int32_t signal;  // 0 if there was none.
+  int32_t code;
+  uint32_t tid;
+  uint32_t has_ended_process;  // It is a fault, and the ending came from its handler. Ending::frames are the fault's.
+  uint64_t ticks;
+  uint64_t address;  // As in Ending.
+  uint64_t instruction;
+};
+
 /// What `rdmatrace run` saw of the process from outside.
 struct WaitResult {
   uint32_t present;
@@ -74,6 +85,10 @@ enum HeaderFlag : uint32_t {
   kWasRunning = 1U << 5,         // With kPacked: the process was running when it was copied.
   kDefinedFieldsOnly = 1U << 6,  // Completions hold only what api::copy_defined_fields() keeps.
   kBrief = 1U << 7,              // With kPacked: `loss` includes what `pack --brief` left out.
+  kSandboxed = 1U << 8,   // From some time on, the program's seccomp filter kept the recorder from making system calls.
+  kOutOfHooks = 1U << 9,  // Some functions were left untraced, for lack of hooks.
+  kChangedUser = 1U << 10,     // The process changed its user between its start and its first RDMA call.
+  kCountsAccepted = 1U << 11,  // QueueSlot::accepted is kept.
 };
 
 struct CallCount {
@@ -136,8 +151,9 @@ struct FileHeader {
   std::array<FailedCompletions, kCountedStatuses> failed_completions;  // By status. Not in version 1.
   HistoryState history;
   uint64_t unrecorded_until;  // Ticks. No call after this is among loss.unrecorded_calls. 0 if that is not known.
+  HandledSignal handled;
 };
-static_assert(sizeof(FileHeader) == 1680);
+static_assert(sizeof(FileHeader) == 1720);
 
 enum class ChunkKind : uint32_t {
   Free,
@@ -202,6 +218,13 @@ enum CounterIndex : uint8_t {
   kPollingTicks = 2,  // kPolls: time spent in loops that poll the CQ and mostly find it empty.
 };
 
+/// A QP's send requests and their bytes, counted only once the provider has taken them. The send lane counts a request
+/// before the provider sees it and takes a refused one back, so it can fall, and these cannot.
+struct Accepted {
+  std::array<uint64_t, 2> own;  // The halves are as in Lane.
+  std::array<uint64_t, 2> shared;
+};
+
 /// The running totals of a live QP, SRQ, WQ or CQ.
 struct QueueSlot {
   uint32_t object;  // 0 if the slot is free.
@@ -210,7 +233,7 @@ struct QueueSlot {
   uint32_t last_empty_tid;
   uint32_t reserved2;
   uint64_t last_empty_site;
-  std::array<uint64_t, 4> reserved3;
+  Accepted accepted;
   std::array<Lane, 4> lanes;
 };
 static_assert(offsetof(QueueSlot, lanes) == 64 && sizeof(QueueSlot) <= kSmallestChunk - sizeof(ChunkHeader));

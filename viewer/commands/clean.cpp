@@ -31,7 +31,7 @@ std::vector<config::Removal> prune(const std::string& home, const config::Retent
 int clean(const CleanOptions& options) {
   const config::Settings settings = Recording(options.given).settings;
   const std::string home = config::home_folder(settings.home);
-  const auto removals = prune(home, {options.all ? 0 : settings.budget, settings.min_free, options.dry_run});
+  const auto removals = prune(home, {settings.budget, settings.min_free, options.dry_run, options.all});
   base::Terminal out(base::Terminal::Stream::Unpaged);
   for (const config::Removal& removal : removals) {
     out.line(fmt::format("{} {} ({}, {})", options.dry_run ? "would remove" : "removed",
@@ -39,8 +39,9 @@ int clean(const CleanOptions& options) {
                          base::size_text(removal.bytes)));
   }
   if (removals.empty()) {
-    out.line(fmt::format("nothing to remove from {}{}", base::printable(home),
-                         options.all ? "" : "; --all removes finished runs that are within the budget too"));
+    out.line(fmt::format(
+        "nothing to remove from {}{}", base::printable(home),
+        options.all ? "" : "; --all removes finished runs that are within the budget too, and the latest that failed"));
   }
   out.finish();
   return 0;

@@ -39,7 +39,7 @@ void export_tables(const exports::Job& job, const std::string& folder, const std
 std::vector<std::string> running_and_latest() {
   std::vector<std::string> paths = live::Finder({}).new_traces();
   try {
-    paths.push_back(read::latest_run());
+    for (std::string& folder : read::latest_run()) paths.push_back(std::move(folder));
   } catch (const InputError&) {
     return paths;
   }

@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "tracer/config/launcher.hpp"
+#include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/commands/common/listing.hpp"
 #include "viewer/commands/diagnose.hpp"
@@ -99,14 +101,18 @@ void say_where(const std::vector<std::string>& paths) {
   for (const auto& [folder, count] : folders) say(fmt::format("{} in {}", base::count_text(count, "trace"), folder));
 }
 
-void say_why_nothing(const std::string& command) {
-  const std::string why = why_not_preloadable(command);
-  say("nothing was recorded: " + (why.empty() ? "no RDMA call was seen from " + command : command + " " + why));
+std::string why_nothing(const std::string& command, const config::Settings& settings) {
+  if (const std::string why = why_not_preloadable(command); !why.empty()) return command + " " + why;
+  const std::string home = config::home_folder(settings.home);
+  std::error_code error;
+  if (settings.dir.empty() && std::filesystem::space(home, error).available < settings.min_free)
+    return "the disk of " + home + " has less free space than --min-free";
+  return "no RDMA call was seen from " + command;
 }
 
-void report(const RunOptions& options, const std::vector<std::string>& paths) {
+void report(const RunOptions& options, const config::Settings& settings, const std::vector<std::string>& paths) {
   if (options.quiet) return;
-  if (paths.empty()) return say_why_nothing(options.command.front());
+  if (paths.empty()) return say("nothing was recorded: " + why_nothing(options.command.front(), settings));
   // One rank sees only its own end of a failure, and a thousand would each say where their trace is.
   if (config::find_launcher().rank >= 0) return;
   print_errors_found(paths);
@@ -124,6 +130,7 @@ int run(const RunOptions& options) {
   Child child(options.command);
   if (const int error = child.start_error()) {
     const std::string& name = options.command.front();
+    traces.move_to_dir();
     say(name + ": " +
         (error == ENOENT && name.find('/') == std::string::npos ? "command not found" : std::strerror(error)));
     return error == ENOENT ? 127 : 126;
@@ -148,7 +155,7 @@ int run(const RunOptions& options) {
     traces.attach([&](const read::Trace& trace) { return kernel_log.chunk_for(trace); });
     ports.finish();
     traces.attach([&](const read::Trace& trace) { return ports.chunk_for(trace); });
-    report(options, traces.move_to_dir());
+    report(options, recording.settings, traces.move_to_dir());
   } catch (const std::exception& error) {
     say(error.what());  // The status stays the command's.
   }

@@ -17,7 +17,7 @@ std::string hidden_path(const Trace& trace, std::string_view vendor, std::string
 }
 
 /// The same kinds in the same order for every trace; those that do not apply are empty.
-std::array<std::string, 10> spots_of(const Trace& trace, Time start, bool may_hide) {
+std::array<std::string, 12> spots_of(const Trace& trace, Time start, bool may_hide) {
   const format::Loss& loss = trace.header().loss;
   const auto seconds = [&](uint64_t ticks) { return static_cast<double>(trace.clock().time(ticks) - start) / 1e9; };
   const auto when = [](bool applies, const std::string& text) { return applies ? text : ""; };
@@ -33,9 +33,15 @@ std::array<std::string, 10> spots_of(const Trace& trace, Time start, bool may_hi
       when(loss.object_records != 0,
            fmt::format("records of objects or failures were dropped for lack of room ({})", loss.object_records)),
       when(loss.unrecorded_calls != 0,
-           fmt::format("calls were counted but not recorded, for lack of room ({})", loss.unrecorded_calls)),
+           fmt::format("calls were counted but not recorded, for lack of room or while the disk stalled ({})",
+                       loss.unrecorded_calls)),
       when(trace.has(format::kCouldNotGrow), "the trace could not grow to its cap"),
       when(trace.has(format::kStopped), "tracing stopped before the process did"),
+      when(trace.has(format::kOutOfHooks),
+           "some calls were not traced, since too many copies of the RDMA libraries were loaded at once"),
+      when(trace.has(format::kSandboxed),
+           "its seccomp filter forbids system calls that the recorder needs, so stacks, the state of ports, errors in "
+           "queues that it drives itself, most signals and its children were not recorded from then on"),
       when(trace.has(format::kControlOnly), "the data path was not recorded (RDMATRACE_RECORD=control)"),
       when(may_hide, hidden_path(trace, "mlx5dv_",
                                  "; in UCX, UCX_TLS=rc_v,sm,self shows it (add cuda to that list for GPU memory)")),

@@ -238,17 +238,25 @@ std::string process_name(const Trace& trace) {
 
 std::string ending_text(const Trace& trace) {
   const Ending& ending = trace.ending();
+  const std::string address = ending.fault_address ? fmt::format(" at address {:#x}", *ending.fault_address) : "";
+  const bool is_signal = ending.how == Ending::How::Signal;
+  if (ending.fault != 0 && !(is_signal && ending.status == ending.fault)) {
+    return fmt::format(
+        "killed by {}{}, whose handler {}", base::signal_name(ending.fault), address,
+        is_signal ? "ended with " + base::signal_name(ending.status) : fmt::format("exited with {}", ending.status));
+  }
+  const std::string handled =
+      ending.handled_signal != 0 ? " after its own handler took " + base::signal_name(ending.handled_signal) : "";
   switch (ending.how) {
-    case Ending::How::Unknown: return "ended without a record";
+    case Ending::How::Unknown: return handled.empty() ? "ended without a record" : "ended" + handled;
     case Ending::How::Running: return trace.has(format::kPacked) ? "still running when packed" : "still running";
-    case Ending::How::Exit: return fmt::format("exited with {}", ending.status);
+    case Ending::How::Exit: return fmt::format("exited with {}{}", ending.status, handled);
     case Ending::How::Exec: return "replaced by exec";
     case Ending::How::Signal: break;
   }
-  std::string text = "killed by " + base::signal_name(ending.status);
-  if (ending.fault_address) text += fmt::format(" at address {:#x}", *ending.fault_address);
+  std::string text = "killed by " + base::signal_name(ending.status) + address;
   if (ending.sender && *ending.sender != trace.process().pid) text += fmt::format(" from pid {}", *ending.sender);
-  return text;
+  return ending.handled_signal != ending.status ? text + handled : text;
 }
 
 }  // namespace rdmatrace::describe

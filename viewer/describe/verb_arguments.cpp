@@ -110,7 +110,7 @@ class Encoder {
   void buffer(const Request& request, const Sge& sge) {
     put(Name::addr, sge.addr);
     put(Name::length, sge.length);
-    if (event_.shape() != Shape::InlineData && !read::is_copied_inline(request.opcode, request.send_flags))
+    if (event_.shape() != Shape::InlineData && !format::is_sent_inline(request.opcode, request.send_flags))
       put(Name::lkey, sge.lkey);
   }
 

@@ -14,6 +14,7 @@ Fate Process::fate() const {
   };
   const auto asks_to_stop = [&](int signal) { return is_among(signal, {SIGTERM, SIGINT, SIGHUP, SIGQUIT}); };
   const int status = ending().status;
+  if (ending().fault != 0) return Fate::Crashed;
   switch (ending().how) {
     case read::Ending::How::Unknown: return Fate::Unrecorded;
     case read::Ending::How::Running: return Fate::Running;
@@ -22,7 +23,6 @@ Fate Process::fate() const {
       return status == 0 ? Fate::Finished : asks_to_stop(status - kShellsSignalBase) ? Fate::ToldToStop : Fate::GaveUp;
     case read::Ending::How::Signal: break;
   }
-  if (is_among(status, {SIGSEGV, SIGBUS, SIGILL, SIGFPE})) return Fate::Crashed;
   return status == SIGABRT ? Fate::GaveUp : asks_to_stop(status) ? Fate::ToldToStop : Fate::Killed;
 }
 

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "tracer/config/settings.hpp"
+#include "tracer/config/small_file.hpp"
 #include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/base/text.hpp"
@@ -41,14 +42,15 @@ std::string problem(const std::string& path, std::string_view what) {
 
 /// When the process that wrote a trace loaded the preload. File times would not do: writes to a mapping may not
 /// change them, and `run` does.
-int64_t began_at(const std::string& path) {
+int64_t began_at(const std::string& path, uint32_t needed_flags = 0) {
   format::FileHeader header{};
   try {
     if (path.ends_with(format::kSuffix)) file_source(path)->read(0, &header, sizeof header);
   } catch (const InputError&) {
     return -1;
   }
-  return header.magic == format::kMagic ? header.first.realtime_ns : -1;
+  return header.magic == format::kMagic && (header.flags & needed_flags) == needed_flags ? header.first.realtime_ns
+                                                                                         : -1;
 }
 
 Clock own_clock(const Trace& trace) {
@@ -70,23 +72,44 @@ std::string default_folder() {
   return config::home_folder(settings.home);
 }
 
-std::string latest_run() {
+std::vector<std::string> other_users_folders() {
+  std::vector<std::string> folders =
+      geteuid() == 0 ? paths_in(std::string(config::kParentOfHomes)) : std::vector<std::string>();
+  std::erase_if(folders, [](const std::string& path) {
+    struct stat folder {};
+    return lstat(path.c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode) || folder.st_uid == 0 ||
+           path != config::default_home_of(folder.st_uid);
+  });
+  return folders;
+}
+
+std::vector<std::string> latest_run() {
   const std::string home = default_folder();
   const int fd = config::open_own_folder(AT_FDCWD, home.c_str());
   if (fd < 0 && errno != ENOENT) throw InputError(problem(home, "not a folder of your own; name a trace or a folder"));
   if (fd >= 0) close(fd);
+  std::map<std::string, std::vector<std::string>> runs;  // By name.
   std::pair<int64_t, std::string> latest{-1, ""};
-  for (const std::string& run : paths_in(home)) {
-    for (const std::string& path : paths_in(run)) {
-      if (const int64_t began = began_at(path); began > latest.first) latest = {began, run};
+  const auto look_in = [&](const std::string& folder, uint32_t needed_flags) {
+    for (const std::string& run : paths_in(folder)) {
+      int64_t began = -1;
+      for (const std::string& path : paths_in(run)) began = std::max(began, began_at(path, needed_flags));
+      if (began < 0) continue;
+      const std::string name(base::base_name(run));
+      runs[name].push_back(run);
+      latest = std::max(latest, {began, name});
     }
-  }
+  };
+  look_in(home, 0);
+  // A default folder that was chosen stands alone.
+  for (const std::string& other : home == config::home_folder("") ? other_users_folders() : std::vector<std::string>())
+    look_in(other, format::kChangedUser);
   if (latest.first < 0) throw InputError(fmt::format("no run in {}; name a trace or a folder", base::printable(home)));
-  return latest.second;
+  return runs[latest.second];
 }
 
 void TraceSet::open(const std::vector<std::string>& paths) {
-  if (paths.empty()) return open({latest_run()});
+  if (paths.empty()) return open(latest_run());
   std::vector<std::string> problems;
   for (const std::string& path : paths) {
     struct stat file {};
@@ -117,6 +140,11 @@ void TraceSet::open_folder(const std::string& path, unsigned depth, std::vector<
     struct stat file {};
     if (lstat(inner.c_str(), &file) == 0 && S_ISDIR(file.st_mode)) {
       if (depth < kMaxFolderDepth) open_folder(inner, depth + 1, problems);
+      continue;
+    }
+    if (S_ISREG(file.st_mode) && inner.ends_with(kNoteOfAbsentTraces)) {
+      std::array<char, 1024> note{};
+      problems.emplace(problems.begin(), problem(inner, base::printable(config::read_small_file(inner.c_str(), note))));
       continue;
     }
     try {

@@ -11,14 +11,21 @@
 
 namespace rdmatrace::read {
 
+/// Ends the name of a file that `run` leaves in a network folder, to say where the traces are until it has moved them.
+inline constexpr std::string_view kNoteOfAbsentTraces = ".rdmatrace-pending";
+
 /// Takes one line, without a newline.
 using Warn = std::function<void(const std::string&)>;
 
 /// RDMATRACE_HOME, or /var/tmp/rdmatrace-$UID.
 std::string default_folder();
 
-/// The folder of the run that began last. Throws InputError if there is none.
-std::string latest_run();
+/// For root, the default folders of the other users. A process that changed its user has its trace in one of them.
+std::vector<std::string> other_users_folders();
+
+/// The folders of the run that began last: more than one if some of its processes changed their user. Throws
+/// InputError if there is none.
+std::vector<std::string> latest_run();
 
 class TraceSet {
  public:

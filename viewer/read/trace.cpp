@@ -28,6 +28,19 @@ std::optional<int> unless_negative(const Value& value) {
                                                                       : std::nullopt;
 }
 
+bool is_fault(int signal) { return signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE; }
+
+void describe_signal(int signal, int code, uint64_t address_or_sender, Ending& ending) {
+  // SI_KERNEL is a general protection fault, which has no address.
+  if (is_fault(signal) && code > 0 && code != SI_KERNEL) ending.fault_address = address_or_sender;
+  if (code <= 0 && address_or_sender != 0) ending.sender = address_or_sender;
+  if (is_fault(signal)) ending.fault = signal;
+}
+
+std::vector<uint64_t> frames_of(const format::Ending& ending) {
+  return {ending.frames.begin(), ending.frames.begin() + std::min<size_t>(ending.frame_count, ending.frames.size())};
+}
+
 }  // namespace
 
 Trace::Trace(std::string name, std::unique_ptr<Source> source) : name_(std::move(name)), source_(std::move(source)) {
@@ -292,11 +305,8 @@ void Trace::read_ending() {
     ending_.tid = own.tid;
   }
   if (ending_.how == How::Signal) {
-    const bool faulted = own.status == SIGSEGV || own.status == SIGBUS || own.status == SIGILL || own.status == SIGFPE;
-    // SI_KERNEL is a general protection fault, which has no address.
-    if (faulted && own.signal_code > 0 && own.signal_code != SI_KERNEL) ending_.fault_address = own.address;
-    if (own.signal_code <= 0 && own.address != 0) ending_.sender = own.address;
-    ending_.stack.assign(own.frames.begin(), own.frames.begin() + std::min<size_t>(own.frame_count, own.frames.size()));
+    describe_signal(own.status, own.signal_code, own.address, ending_);
+    ending_.stack = frames_of(own);
   }
   // After an exec, the wait status is that of another program.
   if (header_.wait.present != 0 && ending_.how != How::Exec) {
@@ -307,10 +317,35 @@ void Trace::read_ending() {
       ending_ = {};
       ending_.how = how;
       ending_.status = status;
+      ending_.fault = signalled && is_fault(status) ? status : 0;
       ending_.time = std::clamp<Time>(header_.wait.realtime_ns, 0, kEndOfTime);
     }
   }
   if (ending_.how == How::Unknown && (live_ || has(format::kWasRunning))) ending_.how = How::Running;
+  if (header_.handled.signal != 0 && ending_.how != How::Running && ending_.how != How::Exec) read_handled_signal();
+}
+
+void Trace::read_handled_signal() {
+  const format::HandledSignal& handled = header_.handled;
+  const bool is_unexplained = header_.ending.kind == format::EndKind::None;
+  // A runtime such as the JVM takes faults all the time. An anchor is added each second in which a call is recorded.
+  const bool is_last_sign = is_unexplained && handled.ticks >= header_.latest[header_.latest_index % 2].ticks;
+  if (handled.has_ended_process != 0) {
+    ending_.sender.reset();
+    describe_signal(handled.signal, handled.code, handled.address, ending_);
+    ending_.tid = handled.tid;
+    ending_.stack = frames_of(header_.ending);
+  } else if (is_last_sign && handled.signal == SIGABRT && handled.address == header_.pid &&
+             ending_.how == Ending::How::Unknown) {
+    // When the handler returns, abort() takes the default action in a way that the recorder cannot see.
+    ending_.how = Ending::How::Signal;
+    ending_.status = SIGABRT;
+    ending_.time = clock_.time(handled.ticks);
+    ending_.tid = handled.tid;
+  } else if (is_fault(handled.signal) && !is_last_sign) {
+    return;
+  }
+  ending_.handled_signal = handled.signal;
 }
 
 std::map<ObjectId, Totals> Trace::totals() const {
@@ -326,12 +361,16 @@ std::map<ObjectId, Totals> Trace::totals() const {
     if (slot.last_empty_ticks != 0) totals.last_empty_poll = clock_.time(slot.last_empty_ticks);
     totals.last_empty_tid = slot.last_empty_tid;
     totals.last_empty_site = slot.last_empty_site;
+    if (live_ && has(format::kCountsAccepted))
+      totals.accepted = {slot.accepted.own[0] + slot.accepted.shared[0],
+                         slot.accepted.own[1] + slot.accepted.shared[1]};
   });
   return all;
 }
 
 format::TrafficTotals Totals::traffic(ObjectId queue) const {
-  return format::traffic_totals(queue, [&](size_t lane, size_t counter) { return counters[lane][counter]; });
+  return format::only_accepted(
+      format::traffic_totals(queue, [&](size_t lane, size_t counter) { return counters[lane][counter]; }), accepted);
 }
 
 format::TrafficTotals Trace::traffic() const {

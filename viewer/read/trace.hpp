@@ -62,6 +62,9 @@ struct Ending {
   std::optional<uint32_t> sender;  // The pid that sent the signal.
   uint32_t tid = 0;                // 0 unless the process recorded its own end.
   std::vector<uint64_t> stack;     // The interrupted instruction, then return addresses.
+  /// The signal of the fault that it ended of, even if its own handler then exited or aborted; or 0.
+  int fault = 0;
+  int handled_signal = 0;  // The latest fatal signal that its own handler took, if that bears on the ending; or 0.
 };
 
 struct CallCount {
@@ -77,6 +80,7 @@ struct Totals {
   std::optional<Time> last_empty_poll;
   uint32_t last_empty_tid = 0;
   uint64_t last_empty_site = 0;
+  std::array<uint64_t, 2> accepted = {UINT64_MAX, UINT64_MAX};  // A running process's format::Accepted.
 
   [[nodiscard]] format::TrafficTotals traffic(ObjectId queue) const;
 };
@@ -151,6 +155,7 @@ class Trace {
   void read_liveness();
   void read_process();
   void read_ending();
+  void read_handled_signal();
   [[nodiscard]] uint64_t offset_of(uint32_t chunk_index) const;
   template <class Visit>
   void each_slot(format::ChunkKind kind, size_t slot_size, const Visit& visit) const;

@@ -16,11 +16,6 @@ inline const CallType* verb_of(std::string_view record, const Schema& schema) {
   return is_verb ? &schema.calls()[index] : nullptr;
 }
 
-/// Whether the provider copies a request's data during the post, and so never reads the lkeys of its SGEs.
-constexpr bool is_copied_inline(uint32_t opcode, uint32_t send_flags) {
-  return (send_flags & IBV_SEND_INLINE) != 0 && (format::is_message(opcode) || opcode == IBV_WR_RDMA_WRITE);
-}
-
 /// Takes the parts of a record in order, and calls visit(const Part&) for each. The parts are the structs of
 /// format/records.hpp, and the first is a Post, a Poll or a bare Head.
 ///
@@ -105,7 +100,7 @@ class VerbWalker {
     };
     return next<format::Send>(clear_send) &&
            ((request.send_flags & format::kHasExtra) == 0 || next<format::SendExtra>(clear_extra)) &&
-           sges(request.sge_count, !is_copied_inline(request.opcode, request.send_flags));
+           sges(request.sge_count, !format::is_sent_inline(request.opcode, request.send_flags));
   }
 
   bool receive() {

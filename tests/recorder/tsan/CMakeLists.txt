@@ -8,7 +8,7 @@ endif()
 
 get_target_property(record_sources rdmatrace_record SOURCES)
 get_target_property(preload_sources rdmatrace_preload SOURCES)
-list(FILTER preload_sources EXCLUDE REGEX "/(asan|heap|lookup)[^/]*$")
+list(FILTER preload_sources EXCLUDE REGEX "/(asan|heap|lookup|libc/)[^/]*$")
 add_library(tsan_preload SHARED ${record_sources} ${preload_sources})
 compile_by_folder(tsan_preload)
 foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES)

@@ -15,6 +15,22 @@
 /* The tracer's state for so many threads needs more memory than it starts with. */
 enum { THREADS = 300 };
 
+/* Past libc, so that the tracer cannot know of it. */
+static long bare_prctl(long option, long mode, const void* filter) {
+#if defined(__x86_64__)
+  long result = SYS_prctl;
+  __asm__ volatile("syscall" : "+a"(result) : "D"(option), "S"(mode), "d"(filter) : "rcx", "r11", "memory");
+  return result;
+#else
+  register long result __asm__("x0") = option;
+  register long second __asm__("x1") = mode;
+  register const void* third __asm__("x2") = filter;
+  register long call __asm__("x8") = SYS_prctl;
+  __asm__ volatile("svc 0" : "+r"(result) : "r"(second), "r"(third), "r"(call) : "memory");
+  return result;
+#endif
+}
+
 /* It holds for the calling thread alone. */
 static void enter_sandbox(void) {
   struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -24,7 +40,9 @@ static void enter_sandbox(void) {
                                 ALLOW(exit_group),
                                 BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)};
   NEED(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-  NEED(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){sizeof rules / sizeof *rules, rules}));
+  const struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+  NEED(getenv("BARE_PRCTL") ? !bare_prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)
+                            : !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
 }
 
 /* Returning would have glibc make system calls of its own. */

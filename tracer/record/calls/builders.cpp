@@ -47,7 +47,7 @@ template <Verb Call, auto Fill, class... Arguments>
 /// of ours, so that the arguments stay in their registers.
 template <Verb Call, auto Fill, class... Arguments>
 [[gnu::always_inline]] inline void pass_step(Via via, ibv_qp_ex* handle, Arguments... arguments) {
-  Thread* thread = idle_self;
+  Thread* thread = idle_thread();
   Queue* qp = find_queue(handle);
   if (thread == nullptr || qp == nullptr) [[unlikely]] {
     return pass_any_step<Call, Fill, Arguments...>(handle, arguments..., via);
@@ -199,6 +199,7 @@ int wr_complete(ibv_qp_ex* qp, Via via) {
   const int result = via.call<int>(qp);
   if (result == 0) [[likely]] {
     close_post(*thread);
+    count_accepted(*thread, *object, size_of(batch));
   } else {
     complete_failed(*object, batch, {.result = result, .errno_before = errno_before, .site = via.site});
   }

@@ -115,7 +115,7 @@ void add_success_evidence(Thread& thread, const CallFrame& frame, const Outcome&
   const bool wants_devices = api::id_of(*frame.call) == CallId::ibv_get_device_list && device_lists.allow();
   const bool is_new_region = outcome.is_new && format::kind_of(outcome.object) == ObjectKind::Mr;
   const Registration registered = is_new_region ? registration_of(frame) : Registration{};
-  const bool is_foreign = registered.dmabuf_fd || is_device_memory(registered);
+  const bool is_foreign = (registered.dmabuf_fd && may_make_system_calls()) || is_device_memory(registered);
   if (!wants_stack && !wants_devices && !is_foreign && outcome.totals == nullptr) return;
   on_private_stack([&] {
     Gatherer gatherer;
@@ -214,7 +214,7 @@ void abandon_calls(Thread& thread, size_t keep) {
 }
 
 bool count_repeated_conversion(const void* qp) {
-  const Queue* queue = idle_self != nullptr ? find_queue(qp) : nullptr;
+  const Queue* queue = idle_thread() != nullptr ? find_queue(qp) : nullptr;
   if (queue == nullptr || !load_relaxed(queue->is_extended)) return false;
   add_shared(trace_file()->counts()[static_cast<size_t>(api::CallId::ibv_qp_to_qp_ex)].calls, 1);
   return true;

@@ -79,6 +79,7 @@ int error_in(const CallRecord& record) {
 void log_at(RecentFailure& recent, bool injected, const std::string& what) {
   // Whoever asks for a log asks for its system calls, even with RDMATRACE_RESERVE.
   const AllowSystemCalls allow;
+  if (!may_make_system_calls()) return;
   on_private_stack([&] {
     log_failure(what + (injected ? " [injected]" : "") + ", at " + site_text(recent.kind.site),
                 std::exchange(recent.unlogged, 0));

@@ -66,7 +66,7 @@ void record_bare_poll(Thread& thread, Verb verb, const Queue& cq, uint64_t site,
 
 /// It writes no record, so it need not claim the thread.
 [[gnu::always_inline]] inline void count_empty_poll(Verb verb, const void* handle, uint64_t site, int32_t argument) {
-  const Thread* thread = idle_self;
+  const Thread* thread = idle_thread();
   Queue* cq = find_queue(handle);
   if (thread == nullptr || cq == nullptr) [[unlikely]] {
     return stamp_empty_poll(verb, handle, site, argument, false);
@@ -216,7 +216,7 @@ void mark_injected(Completion& completion) {
 template <bool IsReceive>
 [[gnu::always_inline]] inline bool record_plain_completion(const ibv_cq* handle, int num_entries, const ibv_wc& wc,
                                                            uint64_t site) {
-  Thread* thread = idle_self;
+  Thread* thread = idle_thread();
   const Queue* cq = find_queue(handle);
   if (thread == nullptr || cq == nullptr || wc.status != IBV_WC_SUCCESS) [[unlikely]] {
     return false;

@@ -3,7 +3,10 @@
 //
 // So we may read pointers that the provider never would, since it stops at the first request that it refuses. Every
 // pointer is therefore tried with try_read(). From a request that is plainly garbage on, the kernel is asked instead,
-// which works even if the program has its own handler of SIGSEGV.
+// which works even without our handler of SIGSEGV.
+//
+// Programs set only the members that a request needs. The others hold whatever was in that memory before, which may be
+// a message, so they are never copied.
 #include <algorithm>
 
 #include "tracer/record/calls/failures.hpp"
@@ -23,6 +26,18 @@ constexpr size_t kLongestRequestHead = sizeof(format::Send) + sizeof(format::Sen
 
 bool has_known_opcode(const ibv_send_wr& wr) { return static_cast<uint32_t>(wr.opcode) < kOpcodeLimit; }
 bool has_known_opcode(const ibv_recv_wr& /*wr*/) { return true; }
+
+bool has_buffers(const ibv_send_wr& wr) { return format::has_buffers(wr.opcode); }
+bool has_buffers(const ibv_recv_wr& /*wr*/) { return true; }
+
+bool has_lkeys(const ibv_send_wr& wr) { return !format::is_sent_inline(wr.opcode, wr.send_flags); }
+bool has_lkeys(const ibv_recv_wr& /*wr*/) { return true; }
+
+/// How many SGEs the request claims.
+template <class Wr>
+int sge_count(const Wr& wr) {
+  return has_buffers(wr) ? wr.num_sge : 0;
+}
 
 /// False for a request that a provider refuses without reading its SGEs or the rest of the chain.
 template <class Wr>
@@ -59,7 +74,7 @@ class CarefulWalk {
     is_suspect_ = is_suspect_ || !is_plausible(*wr, *queue_);
     // Without a system call there is no sure test, and the SGEs of a refused request are worth no risk.
     if (!is_plausible(*wr, *queue_) && !may_make_system_calls()) return;
-    const size_t count = std::clamp<int>(wr->num_sge, 0, queue_->max_sge[kLane<Wr>]);
+    const size_t count = std::clamp<int>(sge_count(*wr), 0, queue_->max_sge[kLane<Wr>]);
     if (count != 0 && can_read(wr->sg_list, count * sizeof(ibv_sge))) sges_ = {wr->sg_list, count};
   }
 
@@ -73,13 +88,14 @@ void count(Sums& sums, const Queue& qp, const ibv_send_wr& wr) { count_send(sums
 void count(Sums& sums, const Queue& /*queue*/, const ibv_recv_wr& /*wr*/) { ++sums[format::kCount]; }
 
 /// The rarer opcodes, and whatever else needs a SendExtra.
-void describe_extra(const Thread& thread, const ibv_send_wr& wr, format::Send& send, format::SendExtra& extra) {
+void describe_extra(const Thread& thread, const Queue& qp, const ibv_send_wr& wr, format::Send& send,
+                    format::SendExtra& extra) {
   send.send_flags |= format::kHasExtra;
-  extra = {0, 0, 0, wr.qp_type.xrc.remote_srqn, wr.num_sge};
+  extra = {0, 0, 0, qp.is_xrc ? wr.qp_type.xrc.remote_srqn : 0, sge_count(wr)};
   if (format::is_atomic(wr.opcode)) {
     send.key = wr.wr.atomic.rkey;
     extra.first = wr.wr.atomic.compare_add;
-    extra.second = wr.wr.atomic.swap;
+    extra.second = wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? wr.wr.atomic.swap : 0;
   } else if (wr.opcode == IBV_WR_BIND_MW) {
     describe_bind(thread, wr.bind_mw.mw, wr.bind_mw.rkey, wr.bind_mw.bind_info, send, extra);
   } else if (wr.opcode == IBV_WR_TSO) {
@@ -90,10 +106,12 @@ void describe_extra(const Thread& thread, const ibv_send_wr& wr, format::Send& s
 
 /// Writes all that a plain request needs before its SGEs. Any other request starts from this.
 [[gnu::always_inline]] inline std::byte* put_plain_head(std::byte* at, const ibv_send_wr& wr, uint32_t sges) {
+  const bool is_remote = format::has_remote_buffer(wr.opcode);
+  const bool has_word = format::has_immediate(wr.opcode) || format::has_invalidate_rkey(wr.opcode);
   *reinterpret_cast<format::Send*>(at) = {wr.wr_id,
-                                          wr.wr.rdma.remote_addr,
-                                          wr.wr.rdma.rkey,
-                                          wr.imm_data,
+                                          is_remote ? wr.wr.rdma.remote_addr : 0,
+                                          is_remote ? wr.wr.rdma.rkey : 0,
+                                          has_word ? wr.imm_data : 0,
                                           static_cast<uint8_t>(wr.opcode),
                                           static_cast<uint8_t>(wr.send_flags & ~format::kHasExtra),
                                           static_cast<uint16_t>(sges)};
@@ -112,13 +130,13 @@ void describe_extra(const Thread& thread, const ibv_send_wr& wr, format::Send& s
   auto& send = *reinterpret_cast<format::Send*>(at);
   at = put_plain_head(at, wr, sges);
   send.opcode = std::min(opcode, 255U);
-  if (qp.is_datagram && !format::has_remote_buffer(opcode)) {
+  if (qp.is_datagram && (format::is_message(opcode) || opcode == IBV_WR_TSO) && !format::has_remote_buffer(opcode)) {
     send.remote = id_at(thread, ObjectKind::Ah, wr.wr.ud.ah) | uint64_t{wr.wr.ud.remote_qpn} << 32;
     send.key = wr.wr.ud.remote_qkey;
   }
-  const bool is_whole = sges == static_cast<uint32_t>(wr.num_sge);
+  const bool is_whole = sges == static_cast<uint32_t>(sge_count(wr));
   if (is_whole && !format::is_among(opcode, format::kOpcodesWithExtra) && !qp.is_xrc) return at;
-  describe_extra(thread, wr, send, *reinterpret_cast<format::SendExtra*>(at));
+  describe_extra(thread, qp, wr, send, *reinterpret_cast<format::SendExtra*>(at));
   return at + sizeof(format::SendExtra);
 }
 
@@ -135,9 +153,9 @@ bool is_plain(const Queue& qp, const ibv_send_wr& wr) {
 bool is_plain(const Queue& /*queue*/, const ibv_recv_wr& /*wr*/) { return true; }
 
 template <class Wr>
-[[gnu::always_inline]] inline std::byte* put_sge(std::byte* at, const ibv_sge& sge, Sums& sums) {
+[[gnu::always_inline]] inline std::byte* put_sge(std::byte* at, const Wr& wr, const ibv_sge& sge, Sums& sums) {
   if constexpr (kLane<Wr> == format::kSends) sums[format::kBytes] += sge.length;
-  *reinterpret_cast<format::Sge*>(at) = {sge.addr, sge.length, sge.lkey};
+  *reinterpret_cast<format::Sge*>(at) = {sge.addr, sge.length, has_lkeys(wr) ? sge.lkey : 0};
   return at + sizeof(format::Sge);
 }
 
@@ -157,7 +175,7 @@ template <class Wr>
     if (!try_read(wr) || !is_plausible(*wr, queue)) [[unlikely]] {
       return nullptr;
     }
-    const std::span<const ibv_sge> sges(wr->sg_list, static_cast<uint32_t>(wr->num_sge));
+    const std::span<const ibv_sge> sges(wr->sg_list, static_cast<uint32_t>(sge_count(*wr)));
     if (at + sges.size_bytes() > end || (sges.data() == nullptr && !sges.empty())) [[unlikely]] {
       return nullptr;
     }
@@ -171,7 +189,7 @@ template <class Wr>
       if (!try_read(&sge)) [[unlikely]] {
         return nullptr;
       }
-      at = put_sge<Wr>(at, sge, sums);
+      at = put_sge(at, *wr, sge, sums);
     }
   }
   return at;
@@ -184,7 +202,7 @@ std::byte* put_chain(const Thread& thread, const Queue& queue, CarefulWalk<Wr>& 
   for (; walk.request() != nullptr && at + walk.sges().size_bytes() <= end_of_room(thread); walk.advance()) {
     count(sums, queue, *walk.request());
     at = put_any_head(thread, at, *walk.request(), walk.sges().size(), queue);
-    for (const ibv_sge& sge : walk.sges()) at = put_sge<Wr>(at, sge, sums);
+    for (const ibv_sge& sge : walk.sges()) at = put_sge(at, *walk.request(), sge, sums);
   }
   return at;
 }
@@ -219,15 +237,16 @@ template <class Wr>
 uint8_t flags_for(const Queue& queue) { return queue.is_datagram ? format::kDatagram : 0; }
 
 /// Records a chain that put_ordinary_chain() would not, in several records if one chunk cannot hold it. Returns its
-/// length.
+/// size.
 template <class Wr>
-[[gnu::cold, gnu::noinline]] uint64_t record_any_chain(Thread& thread, Verb verb, Queue& queue, const Wr* first,
-                                                       uint64_t site) {
+[[gnu::cold, gnu::noinline]] ChainSize record_any_chain(Thread& thread, Verb verb, Queue& queue, const Wr* first,
+                                                        uint64_t site) {
   // A chain that is longer than the queue is refused, and may be a ring.
   const uint64_t most = 2 * uint64_t{queue.max_wr} + 1024;
   const LaneUse lane = lane_for_post(thread, queue, kLane<Wr>);
   CarefulWalk<Wr> rest(queue, first);
   uint64_t length = 0;
+  uint64_t bytes = 0;
   thread.open_post = nullptr;
   for (bool is_first_try = true; length < most; is_first_try = false) {
     close_post(thread);
@@ -239,7 +258,7 @@ template <class Wr>
     if (head == nullptr) {
       const Sums unrecorded = sum_chain(queue, rest, most);
       lane.add(unrecorded);
-      return length + unrecorded[format::kCount];
+      return {length + unrecorded[format::kCount], bytes + unrecorded[format::kBytes]};
     }
     Sums sums{};
     CarefulWalk<Wr> walk = rest;
@@ -248,17 +267,19 @@ template <class Wr>
     if (is_first_try && walk.request() != nullptr) continue;
     rest = walk;
     length += sums[format::kCount];
+    bytes += sums[format::kBytes];
     if (rest.request() != nullptr && length >= most) head->flags |= format::kTruncated;
     publish<Wr>(thread, lane, head, end, sums);
     if (rest.request() == nullptr) break;
   }
-  return length;
+  return {length, bytes};
 }
 
 /// The requests from `bad` on are still the program's, and can be read; those before it may be gone.
 template <class Wr>
 [[gnu::cold, gnu::noinline]] void post_failed(Verb verb, Queue& queue, const Wr* first, Wr* const* bad_wr,
-                                              uint64_t length, int result, uint64_t site) {
+                                              ChainSize size, int result, uint64_t site) {
+  const uint64_t length = size.requests;
   const KeepErrno keep;
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
@@ -270,6 +291,7 @@ template <class Wr>
   const bool names_a_request = bad == first || (rejected[format::kCount] != 0 && rejected[format::kCount] < length);
   if (failure.result == 0 && !names_a_request) {
     close_post(*thread);
+    rejected = {};
   } else {
     if (failure.result == 0) queue.rejects_silently = true;
     if (!names_a_request) rejected = sum_chain(queue, CarefulWalk(queue, first, true), length);
@@ -278,12 +300,14 @@ template <class Wr>
     failure.rejected = rejected[format::kCount];
     record_post_failure(*thread, verb, queue, kLane<Wr>, failure);
   }
+  if (kLane<Wr> == format::kSends && rejected[format::kCount] < length)
+    count_accepted(*thread, queue, {length - rejected[format::kCount], size.bytes - rejected[format::kBytes]});
   leave_recorder(thread);
 }
 
 /// Leaves the recorder, and gives the provider the chain that was just recorded.
 template <Verb Call, class Handle, class Wr>
-[[gnu::always_inline]] inline int pass_on(Thread& thread, Queue& queue, uint64_t length, Handle* handle, Wr* wr,
+[[gnu::always_inline]] inline int pass_on(Thread& thread, Queue& queue, ChainSize size, Handle* handle, Wr* wr,
                                           Wr** bad_wr, Via via) {
   // siw can return 0 and set bad_wr. Most providers never look at it on success, so it may be a wild pointer.
   static constexpr Wr* kUnwatched = nullptr;
@@ -295,8 +319,9 @@ template <Verb Call, class Handle, class Wr>
   const int result = via.call<int>(handle, wr, bad_wr);
   if (result == 0 && (*watched == nullptr || (*watched == bad_before && !queue.rejects_silently))) [[likely]] {
     close_post(thread);
+    if constexpr (kLane<Wr> == format::kSends) count_accepted(thread, queue, size);
   } else {
-    post_failed(Call, queue, wr, bad_wr, length, result, via.site);
+    post_failed(Call, queue, wr, bad_wr, size, result, via.site);
   }
   return result;
 }
@@ -318,20 +343,20 @@ template <Verb Call, ObjectKind Kind, class Handle, class Wr>
   Sums sums{};
   format::Head* head = thread->begin(Call, flags_for(*queue), queue->id, now, via.site);
   std::byte* end = head != nullptr ? put_ordinary_chain(*thread, *queue, wr, sums) : nullptr;
-  uint64_t length = sums[format::kCount];
+  ChainSize size = size_of(sums);
   if (end != nullptr) [[likely]] {
     publish<Wr>(*thread, lane_for_post(*thread, *queue, kLane<Wr>), head, end, sums);
   } else {
-    length = record_any_chain(*thread, Call, *queue, wr, via.site);
+    size = record_any_chain(*thread, Call, *queue, wr, via.site);
   }
-  return pass_on<Call>(*thread, *queue, length, handle, wr, bad_wr, via);
+  return pass_on<Call>(*thread, *queue, size, handle, wr, bad_wr, via);
 }
 
 /// One request with one SGE is what latency-bound programs post. This path for it has no loop and calls nothing of
 /// ours, so that all its values stay in registers.
 template <Verb Call, ObjectKind Kind, class Handle, class Wr>
 [[gnu::always_inline]] inline int post(Handle* handle, Wr* wr, Wr** bad_wr, Via via) {
-  Thread* thread = idle_self;
+  Thread* thread = idle_thread();
   Queue* queue = find_queue(handle);
   if (thread == nullptr || queue == nullptr || wr == nullptr || !try_read(wr) || wr->next != nullptr ||
       wr->num_sge != 1 || !is_plain(*queue, *wr) || wr->sg_list == nullptr || !try_read(wr->sg_list) ||
@@ -350,9 +375,9 @@ template <Verb Call, ObjectKind Kind, class Handle, class Wr>
   count(sums, *queue, *wr);
   format::Head* head = thread->begin_ready(Call, 0, queue->id, now, via.site);
   std::byte* at = put_plain_head(reinterpret_cast<std::byte*>(head) + sizeof(format::Post), *wr, 1);
-  at = put_sge<Wr>(at, *wr->sg_list, sums);
+  at = put_sge(at, *wr, *wr->sg_list, sums);
   publish<Wr>(*thread, LaneUse(*queue, kLane<Wr>), head, at, sums);
-  return pass_on<Call>(*thread, *queue, 1, handle, wr, bad_wr, via);
+  return pass_on<Call>(*thread, *queue, size_of(sums), handle, wr, bad_wr, via);
 }
 
 }  // namespace

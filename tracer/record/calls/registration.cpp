@@ -39,6 +39,7 @@ Registration registration_of(const CallFrame& frame) {
 
 bool is_device_memory(const Registration& registered) {
   if (!registered.start || registered.length == 0 || (registered.access & IBV_ACCESS_ON_DEMAND) != 0) return false;
+  if (!may_make_system_calls()) return false;
   // MADV_POPULATE_READ does nothing to a page that is pinned. It gives EINVAL for a mapping with no access, which is
   // how a GPU's runtime reserves its addresses, and for one of a device's registers or BAR. UCX hooks libc's madvise.
   constexpr int kPopulateRead = 22;

@@ -15,6 +15,25 @@ inline void count_send(Sums& sums, const Queue& qp, uint32_t opcode, unsigned se
   sums[format::kMessages] += format::is_message(opcode) ? 1 : 0;
 }
 
+struct ChainSize {
+  uint64_t requests;
+  uint64_t bytes;
+};
+
+inline ChainSize size_of(const Sums& sums) { return {sums[format::kCount], sums[format::kBytes]}; }
+
+/// To be called once the provider has taken send requests.
+[[gnu::always_inline]] inline void count_accepted(const Thread& thread, const Queue& qp, ChainSize size) {
+  format::Accepted& accepted = qp.slot->accepted;
+  if (owns(thread, qp, format::kSends)) [[likely]] {
+    add_alone(accepted.own[0], size.requests);
+    add_alone(accepted.own[1], size.bytes);
+  } else {
+    add_shared(accepted.shared[0], size.requests);
+    add_shared(accepted.shared[1], size.bytes);
+  }
+}
+
 /// The id of an object that a request names. Number 0 stands for an address at which we know no such object.
 inline ObjectId id_at(const Thread& thread, ObjectKind kind, const void* address) {
   const Object* object = find_object(thread, kind, address);

@@ -38,7 +38,7 @@ void add_device_node(Thread& thread, const CallFrame& frame, int error) {
   const CallId id = api::id_of(*frame.call);
   const auto* path = reinterpret_cast<const char*>(frame.words[0]);
   if ((id != CallId::sys_open && id != CallId::sys_open64) || error == EFAULT) return;
-  if (!std::string_view(path).starts_with("/dev/")) return;
+  if (!std::string_view(path).starts_with("/dev/") || !may_make_system_calls()) return;
   on_private_stack([&] {
     Gatherer gatherer;
     gatherer.add_node(path);
@@ -51,7 +51,7 @@ void add_device_node(Thread& thread, const CallFrame& frame, int error) {
 void record_failed_syscall(const CallFrame& frame) {
   const KeepErrno keep;
   // Only beneath a call: rsockets and the libraries' constructors make many system calls of their own.
-  const Thread* idle = idle_self;
+  const Thread* idle = idle_thread();
   if (idle == nullptr || (idle->open_count == 0 && idle->open_post == nullptr)) return;
   const OpenCall* caller = idle->open_count != 0 ? &idle->open_calls[idle->open_count - 1] : nullptr;
   // From a read, EAGAIN means that no event is waiting. From a command, it is a real failure: a cgroup's quota.

@@ -54,6 +54,15 @@ void watch_next_empty_poll(Queue& cq) {
   store_relaxed(cq.polls_until_stamp, 0);
 }
 
+void copy_totals(const format::QueueSlot& from, format::QueueSlot& to) {
+  to.object = load_relaxed(from.object);
+  to.last_empty_ticks = load_relaxed(from.last_empty_ticks);
+  for (size_t lane = 0; lane < from.lanes.size(); ++lane) {
+    for (size_t i = 0; i < from.lanes[lane].own.size(); ++i)
+      to.lanes[lane].own[i] = load_relaxed(from.lanes[lane].own[i]) + load_relaxed(from.lanes[lane].shared[i]);
+  }
+}
+
 void set_limits(Queue& queue, uint32_t max_wr, uint32_t max_send_sge, uint32_t max_recv_sge) {
   queue.max_wr = max_wr;
   queue.max_sge[format::kSends] = std::clamp(max_send_sge, 1U, kMaxSges);
@@ -168,6 +177,8 @@ void before_call(Thread& thread, CallFrame& frame) {
   frame.words[api::kUnackedEventsWord] = std::max<int64_t>(load_relaxed(subject.unacked_events), 0);
   Queue* queue = as_queue(&subject);
   if (queue == nullptr) return;
+  // Once the queue is freed, another thread may make one at its address, and that takes over the slot.
+  if (frame.call->has(format::kDestroys)) copy_totals(*queue->slot, thread.doomed_totals);
   frame.words[api::kUnackedCqEventsWord] = std::max<int64_t>(load_relaxed(queue->unacked_cq_events), 0);
   if (id == CallId::ibv_ack_cq_events)
     add_shared(queue->unacked_cq_events, -int64_t{static_cast<uint32_t>(frame.words[1])});
@@ -182,7 +193,10 @@ Outcome after_success(Thread& thread, const CallFrame& frame, uint64_t start) {
   // An outer call, such as rdma_destroy_ep, finds its subject already gone.
   Object* subject =
       frame.subject != nullptr && load_relaxed(frame.subject->id) == frame.subject_id ? frame.subject : nullptr;
-  if (frame.call->has(format::kDestroys) && subject != nullptr) outcome.totals = subject->slot;
+  if (frame.call->has(format::kDestroys) && frame.subject_id != 0 && thread.doomed_totals.object == frame.subject_id) {
+    outcome.totals = &thread.doomed_totals;
+    thread.doomed_totals.object = 0;  // They are given once, by the innermost call.
+  }
   switch (api::id_of(*frame.call)) {
     case CallId::ibv_modify_qp: return modified_qp(frame, word_as<ibv_qp_attr>(frame, 1), frame.words[2], outcome);
     case CallId::mlx5dv_devx_obj_modify:
@@ -207,6 +221,7 @@ Outcome after_success(Thread& thread, const CallFrame& frame, uint64_t start) {
         Sums request{};
         count_send(request, *qp, IBV_WR_BIND_MW, word_as<ibv_mw_bind>(frame, 2)->send_flags);
         LaneUse(thread, *qp, format::kSends).add(request);
+        count_accepted(thread, *qp, size_of(request));
       }
       break;
     default: break;

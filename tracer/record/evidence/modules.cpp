@@ -104,6 +104,7 @@ void record_module(Thread& thread, const Found& module) {
 }  // namespace
 
 void record_new_modules(Thread& thread) {
+  if (!may_make_system_calls()) return;
   const uint64_t generation = module_generation();
   if (seen_generation.load(std::memory_order_relaxed) == generation) return;
   seen_generation.store(generation, std::memory_order_relaxed);

@@ -132,7 +132,7 @@ void record_all(Thread& thread, ibv_context* context, format::ObjectId kept_with
     if (!is_readable(context, sizeof *context) || !is_readable(context->device, sizeof(ibv_device))) return;
     ibv_device_attr attr{};
     auto* query = verb<decltype(ibv_query_device)>(CallId::ibv_query_device);
-    const bool answered = query != nullptr && query(context, &attr) == 0;
+    const bool answered = query != nullptr && may_make_system_calls() && query(context, &attr) == 0;
     const api::DeviceFact device = {context, context->device->name, answered ? &attr : nullptr};
     if (kept_with != 0 && which == Counters::None) record_fact(thread, CallId::fact_device, &device, kept_with);
     for (uint32_t port = 1; port <= std::min<unsigned>(attr.phys_port_cnt, kMaxPorts); ++port)

@@ -1,6 +1,10 @@
 // How the process ends: exit, a fatal signal or exec. The trace is complete without any of it.
 #pragma once
 
+#include <ucontext.h>
+
+#include <csignal>
+
 #include "tracer/format/layout.hpp"
 
 namespace rdmatrace::record {
@@ -10,8 +14,13 @@ void watch_exit();
 
 void record_exit(int status);
 
-/// Installs our handler for each fatal signal that is still at its default action.
-void watch_fatal_signals();
+/// Whether the kernel raised the signal for the instruction that the thread was executing.
+bool is_fault(const siginfo_t& info);
+
+/// Records a signal that the program's own handler is about to get. It takes no lock, since the program may go on.
+void record_handled_signal(const siginfo_t& info, const ucontext_t& context);
+/// Records a signal that the process is about to die of, with the stack.
+void record_fatal_signal(const siginfo_t& info, ucontext_t& context);
 
 /// Fills in the trace's record of the ending, all but its kind. Null if this process has no trace of its own, as is
 /// the case in a vfork child.

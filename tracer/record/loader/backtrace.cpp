@@ -4,8 +4,9 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <libunwind.h>
-#include <ucontext.h>
+#include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <utility>
@@ -62,6 +63,15 @@ long fake_syscall(long number, long a, long b, long c, long d, long e, long f) {
   return is_readable(b) ? 1 : -1;
 }
 
+/// It also asks whether a page is mapped, with one of these two. systemd's usual filter kills a process for mincore.
+int fake_mincore(void* page, size_t size, unsigned char* resident) {
+  if (!is_unwinding) return mincore(page, size, resident);
+  std::fill_n(resident, (size + getpagesize() - 1) / getpagesize(), 1);
+  return 0;
+}
+
+int fake_msync(void* page, size_t size, int flags) { return is_unwinding ? 0 : msync(page, size, flags); }
+
 /// Keeps libunwind from opening files to look for unwind tables that are not in memory.
 int fake_open(const char* path, int flags, mode_t mode) {
   if (!is_unwinding) return open(path, flags, mode);
@@ -71,9 +81,10 @@ int fake_open(const char* path, int flags, mode_t mode) {
 
 void redirect_file_access(const LoadedModule& module) {
   const std::pair<std::string_view, void*> fakes[] = {
-      {"pipe2", reinterpret_cast<void*>(fake_pipe2)}, {"read", reinterpret_cast<void*>(fake_read)},
-      {"write", reinterpret_cast<void*>(fake_write)}, {"syscall", reinterpret_cast<void*>(fake_syscall)},
-      {"open", reinterpret_cast<void*>(fake_open)},   {"open64", reinterpret_cast<void*>(fake_open)}};
+      {"pipe2", reinterpret_cast<void*>(fake_pipe2)},     {"read", reinterpret_cast<void*>(fake_read)},
+      {"write", reinterpret_cast<void*>(fake_write)},     {"syscall", reinterpret_cast<void*>(fake_syscall)},
+      {"open", reinterpret_cast<void*>(fake_open)},       {"open64", reinterpret_cast<void*>(fake_open)},
+      {"mincore", reinterpret_cast<void*>(fake_mincore)}, {"msync", reinterpret_cast<void*>(fake_msync)}};
   module.symbols().each_import([&](std::string_view name, void** slot) {
     for (const auto& [faked, fake] : fakes) {
       if (name != faked) continue;
@@ -124,6 +135,8 @@ size_t walk(unw_context_t* context, int flags, std::span<uint64_t> into) {
   }
   is_unwinding = false;
   users.fetch_sub(1, std::memory_order_relaxed);
+  // Beyond code that has no unwind table, libunwind takes whatever the stack holds, perhaps a message, for an address.
+  while (count > 1 && !is_readable(into[count - 1])) --count;
   return count;
 }
 
@@ -173,27 +186,33 @@ void load_unwinder() {
 }
 
 size_t capture_stack(std::span<uint64_t> into) {
-  return is_loaded.load(std::memory_order_acquire) ? walk_from_here(into) : 0;
+  return is_loaded.load(std::memory_order_acquire) && may_make_system_calls() ? walk_from_here(into) : 0;
 }
 
-size_t capture_signal_stack(void* signal_context, std::span<uint64_t> into) {
-  const mcontext_t& machine = static_cast<ucontext_t*>(signal_context)->uc_mcontext;
+uint64_t instruction_of(const ucontext_t& context) {
 #if defined(__x86_64__)
-  const uint64_t instruction = machine.gregs[REG_RIP];
-  const auto* top = reinterpret_cast<const uint64_t*>(machine.gregs[REG_RSP]);
+  return context.uc_mcontext.gregs[REG_RIP];
+#else
+  return context.uc_mcontext.pc;
+#endif
+}
+
+size_t capture_signal_stack(ucontext_t& context, std::span<uint64_t> into) {
+  const uint64_t instruction = instruction_of(context);
+#if defined(__x86_64__)
+  const auto* top = reinterpret_cast<const uint64_t*>(context.uc_mcontext.gregs[REG_RSP]);
   const uint64_t caller = is_readable(top, sizeof *top) ? *top : 0;
 #else
-  const uint64_t instruction = machine.pc;
-  const uint64_t caller = machine.regs[30];
+  const uint64_t caller = context.uc_mcontext.regs[30];
 #endif
   into[0] = instruction;
   if (!is_readable(instruction)) {
     // A call through a bad pointer, which no table describes.
     into[1] = caller;
-    return 2;
+    return is_readable(caller) ? 2 : 1;
   }
   if (!is_loaded.load(std::memory_order_acquire)) return 1;
-  return std::max<size_t>(walk(static_cast<unw_context_t*>(signal_context), UNW_INIT_SIGNAL_FRAME, into), 1);
+  return std::max<size_t>(walk(reinterpret_cast<unw_context_t*>(&context), UNW_INIT_SIGNAL_FRAME, into), 1);
 }
 
 void reset_stacks_after_fork() {

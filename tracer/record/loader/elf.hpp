@@ -30,6 +30,10 @@ class SymbolTable {
   [[nodiscard]] void* function(const char* name, const char* version = nullptr) const;
 
   [[nodiscard]] const char* soname() const;
+  /// Before glibc 2.34, libpthread has some of its functions.
+  [[nodiscard]] bool is_glibc() const {
+    return same_text(soname(), "libc.so.6") || same_text(soname(), "libpthread.so.0");
+  }
   [[nodiscard]] bool needs(const char* soname) const;
 
   /// Calls visit(name, slot) for each function that the module takes from elsewhere. With `overridable`, it visits
@@ -115,6 +119,9 @@ void each_module(const Visit& visit) {
 
 /// Changes whenever a module is loaded or unloaded.
 uint64_t module_generation();
+/// What that last returned. It takes no lock, and is right for a call on an object: the control call that made the
+/// object came after its library was loaded.
+uint64_t latest_module_generation();
 
 /// Finds which modules were loaded with the program. To be called as early as possible; only the first call works.
 void note_initial_modules();

@@ -13,6 +13,7 @@ namespace {
 
 constinit std::atomic<size_t> initial_count = 0;
 constinit std::atomic<bool> is_initial_count_final = false;  // Its release publishes `initial_count`.
+constinit std::atomic<uint64_t> latest_generation_seen = 0;
 
 uintptr_t page_of(uintptr_t address) { return address & ~(getauxval(AT_PAGESZ) - 1); }
 
@@ -112,11 +113,15 @@ uint64_t module_generation() {
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* result) {
         *static_cast<uint64_t*>(result) = info->dlpi_adds + info->dlpi_subs;
+        // Under the loader's lock, so that it never falls.
+        latest_generation_seen.store(*static_cast<uint64_t*>(result), std::memory_order_relaxed);
         return 1;
       },
       &generation);
   return generation;
 }
+
+uint64_t latest_module_generation() { return latest_generation_seen.load(std::memory_order_relaxed); }
 
 void note_initial_modules() {
   if (is_initial_count_final.load(std::memory_order_acquire)) return;

@@ -67,8 +67,9 @@ void* copy_for(const api::Call& call, uintptr_t site) {
 void* real_function(const api::Call& call, uintptr_t site) {
   Known& entry = known[static_cast<size_t>(api::id_of(call))];
   uint64_t seen = entry.generation.load(std::memory_order_acquire);
-  const uint64_t now = seen == kForEver ? kForEver : module_generation();
   void* cached = entry.function.load(std::memory_order_acquire);
+  const bool is_data_path = call.has(format::kFrequent) && cached != nullptr;
+  const uint64_t now = seen == kForEver ? kForEver : is_data_path ? latest_module_generation() : module_generation();
   if (seen == now && entry.generation.load(std::memory_order_relaxed) == now) return cached;
 
   note_initial_modules();

@@ -118,7 +118,7 @@ void* find_initial_function(const char* name, bool after_us) {
 void* find_libc_function(const char* name) {
   for (const link_map* map = _r_debug.r_map; map != nullptr; map = map->l_next) {
     const SymbolTable symbols(map->l_addr, map->l_ld);
-    if (same_text(symbols.soname(), "libc.so.6")) return symbols.function(name);
+    if (void* function = symbols.is_glibc() ? symbols.function(name) : nullptr) return function;
   }
   return nullptr;
 }

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -27,11 +28,13 @@ struct alignas(16) Block {
 constexpr size_t kLargestSmall = 128;
 constexpr size_t kLargestInSlab = 128 << 10;
 constexpr size_t kSlabBytes = 1 << 20;
+constexpr size_t kEmergencyBytes = 4 << 20;
 constexpr size_t kAheadBytes = 64 << 20;
 
-// Untouched, these cost nothing. The first lets a process that makes no RDMA call start without a system call.
+// It lets a process that makes no RDMA call start without a system call.
 alignas(Block) constinit std::array<std::byte, 256 << 10> first_slab{};
-alignas(Block) constinit std::array<std::byte, 4 << 20> emergency_pool{};
+// Mapped only at the first RDMA call: untouched memory too counts against `ulimit -v`, and at mlockall.
+constinit std::atomic<std::byte*> emergency_pool = nullptr;
 constinit std::atomic<size_t> emergency_used = 0;
 
 // A forked child abandons the free blocks, since another thread may have been changing their lists.
@@ -66,7 +69,8 @@ void* from_slab(size_t size) {
 
 void* from_emergency_pool(size_t size) {
   const size_t start = emergency_used.fetch_add(size, std::memory_order_relaxed);
-  return start + size <= emergency_pool.size() ? &emergency_pool[start] : nullptr;
+  std::byte* pool = emergency_pool.load(std::memory_order_relaxed);
+  return pool != nullptr && start + size <= kEmergencyBytes ? pool + start : nullptr;
 }
 
 }  // namespace
@@ -93,8 +97,8 @@ void* allocate(size_t size) {
 size_t size_of(const void* block) { return (static_cast<const Block*>(block) - 1)->size - sizeof(Block); }
 
 void release(void* block) {
-  if (block == nullptr || (block >= emergency_pool.data() && block < emergency_pool.data() + emergency_pool.size()))
-    return;
+  const std::byte* pool = emergency_pool.load(std::memory_order_relaxed);
+  if (block == nullptr || (pool != nullptr && block >= pool && block < pool + kEmergencyBytes)) return;
   Block* header = static_cast<Block*>(block) - 1;
   if (header->is_own_mapping) {
     // The data path frees such a block only when a table outgrows it, so leaking it there wastes little.
@@ -105,9 +109,19 @@ void release(void* block) {
   }
 }
 
-void map_ahead() {
+bool map_emergency_pool() {
+  if (emergency_pool.load(std::memory_order_relaxed) != nullptr) return true;
+  std::byte* pool = map(kEmergencyBytes, MAP_NORESERVE).data();
+  if (pool == nullptr) return false;
+  munlock(pool, kEmergencyBytes);
+  std::byte* none = nullptr;
+  if (!emergency_pool.compare_exchange_strong(none, pool, std::memory_order_relaxed)) munmap(pool, kEmergencyBytes);
+  return true;
+}
+
+void map_ahead(size_t most) {
   if (!mutex.lock()) return;
-  mapped_ahead = map(kAheadBytes, MAP_NORESERVE);
+  if (mapped_ahead.empty()) mapped_ahead = map(std::min(kAheadBytes, most), MAP_NORESERVE);
   // After mlockall(MCL_FUTURE), it would use up the limit that the program needs for its registrations.
   munlock(mapped_ahead.data(), mapped_ahead.size());
   mutex.unlock();

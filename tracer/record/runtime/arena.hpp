@@ -10,8 +10,11 @@ void* allocate(size_t size);
 void release(void* block);
 size_t size_of(const void* block);
 
+/// To be called before any work that needs much memory. False if the system refuses.
+bool map_emergency_pool();
+
 /// Maps memory now for the allocations of threads that may make no system call. It costs nothing until it is used.
-void map_ahead();
+void map_ahead(size_t most);
 
 /// Whether the system has refused memory. An emergency pool then serves the allocations that stopping needs.
 bool is_exhausted();

@@ -41,6 +41,7 @@ Environment* read_environment() {
   found->launcher = config::find_launcher();
   found->loaded = take_anchor();
   found->loaded_pid = getpid();
+  found->loaded_uid = geteuid();
   found->standard_output = identify_stream(STDOUT_FILENO);
   found->standard_error = identify_stream(STDERR_FILENO);
   return found;

@@ -31,6 +31,7 @@ struct Environment {
   config::Launcher launcher;
   format::Anchor loaded;  // When the library was loaded.
   pid_t loaded_pid;
+  uid_t loaded_uid;
   StreamIdentity standard_output;
   StreamIdentity standard_error;
 };

@@ -1,10 +1,6 @@
 #include "tracer/record/runtime/fork_gate.hpp"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <atomic>
-#include <ctime>
 
 namespace rdmatrace::record {
 namespace {
@@ -15,12 +11,6 @@ constexpr int kLongestWait = 5000;  // In pauses, so about a second.
 constinit std::atomic<int> walkers = 0;
 constinit std::atomic<int> forkers = 0;
 [[gnu::tls_model("initial-exec")]] constinit thread_local int depth = 0;
-
-void pause_briefly() {
-  const KeepErrno keep;
-  constexpr timespec kPause = {0, 150'000};
-  if (may_make_system_calls()) syscall(SYS_nanosleep, &kPause, nullptr);
-}
 
 }  // namespace
 
@@ -46,13 +36,14 @@ void close_fork_gate() {
 }
 
 void open_fork_gate() {
-  --forkers;
+  // In a child, reset_fork_gate() has zeroed the count.
+  if (forkers > 0) --forkers;
   --depth;
 }
 
 void reset_fork_gate() {
   forkers = 0;
-  walkers = --depth != 0 ? 1 : 0;
+  walkers = 0;
 }
 
 }  // namespace rdmatrace::record

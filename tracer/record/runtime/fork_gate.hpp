@@ -2,10 +2,7 @@
 // the child would hang at its first dlopen, exception or RDMA call.
 #pragma once
 
-#include <pthread.h>
-
-#include <csignal>
-
+#include "tracer/record/runtime/signal_mask.hpp"
 #include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::record {
@@ -23,27 +20,15 @@ class NoFork {
 /// A NoFork that also blocks signals. A handler that called a verb, or exit, just as the loader's lock was being taken
 /// or released would wait for its own thread for ever.
 class LoaderWalk {
-  struct NoSignals {
-    NoSignals() {
-      sigset_t all;
-      sigfillset(&all);
-      if (is_blocking) pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    NoSignals(const NoSignals&) = delete;
-    NoSignals& operator=(const NoSignals&) = delete;
-    ~NoSignals() {
-      if (is_blocking) pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    }
-    bool is_blocking = may_make_system_calls();
-    sigset_t before;
-  };
-  NoSignals no_signals_;
+  BlockedSignals no_signals_;
   NoFork no_fork_;
 };
 
-// For the three handlers of pthread_atfork: before the fork, in the parent, and in the child.
+// For the handlers of pthread_atfork: before the fork, and after it in either process.
 void close_fork_gate();
 void open_fork_gate();
+
+/// In a forked child, forgets the parent's other threads.
 void reset_fork_gate();
 
 }  // namespace rdmatrace::record

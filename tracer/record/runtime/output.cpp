@@ -70,6 +70,7 @@ std::string error_text(int error) {
 }
 
 void write_to_stream(int fd, std::string_view line) {
+  if (!may_make_system_calls()) return;
   on_private_stack([&] {
     const StreamIdentity& at_start = fd == STDOUT_FILENO ? environment().standard_output : environment().standard_error;
     if (at_start.is_open && identify_stream(fd) == at_start) write_quietly(fd, line);

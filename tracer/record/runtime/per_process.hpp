@@ -1,13 +1,36 @@
 // Globals that belong to one process. A forked child must not inherit its parent's locks, trace or rate limits.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
+
 /// Declares a global whose bytes are set to zero in a forked child. The linker gathers all of them in one section, so
 /// there is no list to keep up to date.
 #define RDMATRACE_PER_PROCESS [[gnu::section("rdmatrace_per_process")]] constinit
 
 namespace rdmatrace::record {
 
-/// To be called in a forked child, while it has one thread.
-void reset_per_process_globals();
+#if defined(__x86_64__)
+inline constexpr uintptr_t kLargestPageBytes = 4 << 10;
+#else
+inline constexpr uintptr_t kLargestPageBytes = 64 << 10;
+#endif
+
+/// The kernel zeroes this page in a child, however that was made. _Fork and clone run no fork handlers.
+struct alignas(kLargestPageBytes) WipedOnFork {
+  std::atomic<uint32_t> generation;
+};
+[[gnu::visibility("hidden")]] extern constinit WipedOnFork wiped_on_fork;
+
+/// Differs from that of each of the process's ancestors. It is 0 until claim_process() has been called.
+inline uint32_t process_generation() { return wiped_on_fork.generation.load(std::memory_order_relaxed); }
+
+/// Makes the globals this process's own, unless they are. In a child it calls `leave_parent` and then zeroes them.
+/// Returns false if another thread is doing that just now.
+bool claim_process(void (*leave_parent)());
+
+/// Whether the globals are those of another process: in a child of vfork, or before claim_process(). It cannot tell the
+/// former where system calls are not allowed.
+bool is_in_parents_state();
 
 }  // namespace rdmatrace::record

@@ -11,9 +11,9 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <csignal>
 #include <cstddef>
 
+#include "tracer/record/runtime/signal_mask.hpp"
 #include "tracer/record/runtime/system_calls.hpp"
 
 /// Calls function(argument) with the stack pointer at `top`. Unwinders can see through it.
@@ -80,15 +80,11 @@ bool run_in_helper(Work work) {
 
 void on_private_stack(Work work) {
   if (is_on_private_stack || !may_make_system_calls()) return work();
+  const AllowSystemCalls allow;  // So that forbid_system_calls() waits for the work.
   std::byte* stack = take_stack();
   if (stack == nullptr) return;
-  sigset_t all;
-  sigset_t before;
+  const BlockedSignals blocked;
   int cancel_state = 0;
-  sigfillset(&all);
-  // A store to a truncated trace raises SIGBUS, which kills the process if it is blocked.
-  sigdelset(&all, SIGBUS);
-  pthread_sigmask(SIG_BLOCK, &all, &before);
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   is_on_private_stack = true;
   rdmatrace_call_on_stack(
@@ -96,10 +92,10 @@ void on_private_stack(Work work) {
   is_on_private_stack = false;
   give_back(stack);
   pthread_setcancelstate(cancel_state, nullptr);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 void with_spare_descriptors(Work work) {
+  if (!may_make_system_calls()) return;
   on_private_stack([&] {
     if (has_descriptors) return work();
     has_descriptors = true;

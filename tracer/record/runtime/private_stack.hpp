@@ -23,7 +23,7 @@ void on_private_stack(Work work);
 
 /// As on_private_stack(), for work that opens up to three files and closes them again. If descriptors are scarce, it
 /// gets a private copy of the descriptor table with some room in it: of the program's own descriptors, it may use only
-/// standard error.
+/// standard error. It is skipped where system calls are not allowed.
 void with_spare_descriptors(Work work);
 
 }  // namespace rdmatrace::record

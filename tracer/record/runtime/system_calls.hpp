@@ -1,6 +1,7 @@
-// With RDMATRACE_RESERVE, the data path must make no system call: the program's seccomp filter may kill it for one.
-// Once the trace is reserved, system calls are therefore off by default, and code that serves a control call turns
-// them on for its own duration.
+// Whether the recorder may make a system call. The program's seccomp filter may kill it for one.
+//
+// With RDMATRACE_RESERVE they are restricted: off by default, and code that serves a control call turns them on for
+// its own duration. Once the program has installed a filter that does not allow them all, they are forbidden.
 #pragma once
 
 #include <sys/types.h>
@@ -11,8 +12,13 @@ namespace rdmatrace::record {
 
 /// From now on, may_make_system_calls() is false outside an AllowSystemCalls.
 void restrict_system_calls();
+/// From now on it is always false, in forked children too. Waits briefly for the threads in an AllowSystemCalls.
+void forbid_system_calls();
 
 bool may_make_system_calls();
+/// Whether they are restricted or forbidden.
+bool are_system_calls_restricted();
+bool are_system_calls_forbidden();
 
 class AllowSystemCalls {
  public:
@@ -25,8 +31,8 @@ class AllowSystemCalls {
   bool was_allowed_;
 };
 
-/// Whether restrict_system_calls() was called in this process.
-bool are_system_calls_restricted();
+/// Sleeps for 150 microseconds, if system calls are allowed. Leaves errno as it was.
+void pause_briefly();
 
 /// What gettid would return, without a system call.
 pid_t current_tid();

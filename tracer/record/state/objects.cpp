@@ -181,7 +181,8 @@ void set_up_qp(Queue& queue, const ibv_qp& qp, const Relations& relations) {
   constexpr uint32_t kKnownOpcodes = (1U << kOpcodeLimit) - 1;
   queue.is_datagram = qp.qp_type == IBV_QPT_UD || qp.qp_type == IBV_QPT_DRIVER;
   queue.is_xrc = qp.qp_type == IBV_QPT_XRC_SEND;
-  queue.plain_opcodes = queue.is_datagram || queue.is_xrc ? 0 : kKnownOpcodes & ~format::kOpcodesWithExtra;
+  queue.plain_opcodes =
+      queue.is_datagram || queue.is_xrc ? 0 : kKnownOpcodes & ~format::kOpcodesWithExtra & ~(1U << IBV_WR_LOCAL_INV);
   queue.srq = relations.srq;
   queue.cqs = relations.cqs;
   change_attachment(queue, 1);

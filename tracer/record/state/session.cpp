@@ -14,6 +14,7 @@ RDMATRACE_PER_PROCESS Mutex mutex;
 // Stored with release order once it is whole; every load acquires.
 RDMATRACE_PER_PROCESS std::atomic<Session*> started_session = nullptr;
 RDMATRACE_PER_PROCESS std::atomic<bool> given_up = false;
+RDMATRACE_PER_PROCESS std::atomic<uint64_t> calls_before_start = 0;  // Made while another thread was making the trace.
 
 bool take_lock() {
   if (!has_given_up() && arena::is_exhausted()) give_up("there is no memory left");
@@ -66,9 +67,15 @@ bool open_session(const config::Launcher& launcher, Work prepare) {
   if (is_made) {
     prepare();
     started_session.store(new Session(std::move(file)), std::memory_order_release);
+    if (const uint64_t missed = calls_before_start.exchange(0)) count_unrecorded_calls(missed);
   }
   mutex.unlock();
   return is_made;
+}
+
+TraceFile* own_trace_file() {
+  TraceFile* file = trace_file();
+  return file != nullptr && !is_in_parents_state() ? file : nullptr;
 }
 
 TraceFile* trace_file() {
@@ -76,15 +83,16 @@ TraceFile* trace_file() {
   return current != nullptr ? current->file.get() : nullptr;
 }
 
-void count_unrecorded_call() {
-  format::FileHeader& header = trace_file()->header();
-  store_relaxed(header.unrecorded_until, ticks());
-  add_shared(header.loss.unrecorded_calls, 1);
+void count_unrecorded_calls(uint64_t count) {
+  const TraceFile* file = trace_file();
+  if (file == nullptr) return void(calls_before_start += count);
+  store_relaxed(file->header().unrecorded_until, ticks());
+  add_shared(file->header().loss.unrecorded_calls, count);
 }
 
 uint64_t append_control(const Locked& locked, format::CallRecord& record, Milestone milestone) {
   const uint64_t serial = locked ? locked->pool.append_control(record, milestone) : 0;
-  if (serial == 0) count_unrecorded_call();
+  if (serial == 0) count_unrecorded_calls(1);
   return serial;
 }
 

@@ -48,9 +48,11 @@ bool open_session(const config::Launcher& launcher, Work prepare);
 
 /// Null before the start, and if there is no trace.
 TraceFile* trace_file();
+/// The same for code outside a traced call, which may be running in a child that still sees its parent's trace.
+TraceFile* own_trace_file();
 
-/// Notes in the trace that a call has no record, and when it was made.
-void count_unrecorded_call();
+/// Notes in the trace that calls have no record, and when they were made.
+void count_unrecorded_calls(uint64_t count);
 
 /// Appends a record to the control stream. Returns its serial, or 0 after counting it as unrecorded.
 uint64_t append_control(const Locked& locked, format::CallRecord& record, Milestone milestone = Milestone::None);

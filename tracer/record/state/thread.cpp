@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "tracer/record/runtime/environment.hpp"
+#include "tracer/record/runtime/signal_mask.hpp"
 #include "tracer/record/state/session.hpp"
 #include "tracer/record/state/upcalls.hpp"
 
@@ -14,13 +16,8 @@ constinit thread_local Thread* idle_self = nullptr;
 
 namespace {
 
-struct Attachment {
-  bool has_asked;            // Set from the moment that the thread asks for its state, so that it cannot ask twice.
-  Thread* state;             // Whether or not it is claimed.
-  pid_t forking_pid;         // While the thread is in fork(): the parent.
-  Thread* idle_during_fork;  // Takes the place of idle_self meanwhile.
-};
-[[gnu::tls_model("initial-exec")]] constinit thread_local Attachment attachment{};
+/// The process_generation() in which the thread asked for its state, so that it cannot ask twice; or 0.
+[[gnu::tls_model("initial-exec")]] constinit thread_local uint32_t asked_in = 0;
 
 // Set when the library is loaded, or under the recorder's lock.
 constinit pthread_key_t exit_key{};
@@ -33,13 +30,14 @@ constexpr uint32_t kRefusalsPerRetry = 1024;
 
 void on_thread_exit(void* /*value*/) {
   const KeepErrno keep;
-  Thread* thread = std::exchange(idle_self, nullptr);
+  Thread* thread = idle_thread();
   if (thread == nullptr) return;
+  claim_thread();
   abandon_calls(*thread, 0);
   const Locked session(*thread);
   if (session) session->ended_threads.push_back(thread);
   // A later destructor of the program's may call a verb.
-  attachment = {};
+  asked_in = 0;
 }
 
 /// Returns the state of a thread that has ended if there is one, and otherwise `fresh` with a stream and a slot.
@@ -89,11 +87,6 @@ format::ChunkHeader* next_chunk(Thread& thread, uint64_t now, bool is_busy) {
   return chunk;
 }
 
-void move_idle_slot(Thread*& from, Thread*& to) {
-  if (attachment.state != nullptr) attachment.state->idle_slot = &to;
-  to = std::exchange(from, nullptr);
-}
-
 }  // namespace
 
 void watch_thread_exits() {
@@ -102,16 +95,14 @@ void watch_thread_exits() {
 
 Thread* attach_thread() {
   const KeepErrno keep;
-  if (attachment.forking_pid != 0 && attachment.forking_pid != getpid()) end_fork_in_child();
-  if (attachment.idle_during_fork != nullptr) return std::exchange(attachment.idle_during_fork, nullptr);
-  if (attachment.has_asked || has_given_up()) return nullptr;
-  attachment.has_asked = true;
+  if (!claim_process(leave_parent) || asked_in == process_generation() || has_given_up()) return nullptr;
+  asked_in = process_generation();
   auto* fresh = new Thread;
   fresh->tid = current_tid();
+  fresh->generation = asked_in;
   Thread* thread = ensure_started(*fresh) ? register_thread(fresh) : nullptr;
   if (thread != nullptr) {
     thread->tid = thread->slot->tid = fresh->tid;
-    thread->idle_slot = attachment.forking_pid != 0 ? &attachment.idle_during_fork : &idle_self;
     thread->errno_location = &errno;
     thread->open_post = nullptr;
     thread->refusals = 0;
@@ -119,28 +110,14 @@ Thread* attach_thread() {
     thread->base_ticks = ticks() + (uint64_t{1} << 63);
     thread->last_ticks = ticks();
     if (has_exit_key) pthread_setspecific(exit_key, thread);
+    if (environment().settings.signals && may_make_system_calls()) keep_guard_signals_unblocked();
+  } else {
+    // If the lock was stuck, the thread's next call tries again.
+    asked_in = 0;
+    if (!has_given_up()) count_unrecorded_calls(1);
   }
   if (thread != fresh) delete fresh;
-  attachment.state = thread;
-  // If the lock was stuck, the thread's next call tries again.
-  attachment.has_asked = thread != nullptr;
   return thread;
-}
-
-void begin_fork() {
-  attachment.forking_pid = getpid();
-  move_idle_slot(idle_self, attachment.idle_during_fork);
-}
-
-void end_fork_in_parent() {
-  move_idle_slot(attachment.idle_during_fork, idle_self);
-  attachment.forking_pid = 0;
-}
-
-void end_fork_in_child() {
-  if (attachment.forking_pid == 0) return;  // An earlier handler called a verb, which has done all this.
-  attachment = {};
-  start_afresh_in_child();
 }
 
 bool Thread::prepare(size_t size, uint64_t now, uint64_t site) {
@@ -153,7 +130,7 @@ bool Thread::prepare(size_t size, uint64_t now, uint64_t site) {
     cursor = limit = nullptr;
     if (chunk == nullptr) {
       ++refusals;
-      count_unrecorded_call();
+      count_unrecorded_calls(1);
       return false;
     }
     refusals = 0;

@@ -8,6 +8,7 @@
 #include "tracer/api/devx.hpp"
 #include "tracer/record/runtime/atomics.hpp"
 #include "tracer/record/runtime/clock.hpp"
+#include "tracer/record/runtime/per_process.hpp"
 #include "tracer/record/runtime/system_calls.hpp"
 #include "tracer/record/storage/chunk_pool.hpp"
 
@@ -54,10 +55,10 @@ struct Thread {
   format::ThreadSlot* slot = nullptr;
   format::CallCount* shared_counts = nullptr;  // The header's, if the file had no room for `slot`.
   format::Head* open_post = nullptr;           // The record of the post that the provider is working on.
-  Thread** idle_slot = nullptr;                // Where leave_recorder() puts this: &idle_self, except during a fork.
   int* errno_location = nullptr;
   int errno_before_post = 0;
-  uint32_t token = 0;  // Its stream's number, plus one.
+  uint32_t token = 0;       // Its stream's number, plus one.
+  uint32_t generation = 0;  // The process_generation() in which it was made.
 
   uint32_t tid = 0;
   uint64_t next_stream_index = 0;
@@ -72,7 +73,8 @@ struct Thread {
   format::CallRecord innermost_failure{};  // Within the outermost open call, for the log.
   RepeatedSyscall repeated_syscall;
   alignas(8) std::array<std::byte, kLongestRecord - kShortRecord> scratch{};
-  api::DevxCommand command{};  // Of its latest call with kSendsCommand.
+  format::QueueSlot doomed_totals{};  // Of the queue that its latest destroy call is about.
+  api::DevxCommand command{};         // Of its latest call with kSendsCommand.
 
   void count(format::Verb verb) const {
     if (shared_counts == nullptr) [[likely]] {
@@ -128,11 +130,17 @@ struct Thread {
 /// The calling thread's state; null while it is inside the recorder, or before its first call.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Thread* idle_self;
 
+/// idle_self, unless the thread has brought it through a fork.
+inline Thread* idle_thread() {
+  Thread* thread = idle_self;
+  return thread != nullptr && thread->generation == process_generation() ? thread : nullptr;
+}
+
 /// Gives the calling thread its state, starting the trace if need be. Null if it is inside the recorder already, as
 /// in a signal handler or a call that the recorder makes, or if there is no trace.
 [[gnu::cold]] Thread* attach_thread();
 
-/// Claims the state that was just read from idle_self.
+/// Claims the state that was just given by idle_thread().
 inline void claim_thread() {
   idle_self = nullptr;
   std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -140,7 +148,7 @@ inline void claim_thread() {
 
 /// Claims the thread's state until leave_recorder(). Nothing of the program's runs in between.
 inline Thread* enter_recorder() {
-  Thread* thread = idle_self;
+  Thread* thread = idle_thread();
   if (thread == nullptr) [[unlikely]] {
     thread = attach_thread();
   }
@@ -150,19 +158,11 @@ inline Thread* enter_recorder() {
 
 inline void leave_recorder(Thread* thread) {
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  *thread->idle_slot = thread;
+  idle_self = thread;
 }
 
 /// Makes the key that tells us when a thread ends. The first attach_thread() does so too, but a key that is made late
 /// may have a high number, for which glibc allocates from the program's heap in each thread.
 void watch_thread_exits();
-
-// The fork handlers of libraries that were loaded before us run between these, and may call verbs. During that time the
-// thread's state is kept out of idle_self. Each call thus goes through attach_thread(), which notices when it is in the
-// child.
-
-void begin_fork();
-void end_fork_in_parent();
-void end_fork_in_child();
 
 }  // namespace rdmatrace::record

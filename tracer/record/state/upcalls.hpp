@@ -13,8 +13,8 @@ struct Thread;
 /// Starts tracing unless that was tried before. Returns whether it is going on. In lifecycle/startup.cpp.
 bool ensure_started(Thread& first);
 
-/// Leaves behind all that the parent recorded with. In lifecycle/startup.cpp.
-void start_afresh_in_child();
+/// In a forked child, lets go of the parent's trace. In lifecycle/startup.cpp.
+void leave_parent();
 
 /// Records the thread's open calls, all but the outermost `keep`, as left without returning. In calls/control.cpp.
 void abandon_calls(Thread& thread, size_t keep);

@@ -26,6 +26,14 @@ TrafficTotals totals_of(format::ObjectId queue, const format::QueueSlot& slot) {
   });
 }
 
+/// The same without the requests that a provider is looking at just now, and may yet refuse.
+TrafficTotals accepted_totals_of(format::ObjectId queue, const format::QueueSlot& slot) {
+  const auto both_halves = [&](size_t i) {
+    return load_relaxed(slot.accepted.own[i]) + load_relaxed(slot.accepted.shared[i]);
+  };
+  return format::only_accepted(totals_of(queue, slot), {both_halves(0), both_halves(1)});
+}
+
 bool is_qp(format::ObjectId queue) { return format::kind_of(queue) == format::ObjectKind::Qp; }
 
 }  // namespace
@@ -63,7 +71,7 @@ void History::sample(uint64_t due, uint64_t now) {
   TrafficTotals all = state.destroyed;
   for (Series& series : queues_) {
     if (series.object == 0) continue;
-    const TrafficTotals totals = totals_of(series.object, *series.slot);
+    const TrafficTotals totals = accepted_totals_of(series.object, *series.slot);
     for (size_t i = 0; i < all.size(); ++i) all[i] += totals[i];
     if (is_qp(series.object)) take(series, totals);
   }

@@ -11,6 +11,7 @@
 #include "tracer/record/runtime/clock.hpp"
 #include "tracer/record/runtime/environment.hpp"
 #include "tracer/record/runtime/output.hpp"
+#include "tracer/record/storage/room.hpp"
 
 namespace rdmatrace::record {
 namespace {
@@ -37,6 +38,10 @@ void make_folders(const std::string& path) {
 /// Closes the descriptor `folder`.
 Placement create_in(int folder, const std::string& folder_path, const std::string& stem) {
   const unsigned mode = environment().settings.mode;
+  if (const auto charge = MemoryCharge::of(folder); charge && charge->spare_in(folder_path) < 0) {
+    close(folder);
+    return refuse(folder_path, "it is in memory, and its traces already take a quarter of the cgroup's limit");
+  }
   Placement placed;
   int error = EEXIST;
   // Containers repeat pids, and an exec keeps one.
@@ -65,10 +70,24 @@ Placement refuse_own_folder(const std::string& path) {
   return refuse(path, errno == ELOOP || errno == ENOTDIR ? "it is a link or a file, not a folder" : error_text(errno));
 }
 
+/// By the mode alone: faccessat2, which would know better, is newer than many seccomp filters.
+bool may_write_in(const struct stat& folder) {
+  const unsigned needed = folder.st_uid == geteuid() ? S_IWUSR : folder.st_gid == getegid() ? S_IWGRP : S_IWOTH;
+  return (folder.st_mode & needed) != 0;
+}
+
+/// Whether `path` was chosen by a user whom the process has since left, and is closed to the present one.
+bool is_lost_with_user(const std::string& path, bool must_be_own) {
+  if (geteuid() == environment().loaded_uid) return false;
+  struct stat folder {};
+  return stat(path.c_str(), &folder) != 0 || (must_be_own ? folder.st_uid != geteuid() : !may_write_in(folder));
+}
+
 Placement place_in_home(const std::string& stem, const config::Launcher& launcher, uint64_t needed, uint64_t wanted) {
   const config::Settings& settings = environment().settings;
-  const std::string home_path = config::home_folder(settings.home);
+  std::string home_path = config::home_folder(settings.home);
   make_folders(home_path);
+  if (is_lost_with_user(home_path, true)) make_folders(home_path = config::home_folder(""));
   if (config::is_on_network(home_path.c_str())) return refuse(home_path, "it is on a network file system");
   const int home = config::open_own_folder(AT_FDCWD, home_path.c_str());
   if (home < 0) return refuse_own_folder(home_path);
@@ -77,7 +96,10 @@ Placement place_in_home(const std::string& stem, const config::Launcher& launche
     return std::min(settings.min_free, config::kUnlimited - bytes) + bytes;
   };
   const std::string run = run_name(launcher);
-  config::prune_quickly(home, {settings.budget - std::min(settings.budget, wanted), floor_plus(wanted)}, run);
+  const std::optional<MemoryCharge> charge = MemoryCharge::of(home);
+  const bool is_crowding = charge && charge->shared > charge->budget();
+  const uint64_t budget = std::min(settings.budget, is_crowding ? charge->budget() : UINT64_MAX);
+  config::prune_quickly(home, {budget - std::min(budget, wanted), floor_plus(wanted)}, run, launcher.rank >= 0);
   const bool has_room = config::free_bytes(home) >= floor_plus(needed);
   if (has_room) make_folder(home, run);
   const int folder = has_room ? config::open_own_folder(home, run.c_str()) : -1;
@@ -101,9 +123,12 @@ Placement place_trace(const std::string& host, const config::Launcher& launcher,
   const std::string& dir = environment().settings.dir;
   if (dir.empty()) return place_in_home(stem, launcher, needed, wanted);
   make_folders(dir);
-  if (config::is_on_network(dir.c_str())) {
+  const char* unusable = config::is_on_network(dir.c_str()) ? " is on a network file system"
+                         : is_lost_with_user(dir, false)    ? " is closed to the user that the process has become"
+                                                            : nullptr;
+  if (unusable != nullptr) {
     Placement placed = place_in_home(stem, launcher, needed, wanted);
-    if (placed.fd >= 0) warn(dir + " is on a network file system, so the trace goes to " + placed.path);
+    if (placed.fd >= 0) warn(dir + unusable + ", so the trace goes to " + placed.path);
     return placed;
   }
   const int folder = open(dir.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);

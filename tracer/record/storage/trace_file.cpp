@@ -1,6 +1,8 @@
 #include "tracer/record/storage/trace_file.hpp"
 
 #include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -20,6 +22,7 @@
 #include "tracer/record/runtime/probe.hpp"
 #include "tracer/record/runtime/system_calls.hpp"
 #include "tracer/record/storage/placement.hpp"
+#include "tracer/record/storage/room.hpp"
 
 namespace rdmatrace::record {
 namespace {
@@ -30,6 +33,7 @@ constexpr uint64_t kFirstSize = 512 << 10;
 constexpr uint64_t kLeastSize = 128 << 10;
 /// Reserving more at once would stall the thread that asks.
 constexpr uint64_t kUsualStep = 2 << 20;
+constexpr uint64_t kAheadOfUnlimited = 256 << 20;
 
 uint64_t file_size_limit() {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
@@ -59,6 +63,14 @@ int reserve_disk(int fd, uint64_t from, uint64_t to) {
   return error;
 }
 
+/// Btrfs otherwise needs new blocks for each page that is written again, and has none once the disk is full.
+void ask_for_writes_in_place(int fd) {
+  int flags = 0;
+  if (ioctl(fd, FS_IOC_GETFLAGS, &flags) != 0) return;
+  flags |= FS_NOCOW_FL;
+  ioctl(fd, FS_IOC_SETFLAGS, &flags);
+}
+
 /// Kernels before 5.14 refuse this, and then each page faults when it is first written.
 bool populate(void* start, size_t size) {
   constexpr int kPopulateWrite = 23;
@@ -69,7 +81,9 @@ bool populate(void* start, size_t size) {
 std::vector<std::byte> preamble(format::FileHeader& header, uint32_t chunk_size) {
   header.magic = format::kMagic;
   header.version = format::kVersion;
-  header.flags = format::kDefinedFieldsOnly | (environment().settings.control_only ? format::kControlOnly : 0U);
+  header.flags = format::kDefinedFieldsOnly | format::kCountsAccepted |
+                 (environment().settings.control_only ? format::kControlOnly : 0U) |
+                 (geteuid() != environment().loaded_uid ? format::kChangedUser : 0U);
   header.counts_offset = sizeof header;
   header.call_count = api::kCallCount;
   header.schema_offset = header.counts_offset + api::kCallCount * sizeof(format::CallCount);
@@ -117,6 +131,7 @@ std::unique_ptr<TraceFile> TraceFile::create(const config::Launcher& launcher) {
   if (placed.fd < 0) return nullptr;
   file->path_ = placed.path;
   config::mark_in_use(placed.fd);
+  ask_for_writes_in_place(placed.fd);
   int error = write_all(placed.fd, first_bytes, 0);
   if (error == 0) error = file->extend(placed.fd, size);
   file->min_free_ = placed.min_free;
@@ -143,6 +158,7 @@ int TraceFile::extend(int fd, uint64_t size) {
   const size_t count = mappings().size();
   if (count == kMaxMappings) return ENOMEM;
   const uint64_t added = size - size_;
+  if (size_ != 0 && added > spare_memory(fd)) return ENOMEM;
   const uint64_t free = config::free_bytes(fd);
   if (free < added || free - added < min_free_) return ENOSPC;
   if (const int error = reserve_disk(fd, size_, size)) return error;
@@ -157,12 +173,22 @@ int TraceFile::extend(int fd, uint64_t size) {
   return 0;
 }
 
-/// Where the disk has no room for all, takes what it can get. Either way the file never grows afterwards.
+uint64_t TraceFile::spare_memory(int fd) const {
+  const std::optional<MemoryCharge> charge = MemoryCharge::of(fd);
+  const int64_t spare = charge ? charge->spare_in(path_.substr(0, path_.rfind('/'))) : INT64_MAX;
+  return std::min<uint64_t>(std::max<int64_t>(spare, 0), spare_address_space(size_));
+}
+
+/// Where there is no room for all, takes what it can get.
+int TraceFile::extend_towards(int fd, uint64_t size) {
+  const int error = size_ < size ? extend(fd, size) : 0;
+  while (error != 0 && (size = size / 2 / kGrain * kGrain) > size_) extend(fd, size);
+  return error;
+}
+
+/// The file never grows afterwards.
 int TraceFile::reserve_whole(int fd, uint64_t cap) {
-  const int error = size_ < cap ? extend(fd, cap) : 0;
-  for (uint64_t size = cap / 2 / kGrain * kGrain; error != 0 && size > size_; size = size / 2 / kGrain * kGrain) {
-    extend(fd, size);
-  }
+  const int error = extend_towards(fd, cap);
   chunks_at_cap_ = mapped_chunks();
   for (const Mapping mapping : mappings()) {
     if (populate(mapping.data(), mapping.size())) continue;
@@ -172,8 +198,8 @@ int TraceFile::reserve_whole(int fd, uint64_t cap) {
 }
 
 void TraceFile::warn_about_size(int error) const {
-  warn(path_ + " cannot grow (" + error_text(error) + "), so it keeps only the latest " + std::to_string(size_ >> 10) +
-       " KiB");
+  const std::string why = error == ENOMEM ? "the program may need the memory that its limits leave" : error_text(error);
+  warn(path_ + " cannot grow (" + why + "), so it keeps only the latest " + std::to_string(size_ >> 10) + " KiB");
   set_flag(format::kCouldNotGrow);
 }
 
@@ -193,20 +219,36 @@ void TraceFile::grow_if_needed() {
   growth_.unlock();
 }
 
-void TraceFile::grow() {
-  const uint64_t step = std::max(std::min(size_, kUsualStep), size_ / 16 / kGrain * kGrain);
-  const uint64_t size = std::min(size_ + step, chunks_offset_ + chunks_at_cap_ * chunk_size_);
+/// We hold no descriptor, so the file is opened by name. It must still be the same file, and not truncated.
+template <class Extend>
+int TraceFile::with_file(const Extend& extend_file) {
   int error = ENOMEM;
-  // We hold no descriptor, so the file is opened by name. It must still be the same file, and not truncated.
   with_spare_descriptors([&] {
     const int fd = open(path_.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat status {};
     error = fd < 0 || fstat(fd, &status) != 0 ? errno : 0;
     const bool is_same = status.st_dev == device_ && status.st_ino == inode_;
-    if (error == 0) error = is_same && static_cast<uint64_t>(status.st_size) >= size_ ? extend(fd, size) : ENOENT;
+    if (error == 0) error = is_same && static_cast<uint64_t>(status.st_size) >= size_ ? extend_file(fd) : ENOENT;
     if (fd >= 0) close(fd);
-    if (error != 0) warn_about_size(error);
   });
+  return error;
+}
+
+void TraceFile::reserve_rest() {
+  on_private_stack([&] {
+    if (!growth_.lock()) return;
+    // Measured from what is in use, so that a program that changes its user again and again does not add to it.
+    const uint64_t ahead = chunk_count() * chunk_size_ + kAheadOfUnlimited;
+    const uint64_t size = is_unlimited_ ? ahead / kUsualStep * kUsualStep : size_at_cap();
+    if (size_ < size) with_file([&](int fd) { return extend_towards(fd, size); });
+    growth_.unlock();
+  });
+}
+
+void TraceFile::grow() {
+  const uint64_t step = std::max(std::min(size_, kUsualStep), size_ / 16 / kGrain * kGrain);
+  const int error = with_file([&](int fd) { return extend(fd, std::min(size_ + step, size_at_cap())); });
+  if (error != 0) on_private_stack([&] { warn_about_size(error); });
   can_grow_.store(error == 0, std::memory_order_relaxed);
   if (error != 0) retries_.allow();  // The next try is in ten seconds.
 }

@@ -37,6 +37,9 @@ class TraceFile {
   /// Whether grow_if_needed() has work that is worth waiting for.
   [[nodiscard]] bool needs_growth() const { return is_low() && can_grow_.load(std::memory_order_relaxed); }
 
+  /// Grows the file to its cap now, or as far as there is room, for a process that will not be able to open it again.
+  void reserve_rest();
+
   /// A chunk that was never used, or null if the file has none. Needs the recorder's lock.
   format::ChunkHeader* add_chunk();
   [[nodiscard]] uint32_t chunk_count() const { return chunk_count_.load(std::memory_order_relaxed); }
@@ -65,9 +68,14 @@ class TraceFile {
   }
   [[nodiscard]] size_t mapped_chunks() const { return mapped_chunks_.load(std::memory_order_acquire); }
   [[nodiscard]] bool is_low() const;
-  // These two return 0 or an errno value.
+  // These return 0 or an errno value.
   int extend(int fd, uint64_t size);
+  int extend_towards(int fd, uint64_t size);
   int reserve_whole(int fd, uint64_t cap);
+  template <class Extend>
+  int with_file(const Extend& extend_file);
+  [[nodiscard]] uint64_t size_at_cap() const { return chunks_offset_ + chunks_at_cap_ * chunk_size_; }
+  [[nodiscard]] uint64_t spare_memory(int fd) const;
   void grow();
   void warn_about_size(int error) const;
   void add_anchor();

@@ -5,8 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <utility>
 
+#include "tracer/config/launcher.hpp"
 #include "tracer/config/liveness.hpp"
 #include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
@@ -42,21 +46,46 @@ void copy(const read::Trace& trace, const std::string& path, mode_t mode) {
 }  // namespace
 
 RunTraces::RunTraces(const config::Settings& settings)
-    : settings_(settings), home_(config::home_folder(settings.home)), began_(read::now()), set_(base::say) {}
+    : settings_(settings), home_(config::home_folder(settings.home)), began_(read::now()), set_(base::say) {
+  if (!is_dir_on_network()) return;
+  // If this process is killed, the note is all that tells where the traces are.
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  note_ = fmt::format("{}/{}.{}{}", settings_.dir, config::file_name_part(host.data()), getpid(),
+                      read::kNoteOfAbsentTraces);
+  std::error_code error;
+  std::filesystem::create_directories(settings_.dir, error);
+  std::ofstream(note_) << fmt::format("the traces of a run that is going on, or was killed, are in {} on {}\n", home_,
+                                      host.data());
+}
+
+bool RunTraces::is_dir_on_network() const {
+  std::filesystem::path existing = settings_.dir;
+  for (std::error_code error; existing.has_relative_path() && !std::filesystem::exists(existing, error);)
+    existing = existing.parent_path();
+  return config::is_on_network(existing.c_str());
+}
 
 std::vector<std::string> RunTraces::folders() const {
+  std::vector<std::string> homes = read::other_users_folders();
   std::vector<std::string> folders;
-  if (!settings_.dir.empty() && !config::is_on_network(settings_.dir.c_str())) return {settings_.dir};
-  const int home = config::open_own_folder(AT_FDCWD, home_.c_str());
-  if (home < 0) return folders;
-  for (const std::string& name : config::names_in(home)) {
-    // The command may be a launcher, whose job has a name that is not known here.
-    struct stat folder {};
-    const bool is_recent_job = name.starts_with("job-") && fstatat(home, name.c_str(), &folder, 0) == 0 &&
-                               folder.st_mtime + 2 >= began_ / read::kSecond;
-    if (name == settings_.run || is_recent_job) folders.push_back(fmt::format("{}/{}", home_, name));
+  if (!settings_.dir.empty() && !is_dir_on_network()) {
+    folders.push_back(settings_.dir);
+  } else if (const int own = config::open_own_folder(AT_FDCWD, home_.c_str()); own >= 0) {
+    close(own);
+    homes.push_back(home_);
   }
-  close(home);
+  for (const std::string& home : homes) {
+    std::error_code error;
+    for (std::filesystem::directory_iterator at(home, error), end; at != end; at.increment(error)) {
+      // The command may be a launcher, whose job has a name that is not known here.
+      const std::string name = at->path().filename();
+      struct stat folder {};
+      if (lstat(at->path().c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode)) continue;
+      const bool is_recent_job = name.starts_with("job-") && folder.st_mtime + 2 >= began_ / read::kSecond;
+      if (name == settings_.run || is_recent_job) folders.push_back(at->path());
+    }
+  }
   return folders;
 }
 
@@ -115,11 +144,13 @@ void RunTraces::attach(const std::function<std::string(const read::Trace&)>& chu
 }
 
 std::vector<std::string> RunTraces::move_to_dir() {
-  const bool must_move = !settings_.dir.empty() && config::is_on_network(settings_.dir.c_str());
   std::vector<std::string> paths;
   for (const read::Trace* trace : set_.traces()) {
     const std::string& from = paths.emplace_back(trace->name());
-    if (!must_move || trace->is_running()) continue;
+    std::error_code unknown;
+    const bool is_in_dir =
+        std::filesystem::equivalent(std::filesystem::path(from).parent_path(), settings_.dir, unknown);
+    if (settings_.dir.empty() || is_in_dir || trace->is_running()) continue;
     try {
       std::string to = unused_path(settings_.dir, base::base_name(from));
       copy(*trace, to, settings_.mode);
@@ -130,6 +161,8 @@ std::vector<std::string> RunTraces::move_to_dir() {
       base::say(fmt::format("{}; the trace stays at {}", error.what(), from));
     }
   }
+  const auto is_moved = [&](const std::string& path) { return path.starts_with(settings_.dir); };
+  if (!note_.empty() && std::ranges::all_of(paths, is_moved)) unlink(note_.c_str());
   return paths;
 }
 

@@ -25,9 +25,11 @@ class RunTraces {
 
  private:
   [[nodiscard]] std::vector<std::string> folders() const;
+  [[nodiscard]] bool is_dir_on_network() const;
 
   const config::Settings& settings_;
   std::string home_;
+  std::string note_;  // The path of the note in a network folder, if there is one.
   read::Time began_;
   read::TraceSet set_;
 };

@@ -171,8 +171,8 @@ Finding null_dereference(const Context& context, const Process& process, const S
   finding.evidence = {
       field != nullptr ? fmt::format("the fault address {:#x} is {}, in {}", *address, field->name, null)
       : address        ? fmt::format("the fault address {:#x} is next to NULL", *address)
-                : "no fault address was recorded, as when a program handles SIGSEGV itself; `--saw` takes it from the "
-                  "program's crash line",
+                       : "no fault address was recorded; `--saw` takes it from the "
+                         "program's crash line",
       fmt::format("{} failed {}: {}", call.name(), context.when_and_where(process, call.at), why.cause)};
   finding.evidence.insert(finding.evidence.end(), why.evidence.begin(), why.evidence.end());
   finding.fix = fmt::format("check the result of {}, and {}", call.name(), why.fix);
@@ -223,10 +223,9 @@ void add_failed_call(const Context& context, const Failure& failure, Finding& cr
 
 void find_crash(const Context& context, const Process& process, Findings& findings) {
   const read::Ending& ending = process.ending();
-  const int signal = ending.how == How::Signal ? ending.status : 0;
-  const bool is_fault = signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
-  const bool ended_badly =
-      ending.how != How::Running && ending.how != How::Exec && (ending.how != How::Exit || ending.status != 0);
+  const bool is_fault = ending.fault != 0;
+  const int signal = is_fault ? ending.fault : ending.how == How::Signal ? ending.status : 0;
+  const bool ended_badly = process.fate() != Fate::Running && process.fate() != Fate::Finished;
   if (!ended_badly || (ending.time && *ending.time < context.job.since()) ||
       (!process.sees_end && !process.trace->is_cut_short()))
     return;
@@ -234,7 +233,7 @@ void find_crash(const Context& context, const Process& process, Findings& findin
   const std::optional<uint64_t> address = ending.fault_address ? ending.fault_address : context.fault_address;
   const bool is_near_null = address && *address + kNearNull < 2 * kNearNull;
   const Suspect suspect = !address || is_near_null ? find_suspect(process, address) : Suspect{};
-  // A handler of the program's own raises the signal again unseen, or exits as a shell would report it.
+  // Where signals are not recorded, a crash leaves no ending, or the exit status that a shell would report for it.
   const bool vanished = ending.how == How::Unknown || (ending.how == How::Exit && ending.status == 128 + SIGSEGV);
   const bool ends_with_it =
       suspect.failure != nullptr && (suspect.fits || process.last_action.at.time <= suspect.failure->last_time);

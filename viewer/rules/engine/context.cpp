@@ -23,7 +23,8 @@ std::string last_action_text(const Context& context, const Process& process) {
 
 std::string ended_text(const Process& process) {
   const read::Ending::How how = process.ending().how;
-  const char* verb = how == read::Ending::How::Signal ? "was " : how == read::Ending::How::Running ? "is " : "";
+  const bool was_killed = how == read::Ending::How::Signal || process.ending().fault != 0;
+  const char* verb = was_killed ? "was " : how == read::Ending::How::Running ? "is " : "";
   return verb + describe::ending_text(*process.trace);
 }
 

@@ -66,6 +66,8 @@ void Redactor::header(format::FileHeader& header) {
   rename(header.host, "host", names_);
   rename(header.boot_id, "boot", names_);
   for (format::FailedCompletions& failed : header.failed_completions) failed.wr_id = names_.wr_id(failed.wr_id);
+  header.handled.address = names_.address(header.handled.address);
+  header.handled.instruction = names_.address(header.handled.instruction);
   format::Ending& ending = header.ending;
   ending.address = names_.address(ending.address);
   for (size_t i = 0; i < ending.frames.size(); ++i) {
@@ -103,7 +105,6 @@ std::string Redactor::queue_slot(std::string_view original) {
   auto slot = read::padded<format::QueueSlot>(original);
   if (slot.object == 0) return "";
   slot.last_empty_site = names_.address(slot.last_empty_site);
-  slot.reserved3 = {};
   return {reinterpret_cast<const char*>(&slot), sizeof slot};
 }
 

@@ -121,6 +121,8 @@ class JsonWriter {
     json_.field("status", ending.how == How::Exit ? std::optional(ending.status) : std::nullopt);
     json_.field("signal", ending.how == How::Signal ? std::optional(base::signal_name(ending.status)) : std::nullopt);
     json_.field("address", ending.fault_address ? std::optional(base::hex_text(*ending.fault_address)) : std::nullopt);
+    json_.field("handled_signal",
+                ending.handled_signal != 0 ? std::optional(base::signal_name(ending.handled_signal)) : std::nullopt);
   }
 
   void device(const model::Device& device) {

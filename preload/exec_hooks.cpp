@@ -1,4 +1,4 @@
-#include "preload/exit_hooks.hpp"
+#include "preload/exec_hooks.hpp"
 
 #include <alloca.h>
 #include <unistd.h>
@@ -8,6 +8,7 @@
 #include "tracer/record/lifecycle/ending.hpp"
 #include "tracer/record/loader/elf.hpp"
 #include "tracer/record/runtime/atomics.hpp"
+#include "tracer/record/runtime/signal_mask.hpp"
 #include "tracer/record/runtime/system_calls.hpp"
 
 namespace rdmatrace::preload {
@@ -21,15 +22,11 @@ format::Ending* begin_own_ending() {
   return record::begin_ending(0);
 }
 
-[[noreturn]] void traced_exit(int status) {
-  record::record_exit(status);
-  _exit(status);
-}
-
 template <auto Exec, class... Arguments>
 int traced_exec(Arguments... arguments) {
   format::Ending* ending = begin_own_ending();
   if (ending != nullptr) record::store_release(ending->kind, EndKind::Exec);
+  const record::ProgramsMask mask;
   const int result = Exec(arguments...);
   if (ending != nullptr) record::store_release(ending->kind, EndKind::None);
   return result;
@@ -56,11 +53,9 @@ int traced_exec_list(const char* file, char* first, ...) {  // NOLINT(cert-dcl50
 
 }  // namespace
 
-void redirect_exit_and_exec() {
+void redirect_exec() {
   const auto erased = [](auto* function) { return reinterpret_cast<void*>(function); };
   const std::pair<std::string_view, void*> hooks[] = {
-      {"_exit", erased(traced_exit)},
-      {"_Exit", erased(traced_exit)},
       {"execv", erased(traced_exec<execv, const char*, Strings>)},
       {"execvp", erased(traced_exec<execvp, const char*, Strings>)},
       {"execve", erased(traced_exec<execve, const char*, Strings, Strings>)},
@@ -74,8 +69,7 @@ void redirect_exit_and_exec() {
     if (!module.is_initial()) return false;
     if (module.is_ours()) return true;
     module.symbols().each_import([&](const char* name, void** slot) {
-      // The hook of _exit needs getpid to tell a vfork child from its parent, and a seccomp filter may forbid that.
-      if (name[0] != 'e' && name[0] != 'f' && (name[0] != '_' || record::are_system_calls_restricted())) return;
+      if (name[0] != 'e' && name[0] != 'f') return;
       for (const auto& [hooked, hook] : hooks) {
         if (name != hooked) continue;
         // Where someone else has a hook of their own, theirs matters more.
