@@ -4,12 +4,14 @@ import resource
 
 import pytest
 
-from harness.builder import Job
-from harness.lab import Lab
-from harness.mlx5 import Mlx5
-from harness.standin import Standin
-from harness.trace_writer import Schema
-from harness.viewer import Viewer
+pytest.register_assert_rewrite("harness.leaks")
+
+from harness.builder import Job  # noqa: E402
+from harness.lab import Lab  # noqa: E402
+from harness.mlx5 import Mlx5  # noqa: E402
+from harness.standin import Standin  # noqa: E402
+from harness.trace_writer import Schema  # noqa: E402
+from harness.viewer import Viewer  # noqa: E402
 
 
 def pytest_addoption(parser):

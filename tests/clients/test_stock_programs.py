@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from harness.leaks import MARKED, assert_no_leak
 from harness.viewer import completions, pick
 
 
@@ -99,6 +100,15 @@ def test_a_query_tool_prints_the_same(lab, command):
     untraced, traced = lab.run(command), lab.trace(command)
     assert "rxe0" in untraced.stdout
     assert (traced.status, traced.stdout, traced.stderr) == (0, untraced.stdout, untraced.stderr)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "rping" else pytest.mark.full) for name in PAIRS]
+)
+def test_nothing_of_its_stack_or_heap_reaches_a_trace(lab, rdmatrace, tmp_path, name):
+    _, client = lab.trace_pair(PAIRS[name].server, PAIRS[name].client, env=MARKED, timeout=120)
+    assert re.search(PAIRS[name].prints, client.output), client.output
+    assert_no_leak(rdmatrace, client.traces, tmp_path)
 
 
 def trace_pingpong(lab, command):

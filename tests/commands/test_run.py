@@ -4,6 +4,8 @@ import os
 import signal
 import stat
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +90,42 @@ def test_a_signal_to_run_reaches_the_command(standin, rdmatrace, sent):
     assert [pick(ending, "how", "signal") for ending in rdmatrace.endings()] == [("signal", sent.name)]
     # Only a handler in the command learns the sender, and the library has none for SIGUSR1.
     assert sent == signal.SIGUSR1 or f"from pid {os.getpid()}" in rdmatrace.text("show")
+
+
+def children_of(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def to_run(pid):
+    os.kill(pid, signal.SIGTERM)
+
+
+def to_group(pid):
+    os.killpg(pid, signal.SIGTERM)
+
+
+def as_timeout_does(pid):
+    to_run(pid)
+    to_group(pid)
+
+
+def as_slurm_does(pid):
+    for each in [pid, *children_of(pid)]:
+        os.kill(each, signal.SIGTERM)
+
+
+@pytest.mark.parametrize(
+    "host, senders", [([], [to_group, to_run, as_timeout_does, as_slurm_does, to_run]), (["apart"], [to_group, to_run])]
+)
+def test_each_signal_reaches_the_command_once(standin, host, senders):
+    argv = [VIEWER, "run", "--quiet", "--", PROGRAMS / "host_handlers", "count_terms", *host]
+    with process.started(argv, standin.env(), stdout=subprocess.PIPE) as running:
+        assert running.stdout.readline() == b"ready\n"
+        while len(children_of(running.pid)) < 2:
+            time.sleep(0.01)
+        for send in senders:
+            send(running.pid)
+            assert running.stdout.readline() == b"1 ready\n", send.__name__
 
 
 def test_an_existing_preload_is_kept(run, rdmatrace):

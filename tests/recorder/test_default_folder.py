@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.build import PRELOAD
+from harness.build import PRELOAD, PROGRAMS
 
 MIB = 1 << 20
 SMALL = {"RDMATRACE_DIR": None, "RDMATRACE_SIZE": "256K", "RDMATRACE_BUDGET": "1M"}
@@ -48,6 +48,59 @@ def test_a_live_trace_is_never_removed(record, standin, rdmatrace, home):
             record(CRASH)
         rdmatrace.text("clean", "--all")
         assert traces_in(home) == {live}
+
+
+def rank(standin, job, number, *host, **env):
+    launcher = {"SLURM_JOB_ID": job, "SLURM_PROCID": number, "SLURM_NTASKS": 8}
+    return standin.trace(*host, env=SMALL | launcher | env)
+
+
+def test_the_latest_failed_job_stays_whole_though_it_is_over_the_budget(record, standin, home):
+    older = record(CRASH)
+    for number in range(8):
+        rank(standin, 1, number, *(CRASH if number == 3 else HEALTHY), RDMATRACE_BUDGET="1G")
+    job = set((home / "job-1").iterdir())
+    record(HEALTHY)
+    assert (len(job), job <= traces_in(home)) == (8, True)
+    assert older.exists(), "removing it could not have met the budget"
+    for _ in range(8):
+        record(HEALTHY)
+    assert job <= traces_in(home) and len(traces_in(home) - job) <= 4
+
+
+def test_a_healthy_run_with_a_failed_call_does_not_displace_the_latest_crash(record):
+    crash = record(CRASH)
+    others = [record(("host_lifecycle", "change_directory", "/")) for _ in range(6)]
+    assert (crash.exists(), others[0].exists(), others[-1].exists()) == (True, False, True)
+
+
+def test_a_job_that_still_runs_keeps_its_finished_ranks(record, standin, rdmatrace, home):
+    first = SMALL | {"SLURM_JOB_ID": 1, "SLURM_PROCID": 0, "SLURM_NTASKS": 8}
+    with standin.tracing("host_traffic", "wait_for_input", traces=home, env=first):
+        for number in range(1, 8):
+            rank(standin, 1, number, *HEALTHY)
+        record(HEALTHY)
+        rdmatrace.text("clean", "--all")
+        assert len(list((home / "job-1").iterdir())) == 8
+
+
+def test_a_server_that_forks_for_ever_stays_within_the_budget(standin, home):
+    standin.trace("host_lifecycle", "fork_among_threads", env=SMALL)
+    assert 2 <= len(traces_in(home)) <= 6
+
+
+def test_nothing_is_removed_for_a_floor_that_is_out_of_reach(record, standin, rdmatrace, home):
+    kept = {record(HEALTHY), record(CRASH)}
+    result = rdmatrace("run", "--min-free", "1000T", "--", PROGRAMS / HEALTHY[0], "writes", 1, env=standin.env())
+    assert "less free space" in result.stderr and "no RDMA call was seen from" not in result.stderr
+    assert traces_in(home) == kept
+
+
+@pytest.mark.parametrize("option", ["--budget", "--min-free"])
+def test_a_small_size_with_no_unit_is_refused(record, rdmatrace, option):
+    kept = record(HEALTHY)
+    result = rdmatrace("clean", option, "20")
+    assert (result.status, "unit" in result.stderr, kept.exists()) == (2, True, True)
 
 
 def test_nothing_but_traces_is_ever_removed(record, rdmatrace, home, tmp_path):

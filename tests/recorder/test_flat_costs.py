@@ -6,7 +6,8 @@ import resource
 import pytest
 
 from harness import process
-from harness.build import PRELOAD, PROGRAMS, built
+from harness.build import PLUGINS, PRELOAD, PROGRAMS, built
+from harness.mlx5 import ROCE
 
 RUNS = 4096  # With TRACE_BYTES each, they take the default budget of 2 GiB.
 TRACE_BYTES = 512 << 10
@@ -67,3 +68,14 @@ def test_a_damaged_or_outdated_index_does_no_harm(standin, rdmatrace, home):
     assert standin.trace(*SHORT_RUN, env={"RDMATRACE_DIR": None}).behaviour == (0, "done\n", [])
     rdmatrace.text("clean", "--all")
     assert [path.name for path in home.iterdir()] == ["1700000000-1"]
+
+
+def test_closing_a_thousand_qps_does_not_search_their_cq_a_thousand_times(mlx5, rdmatrace):
+    untraced, traced = mlx5.run("host_own_ring", env=ROCE), mlx5.trace("host_own_ring", env=ROCE)
+    assert int(traced.stdout) <= int(untraced.stdout) + 300  # Milliseconds. Whole searches would take over 2,000.
+    assert ["IBV_WC_LOC_PROT_ERR" in finding["message"] for finding in rdmatrace.findings(traced.traces)] == [True]
+
+
+def test_the_data_path_of_a_plugin_does_not_take_the_loaders_lock(standin):
+    plugin = PLUGINS / "libhost_plugin.so"
+    standin.trace_unchanged("host_loader", "plugin", plugin, "wait_beside_loader", stdout="done\n", timeout=20)

@@ -3,6 +3,8 @@
 The hosts use the stand-in even there, because Soft-RoCE under emulation is too slow to fill a trace.
 """
 
+import re
+
 import pytest
 
 from harness.build import PRELOAD, PROGRAMS, STANDIN, built
@@ -79,10 +81,19 @@ def test_run_moves_the_trace_to_a_network_file_system_afterwards(script, lab, rd
     remote = lab.share / "remote-by-run"
     remote.mkdir()
     # Both searches must print nothing: no trace is there during the run, and none is here after it.
-    during = f"./traffic writes 3 && find {remote} -type f"
+    during = f"./traffic writes 3 && find {remote} -name \\*.rdmatrace"
     result = script(f"rdmatrace run --quiet -o {remote} -- sh -c '{during}' && find . -name '*.rdmatrace'")
     assert_harmless(result)
     assert posted_ids(rdmatrace.show(remote)) == [1, 2, 3]
+    assert [path.suffix for path in remote.iterdir()] == [".rdmatrace"]
+
+
+def test_a_run_that_is_killed_leaves_word_on_the_network_of_where_its_traces_are(script, lab, rdmatrace):
+    remote = lab.share / "remote-killed"
+    script(f"rdmatrace run -o {remote} -- sh -c './traffic writes 3; kill -KILL $PPID'")
+    result = rdmatrace("diagnose", remote)
+    assert result.status == 2
+    assert re.search(r"are in \S+/home on lab", result.stderr), result.stderr
 
 
 def in_new_container(writes):

@@ -4,6 +4,7 @@ import struct
 
 import pytest
 
+from harness.build import PLUGINS
 from harness.mlx5 import ROCE
 from harness.viewer import failed_lengths, pick, posted_ids
 
@@ -67,3 +68,23 @@ def test_a_failed_completion_is_counted_and_named_when_its_thread_gets_no_chunk(
     # The entry of status 4, as rdmatrace-format(5) gives it.
     count, _, wr_id, _, _, _, status = struct.unpack_from("<3Q3IH", result.trace_files[0].read_bytes(), 624 + 4 * 40)
     assert (count, wr_id, status) == (1, 4242, 4)
+
+
+def test_a_device_that_is_opened_while_the_trace_is_being_made_is_traced(standin, rdmatrace):
+    result = standin.trace("host_bad_disk", "slow_start")
+    assert (result.status, result.stdout) == (0, "status 4\n")
+    assert rdmatrace.counts(result.traces)["ibv_post_send"] == 101
+    diagnosis = rdmatrace.diagnose(result.traces)
+    assert [finding["rule"] for finding in diagnosis["findings"]] == ["local-buffer"]
+    assert "counted but not recorded" in str(diagnosis)
+
+
+def test_a_library_that_is_loaded_again_and_again_stays_traced(standin, rdmatrace):
+    plugin = PLUGINS / "libhost_plugin.so"
+    result = standin.trace_unchanged("host_loader", "reload", plugin, "write_ten", 200, stdout="done\n" * 200)
+    assert pick(rdmatrace.counts(result.traces), "ibv_post_send", "ibv_open_device") == (2000, 200)
+
+
+def test_a_queue_keeps_its_totals_when_another_thread_makes_one_at_its_address(standin, rdmatrace):
+    result = standin.trace_unchanged("host_reused_address", stdout="done\n", env={"RDMATRACE_SIZE": "256K"})
+    assert [qp["sends"] for qp in rdmatrace.summary(result.traces)["qps"]] == [20_000, 7]

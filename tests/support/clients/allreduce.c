@@ -67,6 +67,7 @@ int main(int argc, char** argv) {
   const bool is_odd_rank = rank == size / 2;
   double* terms = calloc(count, sizeof *terms);
   double* sums = calloc(count, sizeof *sums);
+  memset(terms, 'Z', count * sizeof *terms);  // Tests search the traces for it.
   for (int step = 0; step < steps || is_scenario("endless"); ++step) {
     if (is_odd_rank && is_scenario("slow")) usleep(5000);
     if (step == steps / 3 && is_odd_rank) start_trouble();

@@ -96,6 +96,7 @@ static void disconnect(ucp_ep_h endpoint, int socket_fd) {
 }
 
 int main(int argc, char** argv) {
+  memset(data, 'Z', sizeof data);  // Tests search the traces for it.
   int sockets[2];
   CHECK(argc > 1 && !socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
   chosen_case = argv[1];

@@ -22,6 +22,17 @@ target_link_libraries(host_error_paths PRIVATE rdmacm)
 target_link_libraries(host_own_spdlog PRIVATE spdlog::spdlog)
 target_link_libraries(host_quirks PRIVATE rdmacm efa ${CMAKE_DL_LIBS})
 
+foreach(name confined full_queue handlers own_ring reused_address runtimes unset_members)
+  add_executable(host_${name} ${name}.c)
+  target_link_libraries(host_${name} PRIVATE host_loop)
+endforeach()
+target_link_libraries(host_confined PRIVATE seccomp)
+target_link_libraries(host_own_ring PRIVATE mlx5)
+target_link_libraries(host_runtimes PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(host_marker MODULE marker.c)
+target_link_libraries(host_marker PRIVATE ${CMAKE_DL_LIBS})
+
 add_executable(host_completions completions.c)
 target_link_libraries(host_completions PRIVATE host_loop)
 

@@ -98,6 +98,23 @@ static void slow_growth(char** args) {
   work_through_stall(&loop, thread);
 }
 
+static void* list_devices(void* unused) { return ibv_get_device_list(NULL); }
+
+/* The device is opened while another thread is still making the trace. */
+static void slow_start(char** args) {
+  pthread_t thread;
+  stall_next_growth = 1;
+  NEED(!pthread_create(&thread, NULL, list_devices, NULL));
+  while (!is_stalled) usleep(1000);
+  struct ibv_context* context = ibv_open_device(first_device());
+  pthread_join(thread, NULL);
+  struct loop loop = loop_on(context);
+  loop_add_qp(&loop, RNR_RETRY_FOR_EVER);
+  loop_writes(&loop, 1, 100);
+  NEED(!loop_post_overrun(&loop, 4242));
+  printf("status %d\n", await_completion(loop.cq).status);
+}
+
 static void stall_and_unprotect(int number) {
   stall();
   /* NOLINTNEXTLINE(bugprone-signal-handler): on Linux it is a plain system call. */
@@ -127,6 +144,6 @@ static void slow_store(char** args) {
 
 int main(int argc, char** argv) {
   static const struct scenario table[] = {SCENARIO(truncated), SCENARIO(own_bus_error), SCENARIO(slow_growth),
-                                          SCENARIO(slow_store)};
+                                          SCENARIO(slow_store), SCENARIO(slow_start)};
   return RUN_SCENARIO(table, argc, argv);
 }

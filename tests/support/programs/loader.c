@@ -22,9 +22,9 @@ static void* call_plugin(const char* path, const char* name) {
 /* plugin PATH FUNCTION */
 static void plugin(char** args) { call_plugin(args[0], args[1]); }
 
-/* reload PATH FUNCTION. Between rounds it maps memory, so that the libraries come back at other addresses. */
+/* reload PATH FUNCTION [ROUNDS]. Between rounds it maps memory, so that the libraries come back at other addresses. */
 static void reload(char** args) {
-  for (int round = 0; round < 3; round++) {
+  for (long left = args[2] ? number(args[2]) : 3; left > 0; left--) {
     NEED(!dlclose(call_plugin(args[0], args[1])));
     NEED(malloc(1 << 17));
   }
