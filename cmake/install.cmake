@@ -13,6 +13,7 @@ endforeach()
 install(FILES packaging/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME rdmatrace)
 
+install(FILES CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 # These are compiled into the binaries, so their notices go with them. Debian keeps each in a known place.
 foreach(package libcli11-dev libfmt-dev libjs-chart.js libspdlog-dev rapidjson-dev)
