@@ -14,31 +14,49 @@
 namespace rdmatrace::read {
 namespace {
 
+/// Closes its file when the last thread that uses it lets go.
+struct OpenFile {
+  explicit OpenFile(const std::string& path)
+      // Not blocking, in case it is a FIFO.
+      : fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)), error(errno) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() {
+    if (fd >= 0) close(fd);
+  }
+
+  [[nodiscard]] struct stat status() const {
+    struct stat file {};
+    fstat(fd, &file);
+    return file;
+  }
+
+  const int fd;
+  const int error;
+};
+
 class FileSource : public Source {
  public:
   explicit FileSource(std::string path) : path_(std::move(path)) {}
   ~FileSource() override {
     const std::lock_guard lock(mutex);
-    release();
+    if (file_) holders[slot_] = nullptr;
   }
 
   void check() {
-    const std::lock_guard lock(mutex);
-    if (descriptor() < 0) throw InputError(std::generic_category().message(errno));
-    if (!S_ISREG(status().st_mode)) throw InputError("not a regular file");
+    const auto opened = file();
+    if (opened->fd < 0) throw InputError(std::generic_category().message(opened->error));
+    if (!S_ISREG(opened->status().st_mode)) throw InputError("not a regular file");
   }
 
-  uint64_t size() override {
-    const std::lock_guard lock(mutex);
-    return status().st_size;
-  }
+  uint64_t size() override { return file()->status().st_size; }
 
   size_t read(uint64_t offset, void* into, size_t size) override {
-    const std::lock_guard lock(mutex);
+    const auto opened = file();
     size_t done = 0;
     while (done < size) {
       const ssize_t got =
-          pread(descriptor(), static_cast<char*>(into) + done, size - done, static_cast<off_t>(offset + done));
+          pread(opened->fd, static_cast<char*>(into) + done, size - done, static_cast<off_t>(offset + done));
       if (got < 0 && errno == EINTR) continue;
       if (got <= 0) break;
       done += got;
@@ -46,41 +64,28 @@ class FileSource : public Source {
     return done;
   }
 
-  bool is_live(const format::FileHeader& header) override {
-    const std::lock_guard lock(mutex);
-    return config::is_running(header, descriptor());
-  }
+  bool is_live(const format::FileHeader& header) override { return config::is_running(header, file()->fd); }
 
  private:
-  struct stat status() {
-    struct stat file {};
-    fstat(descriptor(), &file);
-    return file;
-  }
-
-  int descriptor() {
-    if (fd_ >= 0) return fd_;
+  /// No system call is made under the lock, so threads read their files side by side.
+  std::shared_ptr<const OpenFile> file() {
+    if (const std::lock_guard lock(mutex); file_) return file_;
+    auto opened = std::make_shared<const OpenFile>(path_);
+    std::shared_ptr<const OpenFile> evicted;
+    const std::lock_guard lock(mutex);
+    if (opened->fd < 0 || file_) return opened;
     slot_ = next_slot++ % holders.size();
-    if (holders[slot_] != nullptr) holders[slot_]->release();
-    // Not blocking, in case it is a FIFO.
-    fd_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (fd_ >= 0) holders[slot_] = this;
-    return fd_;
+    if (holders[slot_] != nullptr) evicted = std::move(holders[slot_]->file_);
+    holders[slot_] = this;
+    return file_ = opened;
   }
 
-  void release() {
-    if (fd_ < 0) return;
-    close(fd_);
-    fd_ = -1;
-    holders[slot_] = nullptr;
-  }
-
-  static inline std::mutex mutex;  // One source may close the descriptor of any other.
+  static inline std::mutex mutex;  // Guards `file_` of every source too, since one source may evict any other.
   static inline std::array<FileSource*, 128> holders{};
   static inline size_t next_slot = 0;
 
   std::string path_;
-  int fd_ = -1;
+  std::shared_ptr<const OpenFile> file_;
   size_t slot_ = 0;
 };
 
