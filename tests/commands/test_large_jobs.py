@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import nccl, process
+from harness import process
 from harness.build import BUILD, SOURCE
 from harness.viewer import pick
 
@@ -61,16 +61,9 @@ def test_a_failure_in_the_middle_of_long_traffic_is_kept(job, rdmatrace, brief):
     busy.deliver(5000)
     broken.send(length=9000)
     broken.complete_send("IBV_WC_LOC_PROT_ERR")
-    a.trace.count_failed_completion(job.now, 4, 1, broken.id, broken.qp_num)
     busy.deliver(5000)
     assert verdict(rdmatrace, brief(job.write())) == verdict(rdmatrace, job.folder)
     assert job.verdict() == [("error", "local-buffer", [a])]
-
-
-@pytest.mark.parametrize("scenario", ["ok", "kill", "stall", "gid"])
-def test_nccl_gets_the_same_verdict(rdmatrace, brief, tmp_path, scenario):
-    traces = nccl.kept_traces(scenario, tmp_path / "traces")
-    assert verdict(rdmatrace, brief(traces)) == verdict(rdmatrace, traces)
 
 
 def test_a_suspect_among_many_keeps_the_deregistration_that_explains_it(job):

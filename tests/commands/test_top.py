@@ -2,15 +2,17 @@
 
 import contextlib
 import json
+import os
 import re
 import resource
+import struct
 import subprocess
 import time
 
 import pytest
 
 from harness import process
-from harness.build import VIEWER, built
+from harness.build import PROGRAMS, VIEWER, built
 
 
 @contextlib.contextmanager
@@ -136,3 +138,41 @@ def test_metrics_name_the_culprit_and_keep_a_hostile_name_as_text(job, rdmatrace
 
 def test_a_machine_with_no_trace_gives_valid_metrics(rdmatrace):
     assert "processes" in metrics(rdmatrace)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        pytest.param(lambda file: file.truncate(0), id="emptied"),
+        pytest.param(lambda file: file.truncate(3000), id="cut_short"),
+        pytest.param(lambda file: os.pwrite(file.fileno(), struct.pack("<I", 99), 8), id="newer_format"),
+    ],
+)
+def test_one_bad_trace_is_named_and_the_others_are_still_read(standin, rdmatrace, tmp_path, spoil):
+    # This one makes no further call, so it does not notice the harm and let go of its trace.
+    idle = standin.tracing("host_verdicts", "busy", 0, traces=tmp_path)
+    with running(standin, tmp_path, 0) as (good,), idle as bad:
+        (trace,) = tmp_path.glob(f"*.{bad.pid}.rdmatrace")
+        with trace.open("r+b") as file:
+            spoil(file)
+        results = [rdmatrace("export", "--format", "prometheus", "-o", "-"), rdmatrace("top", "--once", "-d", "1ms")]
+    for result in results:
+        assert result.status == 0 and re.search(rf"\b{good.pid}\b", result.stdout)
+        assert len([line for line in result.warnings if str(trace) in line and "skipped" in line]) == 1
+
+
+def test_a_process_with_mounts_of_its_own_is_found(standin, rdmatrace, tmp_path):
+    private = tmp_path / "private"
+    private.mkdir()
+    unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    unshare += ["sh", "-c", f'mount -t tmpfs none {private} && exec "$@"', "sh"]
+    if process.run([*unshare, "true"]).status != 0:
+        pytest.skip("this user may not make a mount namespace")
+    settings = [f"{name}={value}" for name, value in standin.env(private, STANDIN_STATUS=4).items()]
+    argv = [*unshare, "env", *settings, built(PROGRAMS / "host_traffic"), "fail_and_wait"]
+    with process.started(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
+        assert host.stdout.readline() and not list(private.iterdir())
+        for paths in ([], [f"/proc/{host.pid}/root{private}"]):
+            assert once(rdmatrace, "-d", "1ms", *paths)[host.pid]["verdict"]["level"] == "error"
+        text = rdmatrace.text("export", "--format", "prometheus", "-o", "-")
+    assert re.search(rf'verdict_info.*pid="{host.pid}".*level="error"', text)

@@ -1,8 +1,15 @@
 import pytest
 
-pytest.register_assert_rewrite("findings")
+pytest.register_assert_rewrite("findings", "harness.views")
 
+from harness.views import ComparingViewer  # noqa: E402
 from recording import Recorder  # noqa: E402
+
+
+@pytest.fixture
+def rdmatrace(home):
+    """Each fault and near miss in this folder is thereby a test of `top`, the metrics and `pack --brief` too."""
+    return ComparingViewer(home)
 
 
 @pytest.fixture(scope="session")

@@ -150,6 +150,7 @@ enum class ChunkKind : uint32_t {
   History,         // Totals over time. Its stream is its tier.
   KernelLog = 16,  // Lines of text. Kinds from here on are added by the command, not by the recorder.
   PortCounters,    // Lines of text: which error counters of the ports rose, and when.
+  Pace,            // A line of numbers: how the time was spent in the traffic that a brief pack left out.
 };
 /// A reader skips a chunk of a kind that it does not know, and takes a kind from here on for damage.
 inline constexpr uint32_t kMaxChunkKinds = 64;

@@ -35,26 +35,32 @@ void export_tables(const exports::Job& job, const std::string& folder, const std
   }
 }
 
-/// A timer runs this, so a machine with nothing to report is no error.
-std::vector<std::string> running_and_latest() {
-  std::vector<std::string> paths = live::Finder({}).new_traces();
+/// A timer runs this, so neither a machine with nothing to report nor a trace that cannot be read is an error. Returns
+/// the traces to report on. `set` gets their neighbours too, as in `top`.
+std::vector<const read::Trace*> open_running_and_latest(read::TraceSet& set) {
+  std::vector<std::string> paths = live::Finder({}, base::say).new_traces();
   try {
     paths.push_back(read::latest_run());
   } catch (const InputError&) {
-    return paths;
+    if (paths.empty()) return {};
   }
-  return paths;
+  set.open_readable(paths);
+  std::vector<const read::Trace*> traces = set.traces();
+  std::vector<const read::Trace*> running;
+  std::ranges::copy_if(traces, std::back_inserter(running), &read::Trace::is_running);
+  live::add_neighbours(set, running);
+  return traces;
 }
 
 int export_metrics(const ExportOptions& options) {
   const InputOptions& input = options.input;
   if (input.since || input.until || input.last)
     throw InputError("--format prometheus gives the totals of now, and takes no window of time");
-  const std::vector<std::string> paths = input.paths.empty() ? running_and_latest() : input.paths;
   read::TraceSet set(base::say);
-  if (!paths.empty()) set.open(paths);
+  if (!input.paths.empty()) set.open(input.paths);
+  const std::vector<const read::Trace*> traces = input.paths.empty() ? open_running_and_latest(set) : set.traces();
   views::OutputFile out(options.output, set.files());
-  live::write_prometheus(out, set.traces(), live::survey(set, options.rules));
+  live::write_prometheus(out, traces, live::survey(set, options.rules));
   out.commit();
   return 0;
 }

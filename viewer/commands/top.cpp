@@ -29,17 +29,20 @@ void write_text(base::Output& out, const live::Board& board) {
 }
 
 int top(const TopOptions& options) {
-  live::Board board(options.paths, options.rules);
   if (!options.once && !options.json && isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) {
+    std::vector<std::string> warnings;  // They would spoil the screen, so they wait until it is closed.
+    live::Board board(options.paths, options.rules, [&](const std::string& line) { warnings.push_back(line); });
     live::display(board, options.delay_ns);
+    for (const std::string& line : warnings) base::say(line);
     return 0;
   }
+  live::Board board(options.paths, options.rules, base::say);
   base::Terminal out(base::Terminal::Stream::Unpaged);
   base::Json json(out);
   const bool repeats = options.json && !options.once;
   while (true) {
     if (repeats || !board.rows().empty()) std::this_thread::sleep_for(std::chrono::nanoseconds(options.delay_ns));
-    board.update();
+    repeats ? board.update() : board.update_fully();
     options.json ? live::write_json(json, board) : write_text(out, board);
     out.flush();
     if (!repeats) return 0;

@@ -29,7 +29,7 @@ Coverage coverage_of(const Job& job) {
   for (const Process& process : job.processes()) {
     coverage.hosts.insert(process.trace->process().host);
     coverage.until =
-        std::max({coverage.until, process.last_seen, process.sees_end ? process.ending().time.value_or(0) : 0});
+        std::max({coverage.until, process.last_seen, process.knows_ending ? process.ending().time.value_or(0) : 0});
     coverage.whole_from = std::max(coverage.whole_from, process.traffic_whole_from);
     unjoined += std::count_if(process.qps.begin(), process.qps.end(),
                               [](const auto& qp) { return qp->dest_qp_num && qp->peer == nullptr; });

@@ -31,6 +31,11 @@ bool Process::ended_badly() const {
   return own == Fate::GaveUp || own == Fate::Crashed || own == Fate::Killed;
 }
 
+bool Process::lacks_failures(uint32_t status) const {
+  return traffic_whole_from != 0 && status < failures_seen.size() &&
+         trace->header().failed_completions[status].count > failures_seen[status];
+}
+
 std::optional<Time> Process::known_until() const {
   return activity ? std::optional(std::clamp(activity->seen_ns, last_seen, read::kEndOfTime)) : ending().time;
 }

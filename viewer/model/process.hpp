@@ -53,7 +53,8 @@ struct Process {
 
   std::vector<Failure> failures;  // In order of their first time.
   uint64_t failures_left_out = 0;
-  std::vector<QpFailure> stray_failures;  // Failed completions of no known QP.
+  std::vector<QpFailure> stray_failures;                           // Failed completions of no known QP.
+  std::array<uint64_t, format::kCountedStatuses> failures_seen{};  // Failed completions in the records, by status.
   std::vector<AsyncEvent> async_events;
   std::vector<Call> unfinished;
   std::vector<ErrnoOrigin> errno_origins;  // The latest for each value.
@@ -66,16 +67,28 @@ struct Process {
   Time last_creation = 0;
   uint64_t traffic_seen = 0;    // Sends and successful receives in the records that were kept.
   uint64_t creations_seen = 0;  // Likewise, calls that made an object, even one that is not traced.
-  Time traffic_whole_from = 0;  // No traffic after this was overwritten.
   Time last_seen = 0;           // Its last sign of life, short of its end.
-  bool sees_end = true;         // False if the window of time, or damage, hides how things stood at the end.
-  bool sees_traffic = true;     // False if the data path was not recorded at all.
-  bool hides_traffic = false;   // It drives some queues itself. The others are still seen.
-  uint64_t unwatched_cqs = 0;   // Of those queues, the CQs whose rings the recorder could not search for errors.
-  bool is_whole = true;         // No control call is missing.
+
+  // Each loss covers the time up to one of these, which is 0 if there was none.
+  Time traffic_whole_from = 0;  // No traffic after this is missing.
+  Time control_whole_from = 0;  // No control call after this is missing.
+  Time objects_whole_from = 0;  // Before this, even the calls that made or changed a live object may be missing.
+  Time unrecorded_until = 0;    // Before this, any call may have gone without a record.
+
+  bool is_whole = true;        // No call that made or changed a live object, or that failed, was lost.
+  bool knows_ending = true;    // False if it ended after the window of time, or tracing stopped before it did.
+  bool sees_end = true;        // False if the window of time, or damage, hides how things stood at the end.
+  bool sees_traffic = true;    // False if the data path was not recorded at all.
+  bool hides_traffic = false;  // It drives some queues itself. The others are still seen.
+  uint64_t unwatched_cqs = 0;  // Of those queues, the CQs whose rings the recorder could not search for errors.
 
   std::optional<config::Activity> activity;  // If it was running when it was read or packed.
   std::optional<size_t> launch;              // In Job::launches, if it is a rank.
+
+  /// Whether every call from `time` to the end was recorded, so that the lack of one means something.
+  [[nodiscard]] bool sees_calls_from(Time time) const { return sees_end && unrecorded_until <= time; }
+  /// Whether the recorder counted more failed completions of that status than the trace holds.
+  [[nodiscard]] bool lacks_failures(uint32_t status) const;
 
   [[nodiscard]] Fate fate() const;
   /// Whether it gave up, crashed or was killed.

@@ -169,8 +169,10 @@ struct Qp {
 
   int state = IBV_QPS_RESET;  // As the program last set it.
   Moment state_set;
-  std::optional<Moment> connected;  // At RTR.
-  std::optional<Moment> drained;    // Moved to the error state on purpose.
+  uint32_t states_seen = 0;          // A bit for each state that it was moved to.
+  bool worked_before_ready = false;  // A request succeeded in a state that allows none.
+  std::optional<Moment> connected;   // At RTR.
+  std::optional<Moment> drained;     // Moved to the error state on purpose.
   std::optional<Path> path;
   uint32_t port = 0;
   std::optional<uint32_t> dest_qp_num, sq_psn, rq_psn, qkey, path_mtu, access;

@@ -98,12 +98,22 @@ void TraceSet::open(const std::vector<std::string>& paths) {
       continue;
     }
     folders_.push_back(path);
-    open_folder(path, 0, problems);
+    open_each(paths_in(path), 0, problems);
   }
   if (owned_.empty()) {
     const std::string why = problems.empty() ? "" : fmt::format(" that can be read ({})", problems.front());
     throw InputError(problem(paths.front(), "no trace here" + why));
   }
+  finish_opening(std::move(problems));
+}
+
+void TraceSet::open_readable(const std::vector<std::string>& paths) {
+  std::vector<std::string> problems;
+  open_each(paths, 0, problems);
+  finish_opening(std::move(problems));
+}
+
+void TraceSet::finish_opening(std::vector<std::string> problems) {
   arrange();
   for (std::string& text : problems) text += "; skipped";
   for (const Trace* trace : sorted_) {
@@ -112,11 +122,11 @@ void TraceSet::open(const std::vector<std::string>& paths) {
   warn_about(problems, warn_);
 }
 
-void TraceSet::open_folder(const std::string& path, unsigned depth, std::vector<std::string>& problems) {
-  for (const std::string& inner : paths_in(path)) {
+void TraceSet::open_each(const std::vector<std::string>& paths, unsigned depth, std::vector<std::string>& problems) {
+  for (const std::string& inner : paths) {
     struct stat file {};
     if (lstat(inner.c_str(), &file) == 0 && S_ISDIR(file.st_mode)) {
-      if (depth < kMaxFolderDepth) open_folder(inner, depth + 1, problems);
+      if (depth < kMaxFolderDepth) open_each(paths_in(inner), depth + 1, problems);
       continue;
     }
     try {
@@ -198,8 +208,8 @@ void TraceSet::refresh(bool all) {
   arrange();
 }
 
-void TraceSet::skip_old_traffic(const std::function<size_t(const Trace&)>& chunks_kept) {
-  for (const auto& trace : owned_) trace->skip_old_traffic(chunks_kept(*trace));
+void TraceSet::skip_traffic(const std::function<TrafficCut(const Trace&)>& cut_of) {
+  for (const auto& trace : owned_) trace->skip_traffic(cut_of(*trace));
 }
 
 void TraceSet::arrange() {

@@ -28,14 +28,17 @@ class TraceSet {
   /// cannot be read, or if nothing can. Any other file that cannot is warned about.
   void open(const std::vector<std::string>& paths);
 
+  /// Opens those of these files and folders that can be read, and warns about the others.
+  void open_readable(const std::vector<std::string>& paths);
+
   /// Adds the traces that have appeared in `folder`, of processes that began at `since` or later. It says nothing of
   /// those that are not ready or not wanted.
   void add_new(const std::string& folder, Time since = 0, const std::function<bool(const Trace&)>& wanted = {});
   /// Looks again at the traces that are being written, or at all. No stream may be open.
   void refresh(bool all = false);
 
-  /// Calls Trace::skip_old_traffic() on each, with the number that `chunks_kept` gives for it.
-  void skip_old_traffic(const std::function<size_t(const Trace&)>& chunks_kept);
+  /// Calls Trace::skip_traffic() on each, with what `cut_of` gives for it.
+  void skip_traffic(const std::function<TrafficCut(const Trace&)>& cut_of);
 
   /// By host, rank and pid.
   [[nodiscard]] const std::vector<const Trace*>& traces() const { return sorted_; }
@@ -51,7 +54,8 @@ class TraceSet {
 
  private:
   void open_file(const std::string& path);
-  void open_folder(const std::string& path, unsigned depth, std::vector<std::string>& problems);
+  void open_each(const std::vector<std::string>& paths, unsigned depth, std::vector<std::string>& problems);
+  void finish_opening(std::vector<std::string> problems);
   void add(std::unique_ptr<Trace> trace);
   void arrange();
 

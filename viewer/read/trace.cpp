@@ -54,6 +54,9 @@ void Trace::refresh() {
   }
   modules_.reset();
   index_chunks();
+  const uint64_t swept_before = header_.loss.control_until;
+  if (live_) read_losses();
+  missed_control_calls_ = header_.loss.control_until != swept_before;
   read_counts();
   read_live_totals();
   read_process();
@@ -75,18 +78,20 @@ void Trace::refresh_counters() {
   read_ending();
 }
 
-void Trace::skip_old_traffic(size_t chunks_kept) {
-  std::vector<uint64_t> beginnings;
-  for (const Chunk& chunk : chunks_) {
-    if (chunk.header.kind == ChunkKind::Traffic) beginnings.push_back(chunk.header.first_ticks);
-  }
-  if (beginnings.size() <= chunks_kept) return;
-  std::sort(beginnings.begin(), beginnings.end(), std::greater());
-  header_.loss.traffic_chunks += std::erase_if(chunks_, [&](const Chunk& chunk) {
-    return chunk.header.kind == ChunkKind::Traffic && chunk.header.first_ticks <= beginnings[chunks_kept];
-  });
-  // Another thread may have gone on writing to an old chunk until just now.
-  header_.loss.traffic_until = std::max(header_.history.interval_until, beginnings.front());
+void Trace::skip_traffic(const TrafficCut& cut) {
+  std::erase_if(chunks_, [&](const Chunk& chunk) { return cut.contains(chunk.index); });
+  header_.loss.traffic_chunks += cut.size();
+  for (const auto& [index, until] : cut) header_.loss.traffic_until = std::max(header_.loss.traffic_until, until);
+}
+
+/// The recorder adds to the losses before it reuses a chunk, so they tell what a reader can no longer find.
+void Trace::read_losses() const {
+  format::Loss now = header_.loss;
+  source_->read(offsetof(format::FileHeader, loss), &now, sizeof now);
+  now.traffic_chunks = std::max(now.traffic_chunks, header_.loss.traffic_chunks);
+  now.traffic_until = std::max(now.traffic_until, header_.loss.traffic_until);
+  now.unrecorded_calls = header_.loss.unrecorded_calls;  // It goes with `unrecorded_until`.
+  header_.loss = now;
 }
 
 /// A queue that is destroyed meanwhile would be counted twice or not at all, so then they are read again.
@@ -182,6 +187,8 @@ bool Trace::read_chunk(const Chunk& chunk, std::string& into) const {
   source_->read(offset_of(chunk.index), &now, sizeof now);
   if (now.sequence == chunk.header.sequence) return true;
   overtaken_ = true;
+  missed_control_calls_ |= chunk.header.kind == ChunkKind::Control || chunk.header.kind == ChunkKind::Archive;
+  read_losses();
   into.clear();
   return false;
 }

@@ -19,6 +19,9 @@ struct Chunk {
   format::ChunkHeader header;  // `used` is cut to what the file holds.
 };
 
+/// Chunks of traffic to leave out, by index, each with a tick that none of its records is later than.
+using TrafficCut = std::map<uint32_t, uint64_t>;
+
 /// The strings of this and of Module are untrusted.
 struct ProcessInfo {
   std::string host;
@@ -91,8 +94,8 @@ class Trace {
   /// Looks again only at what it keeps up to date in place: the header, the counts, the totals and the ending. That
   /// takes a few reads, unless a table has gained a chunk since the chunks were indexed.
   void refresh_counters();
-  /// Takes all but the latest chunks of traffic for overwritten, until the next refresh().
-  void skip_old_traffic(size_t chunks_kept);
+  /// Takes these chunks for overwritten, until the next refresh().
+  void skip_traffic(const TrafficCut& cut);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Source& source() const { return *source_; }
@@ -140,12 +143,16 @@ class Trace {
   [[nodiscard]] size_t damaged_chunks() const { return damaged_.size(); }
   [[nodiscard]] bool is_damaged(uint32_t chunk_index) const { return damaged_.contains(chunk_index); }
   void note_damage(uint32_t chunk_index) const { damaged_.insert(chunk_index); }
-  /// Whether a stream found a chunk overwritten by the running process.
+  /// Whether a stream found a chunk overwritten by the running process. The header's losses then include it.
   [[nodiscard]] bool was_overtaken() const { return overtaken_; }
+  /// Whether the running process moved control records while they were read, so that even those which it keeps may
+  /// have been missed.
+  [[nodiscard]] bool missed_control_calls() const { return missed_control_calls_; }
 
  private:
   void read_header();
   void index_chunks();
+  void read_losses() const;
   void read_counts();
   void read_live_totals();
   void read_liveness();
@@ -159,7 +166,7 @@ class Trace {
 
   std::string name_;
   std::unique_ptr<Source> source_;
-  format::FileHeader header_{};
+  mutable format::FileHeader header_{};
   std::shared_ptr<const Schema> schema_;
   Clock clock_;
   bool clock_is_shared_ = false;
@@ -174,6 +181,7 @@ class Trace {
   bool live_ = false;
   bool cut_short_ = false;
   mutable bool overtaken_ = false;
+  mutable bool missed_control_calls_ = false;
   mutable std::set<uint32_t> damaged_;
   mutable std::optional<std::vector<Module>> modules_;
 };

@@ -1,6 +1,7 @@
 #include "viewer/stats/pauses.hpp"
 
 #include <algorithm>
+#include <sstream>
 #include <utility>
 
 namespace rdmatrace::stats {
@@ -12,7 +13,51 @@ void keep_if_long(std::array<Pause, 3>& longest, const Pause& pause) {
   std::ranges::sort(longest, std::greater{}, &Pause::duration_ns);
 }
 
+/// In the order of rdmatrace-format(5).
+template <class Visit>
+void each_number(Pace& pace, const Visit& visit) {
+  visit(pace.is_partial, pace.first, pace.last, pace.steps);
+  visit(pace.set_up_ns, pace.before_posts_ns, pace.before_late_polls_ns);
+  for (auto* pauses : {&pace.longest, &pace.longest_in_own_code}) {
+    for (Pause& pause : *pauses) visit(pause.duration_ns, pause.ended, pause.site, pause.before);
+  }
+}
+
+/// A trace is untrusted, and the rules add and scale these times.
+bool is_plausible(const Pace& pace) {
+  const auto is_within = [](read::Time time, read::Time most) { return time >= 0 && time <= most; };
+  if (!is_within(pace.last, read::kEndOfTime) || !is_within(pace.first, pace.last)) return false;
+  const auto fit = [&](std::initializer_list<read::Time> parts) {
+    read::Time rest = pace.last - pace.first;
+    return std::ranges::all_of(parts, [&](read::Time part) { return part >= 0 && (rest -= part) >= 0; });
+  };
+  const auto pauses_fit = [&](read::Time beside, const std::array<Pause, 3>& all) {
+    return fit({beside, all[0].duration_ns, all[1].duration_ns, all[2].duration_ns}) &&
+           std::ranges::all_of(all, [&](const Pause& pause) { return is_within(pause.ended, pace.last); });
+  };
+  return fit({pace.set_up_ns, pace.before_posts_ns, pace.before_late_polls_ns}) && pauses_fit(0, pace.longest) &&
+         pauses_fit(pace.set_up_ns, pace.longest_in_own_code);
+}
+
 }  // namespace
+
+std::string pace_text(Pace pace) {
+  std::ostringstream text;
+  each_number(pace, [&](const auto&... numbers) { ((text << numbers << ' '), ...); });
+  return text.str() + '\n';
+}
+
+std::optional<Pace> stored_pace(const read::Trace& trace) {
+  std::string body;
+  for (const read::Chunk& chunk : trace.chunks()) {
+    if (chunk.header.kind == format::ChunkKind::Pace) trace.read_chunk(chunk, body);
+  }
+  if (body.empty()) return std::nullopt;
+  std::istringstream text(body);
+  Pace pace;
+  each_number(pace, [&](auto&... numbers) { (text >> ... >> numbers); });
+  return text && is_plausible(pace) ? std::optional(pace) : std::nullopt;
+}
 
 // MPI libraries connect when they first send, and so set up among their traffic.
 void Pauses::control_call(const model::Process& /*process*/, const read::Event& event) {
@@ -36,8 +81,11 @@ void Pauses::completed(const model::Qp& qp, const model::Work& /*work*/, const r
   if (gap > longest_delay_) current_.before_late_polls_ns += gap;
 }
 
-void Pauses::finished(const model::Process& /*process*/) {
-  paces_.push_back(std::exchange(current_, {}));
+void Pauses::finished(const model::Process& process) {
+  current_.is_partial = process.traffic_whole_from != 0;
+  // A stored pace is of the whole run, so it does not suit a window that ends earlier.
+  paces_.push_back(process.knows_ending ? stored_pace(*process.trace).value_or(current_) : current_);
+  current_ = {};
   set_up_ = {};
 }
 
@@ -46,7 +94,9 @@ read::Time Pauses::take_step(const model::Process& process, model::Moment at) {
   const read::Time set_up = std::min(std::exchange(set_up_.in_this_gap_ns, 0), current_.last - previous);
   // A gap in which traffic was overwritten is no pause.
   if (previous <= process.traffic_whole_from) {
+    current_ = {};
     current_.first = at.time;
+    current_.last = std::max(at.time, previous);
     return 0;
   }
   const read::Time gap = current_.last - previous;

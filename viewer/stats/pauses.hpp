@@ -24,9 +24,16 @@ struct Pace {
   std::array<Pause, 3> longest_in_own_code;
   read::Time before_posts_ns = 0;       // In the gaps that the process ended itself, with a post.
   read::Time before_late_polls_ns = 0;  // In the gaps that ended with a completion, and are too long for a time slice.
+  bool is_partial = false;              // Earlier traffic was missing.
 };
 
-/// Only the traffic that the trace still holds is looked at, from the first successful completion on.
+/// The body of a chunk of kind Pace. A brief pack keeps it in place of the traffic that it was measured on.
+std::string pace_text(Pace pace);
+/// What the trace has in such a chunk, if that is plausible.
+std::optional<Pace> stored_pace(const read::Trace& trace);
+
+/// Only the traffic that the trace still holds is looked at, from the first successful completion on. A stored
+/// pace takes its place.
 class Pauses : public model::Observer {
  public:
   /// A busy host delays a thread by less than `longest_delay`. Registrations beyond `set_up_registrations` are a part

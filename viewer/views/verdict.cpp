@@ -4,10 +4,14 @@
 
 namespace rdmatrace::views {
 
+bool bears_on_verdict(const rules::Finding& finding) {
+  return finding.severity != rules::Severity::Note || finding.rule == rules::Rule::EndedBadly;
+}
+
 void Verdict::add(const rules::Finding& finding) {
   errors += finding.severity == rules::Severity::Error ? 1 : 0;
   warnings += finding.severity == rules::Severity::Warning ? 1 : 0;
-  if (severity || (finding.severity == rules::Severity::Note && finding.rule != rules::Rule::EndedBadly)) return;
+  if (severity || !bears_on_verdict(finding)) return;
   severity = finding.severity;
   rule = finding.id();
   message = finding.message;

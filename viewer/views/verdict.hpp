@@ -23,6 +23,8 @@ struct Verdict {
   [[nodiscard]] std::string text() const;
 };
 
+/// An error, a warning, or the note that a process ended badly.
+bool bears_on_verdict(const rules::Finding& finding);
 Verdict verdict_of(const rules::Diagnosis& diagnosis);
 void write_verdict(base::Json& json, const Verdict& verdict);
 

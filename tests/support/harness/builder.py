@@ -246,6 +246,7 @@ class Qp:
     def __init__(self, process, srq=False, srd=False):
         self.process = process
         self.peer = self._ah = None
+        self._is_drained = False
         self.qp_num = process.pid << 16 | len(process.lanes) + 1
         self._srq = process.srq() if srq else 0
         made = {"qp_num": self.qp_num, "qp_type": "IBV_QPT_RC", "context": process.context, "pd": process.pd}
@@ -260,6 +261,8 @@ class Qp:
         self.modify(qp_state="IBV_QPS_INIT", port_num=1, qp_access_flags=ALL_ACCESS)
 
     def modify(self, error=None, **attr):
+        if "qp_state" in attr and not error:
+            self._is_drained = attr["qp_state"] == "IBV_QPS_ERR"
         self.process.call("ibv_modify_qp", self.id, error, qp=self.id, attr=attr)
 
     def connect(self, peer, path_mtu="IBV_MTU_1024", rnr_retry=7, timeout=14, dlid=0, **rts):
@@ -338,6 +341,9 @@ class Qp:
         fields = number, 0 if number else opcode, vendor_err, byte_len, 0, self.qp_num, 0, 0
         self._lanes[SENDS_DONE if number else lane][bool(number)] += 1
         self._lanes[lane][3] += byte_len
+        is_routine = self._is_drained if status == "IBV_WC_WR_FLUSH_ERR" else self._ah and "RNR" in status
+        if number and not is_routine:
+            self.process.trace.count_failed_completion(self.process.job.now + 1000, number, wr_id, self.id, self.qp_num)
         return struct.pack("<Q8I8xII", wr_id, *fields, self.id, position)
 
     def fail_unrecorded(self, status):

@@ -6,9 +6,10 @@ ENUM, STRUCT, CALL, LAYOUT, OBJECT_KIND, CLASS = range(6)
 CALL_NAME, CALL_CLASS, CALL_CONVENTION, _, _, CALL_STRUCT, CALL_SHAPE = range(7)
 MEMBER_NAME, MEMBER_KIND, _, _, MEMBER_PRIVACY = range(5)
 CONTROL, ARCHIVE, TRAFFIC, THREADS, QUEUES, FACTS = range(1, 7)
-CALL_RECORD, FIRST_VERB_RECORD = 2, 32
+BASE_RECORD, CALL_RECORD, FIRST_VERB_RECORD = 1, 2, 32
 CHUNK_HEADER_SIZE = 64
 COUNT_SIZE = 24
+CHUNK_FIELDS = {"stream": ("<I", 12), "sequence": ("<Q", 16), "stream_index": ("<Q", 24), "first_ticks": ("<Q", 32)}
 
 
 def varint(number):
@@ -51,6 +52,30 @@ class Chunk:
             yield offset
             offset += struct.unpack_from("<H", self.body, offset)[0]
 
+    def field(self, name):
+        form, offset = CHUNK_FIELDS[name]
+        return struct.unpack_from(form, self.header, offset)[0]
+
+    def copy(self, body, **fields):
+        """A chunk like this one, but for its body and these fields of its header."""
+        chunk = Chunk(self.header)
+        chunk.body = body
+        for name, value in fields.items():
+            struct.pack_into(CHUNK_FIELDS[name][0], chunk.header, CHUNK_FIELDS[name][1], value)
+        return chunk
+
+    def last_moment(self):
+        """The thread and the tick of the last record of traffic."""
+        tid, base, ticks = 0, 0, self.field("first_ticks")
+        for offset in self.record_offsets():
+            if self.body[offset + 2] == BASE_RECORD:
+                tid, base = struct.unpack_from("<IQ", self.body, offset + 4)
+            elif self.body[offset + 2] == CALL_RECORD:
+                (ticks,) = struct.unpack_from("<Q", self.body, offset + 32)
+            elif self.body[offset + 2] >= FIRST_VERB_RECORD:
+                ticks = base + struct.unpack_from("<I", self.body, offset + 8)[0]
+        return tid, ticks
+
     def content(self, size):
         struct.pack_into("<II", self.header, 4, self.kind, len(self.body))
         assert CHUNK_HEADER_SIZE + len(self.body) <= size
@@ -66,7 +91,7 @@ class Trace:
         self.header = bytearray(content[:counts_at])
         self.counts = [content[counts_at + index * COUNT_SIZE :][:COUNT_SIZE] for index in range(calls)]
         self.schema = decode(content[schema_at : schema_at + schema_size])
-        self.chunks = [Chunk(content[chunks_at + index * self.chunk_size :]) for index in range(chunks)]
+        self.chunks = [Chunk(memoryview(content)[chunks_at + index * self.chunk_size :]) for index in range(chunks)]
 
     def entries(self, number):
         """The schema's fields of one sort, such as CALL. Changing one changes the schema."""

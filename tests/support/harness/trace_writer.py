@@ -1,5 +1,6 @@
 """Writes a trace file as rdmatrace-format(5) describes it, with the tables of a real one."""
 
+import collections
 import errno
 import struct
 
@@ -11,6 +12,13 @@ RETURNED, FAILED = 1, 2
 INT, ENUM_KIND, FLAGS, STRUCT_KIND = 1, 5, 6, 12
 NULL_CONVENTION, ERRNO_CONVENTION = 2, 3
 PACKED, WAS_RUNNING = 1 << 4, 1 << 5
+LOSSES = ["traffic_chunks", "traffic_until", "control_records", "control_until", "object_records", "unrecorded_calls"]
+UNTIL_OF = {
+    "traffic_chunks": "traffic_until",
+    "control_records": "control_until",
+    "object_records": "control_until",
+    "unrecorded_calls": "unrecorded_until",
+}
 EPOCH_NS = 1_900_000_000 * 10**9
 
 
@@ -71,6 +79,7 @@ class TraceWriter:
         self._counts = [[0, 0] for _ in schema.calls]
         self._ending = b""
         self._wait = b""
+        self.loss = collections.Counter()
         self._failed_completions = bytearray(40 * 24)
         self._flags = PACKED  # So that no process of this machine is taken for its writer.
 
@@ -116,7 +125,30 @@ class TraceWriter:
         self._counts[index][1] += bool(error)
 
     def count_failed_completion(self, now, status, wr_id, qp, qp_num):
-        struct.pack_into("<QQQIIIH", self._failed_completions, 40 * status, 1, now, wr_id, qp, qp_num, 0, status)
+        (count,) = struct.unpack_from("<Q", self._failed_completions, 40 * status)
+        if count == 0:
+            struct.pack_into("<QQIIIH", self._failed_completions, 40 * status + 8, now, wr_id, qp, qp_num, 0, status)
+        struct.pack_into("<Q", self._failed_completions, 40 * status, count + 1)
+
+    def lose(self, how, stream, is_lost):
+        """Removes the records for which `is_lost(time, name, object)` holds, and notes that in the header.
+
+        `how` is the member of the losses that counts them. Returns how many went.
+        """
+        rows = [(record, *self._gist(record)) for record in self._records[stream]]
+        lost = {index: time for index, (_, time, *rest) in enumerate(rows) if is_lost(time, *rest)}
+        self._records[stream] = [row[0] for index, row in enumerate(rows) if index not in lost]
+        self.loss[how] += len(lost)
+        self.loss[UNTIL_OF[how]] = max([self.loss[UNTIL_OF[how]], *lost.values()])
+        return len(lost)
+
+    def _gist(self, record):
+        if record[2] == 2:
+            index, subject, time = struct.unpack_from("<4xH6xI16xQ", record)
+        else:
+            time, kind, subject = struct.unpack_from("<8xQ10xBxI", record)
+            index = kind - 32
+        return time, self._schema.calls[index][0].decode(), subject
 
     def ended_by_itself(self, now, kind, status):
         self._ending = struct.pack("<IiiIQ", kind, status, 0, self._pid, now)
@@ -140,7 +172,7 @@ class TraceWriter:
         chunks = []
         for kind, records in [*self._records.items(), (QUEUES, slots)]:
             for index, body in enumerate(_fill_chunks(records)):
-                (began,) = struct.unpack_from("<8xQ", body) if kind == TRAFFIC else (0,)
+                (began,) = struct.unpack_from("<8xQ" if body[2] == 1 else "<24xQ", body) if kind == TRAFFIC else (0,)
                 head = struct.pack("<IIIIQQQ24x", 0x4B4E4843, kind, len(body), 0, len(chunks) + 1, index, began)
                 chunks.append((head + body).ljust(CHUNK_SIZE, b"\0"))
         counts = b"".join(struct.pack("<QQ", *count).ljust(schema.count_size, b"\0") for count in self._counts)
@@ -150,9 +182,9 @@ class TraceWriter:
         header = struct.pack("<8s10I16x", b"RDMATRC\n", schema.version, self._flags, *sizes, len(chunks), self._pid)
         header += struct.pack("40s72s", f"boot of {self._host}".encode(), self._host.encode())
         header += b"".join(struct.pack("<Qqq", time, time, self._epoch_ns + time) for time in (0, 10**9, 10**9))
-        header += (
-            bytes(8 + 56) + self._wait.ljust(16, b"\0") + self._ending.ljust(296, b"\0") + self._failed_completions
-        )
+        header += struct.pack("<8x6Q8x", *(self.loss[name] for name in LOSSES))
+        header += self._wait.ljust(16, b"\0") + self._ending.ljust(296, b"\0") + self._failed_completions
+        header += struct.pack("<88xQ", self.loss["unrecorded_until"])
         start = header.ljust(schema.header_size, b"\0") + counts + schema.content
         path.write_bytes(start.ljust(chunks_offset, b"\0") + b"".join(chunks))
 

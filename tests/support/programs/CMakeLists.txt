@@ -72,3 +72,6 @@ target_link_libraries(host_early PRIVATE host_early_plugin)
 
 add_executable(host_static static_host.c)
 target_link_options(host_static PRIVATE -static)
+
+add_executable(host_verdicts verdicts.c)
+target_link_libraries(host_verdicts PRIVATE host_loop)

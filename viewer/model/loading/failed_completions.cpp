@@ -59,9 +59,19 @@ void TrafficTracker::keep_or_count(Qp& qp) {
   failure.first_of_kind = kind.first;
 }
 
+/// The recorder does not count a completion that the state of its QP made routine, such as the flush of a drained QP.
+/// That stands in for the calls which would show it, where those may be missing, or came too late to be read.
+bool TrafficTracker::was_expected(uint32_t status) const {
+  const format::FileHeader& header = process_.trace->header();
+  return (process_.control_whole_from != 0 || process_.trace->is_running()) && header.version > 1 &&
+         status < format::kCountedStatuses && header.failed_completions[status].count == 0;
+}
+
 void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& wc, bool is_guess) {
   const bool is_flush = wc.status == IBV_WC_WR_FLUSH_ERR;
+  if (wc.status < format::kCountedStatuses) ++process_.failures_seen[wc.status];
   if (qp == nullptr) {
+    if (was_expected(wc.status)) return;
     auto& strays = process_.stray_failures;
     auto same = std::find_if(strays.begin(), strays.end(),
                              [&](const QpFailure& f) { return f.wc.status == wc.status && f.cq == poll.object; });
@@ -73,6 +83,7 @@ void TrafficTracker::take_failure(Qp* qp, const Event& poll, const Completion& w
   }
 
   ++qp->counts.errors;
+  if (is_flush && !qp->drained && was_expected(wc.status)) qp->drained = Moment{poll.start, 0};
   objects_.history().add(*qp, poll.start, {.errors = 1});
   if (qp->is_srd && !is_flush) return take_unordered(*qp, poll, wc, is_guess);
   // The opcode is undefined, so the wr_id and the CQ must tell which queue it is of.

@@ -23,10 +23,7 @@ void prepend(History& history, const Span& first) {
 HistoryTracker::HistoryTracker(Process& process, size_t most_spans)
     : process_(process), most_spans_(most_spans), samples_(read::read_history(*process.trace)) {
   const read::Trace& trace = *process.trace;
-  const format::Loss& loss = trace.header().loss;
-  if (loss.traffic_chunks != 0) whole_from_ = trace.clock().time(loss.traffic_until);
-  const bool lacks_records =
-      loss.traffic_chunks != 0 || loss.unrecorded_calls != 0 || trace.is_cut_short() || trace.damaged_chunks() != 0;
+  const bool lacks_records = process.traffic_whole_from != 0 || trace.is_cut_short() || trace.damaged_chunks() != 0;
   const bool may_be_overtaken = trace.is_running() && !trace.has(format::kPacked);
   uses_samples_ = (lacks_records || may_be_overtaken) && read::has_history(trace);
 }
@@ -57,7 +54,7 @@ void HistoryTracker::close_with_samples(Qp& qp) const {
   // The samples of a short life may be gone, and they lack the completions that did not name their QP.
   if (is_settled)
     qp.history.append({0, qp.life.ended ? ended : last_recorded, traffic_of(qp.counts) - qp.history.total()});
-  const bool saw_last = is_settled && last_recorded > whole_from_ && qp.counts.errors == 0 && process_.sees_end;
+  const bool saw_last = is_settled && last_recorded > whole_from() && qp.counts.errors == 0 && process_.sees_end;
   qp.history.confine(qp.life.made.time, saw_last ? last_recorded : ended);
 }
 
@@ -66,8 +63,8 @@ void HistoryTracker::close(Qp& qp) {
     close_with_samples(qp);
   } else if (const Traffic missing = traffic_of(qp.counts) - qp.history.total(); missing != Traffic{}) {
     const Time began = qp.connected.value_or(qp.life.made).time;
-    if (whole_from_ != 0) {
-      prepend(qp.history, {began, std::min(whole_from_, qp.closed().value_or(Moment{whole_from_}).time), missing});
+    if (whole_from() != 0) {
+      prepend(qp.history, {began, std::min(whole_from(), qp.closed().value_or(Moment{whole_from()}).time), missing});
       unrecorded_ += missing;
     } else {
       // A running process went on between the reading of its records and of its counters.
@@ -92,7 +89,7 @@ void HistoryTracker::finish() {
     last = read::kEndOfTime;
   }
   if (uses_samples_) process_.history = sampled(format::kAllQps, {}, kNoLimit);
-  prepend(process_.history, {first, whole_from_, unrecorded_});
+  prepend(process_.history, {first, whole_from(), unrecorded_});
   process_.history.confine(first, process_.sees_end ? last : read::kEndOfTime);
   process_.history.coarsen(most_spans_);
   process_.empty_polls = sampled(format::kAllCqs, {}, kNoLimit);

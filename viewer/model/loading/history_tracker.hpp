@@ -15,7 +15,7 @@ class HistoryTracker {
 
   /// What one record did.
   void add(Qp& qp, Time time, const Traffic& moved) {
-    if (uses_samples_ || time < whole_from_) return;
+    if (uses_samples_ || time < whole_from()) return;
     qp.history.add(time, moved);
     process_.history.add(time, moved);
   }
@@ -25,6 +25,7 @@ class HistoryTracker {
   void finish();
 
  private:
+  [[nodiscard]] Time whole_from() const { return process_.traffic_whole_from; }
   [[nodiscard]] History sampled(ObjectId queue, const Traffic& base, const Traffic& most) const;
   void close_with_samples(Qp& qp) const;
 
@@ -32,7 +33,6 @@ class HistoryTracker {
   size_t most_spans_;
   std::unordered_map<ObjectId, std::vector<read::Sample>> samples_;
   bool uses_samples_ = false;
-  Time whole_from_ = 0;
   Traffic unrecorded_;  // Of all QPs: what was overwritten, in a trace without samples.
 };
 

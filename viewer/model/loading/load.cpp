@@ -5,17 +5,47 @@
 #include "viewer/model/loading/failure_tracker.hpp"
 #include "viewer/model/loading/object_tracker.hpp"
 #include "viewer/model/loading/traffic_tracker.hpp"
+#include "viewer/read/history.hpp"
 
 namespace rdmatrace::model {
 namespace {
 
-void judge_sight(Process& process) {
+/// An older recorder did not say when, so any call up to the last that it knew of may be the one.
+Time last_unrecorded_call(const read::Trace& trace) {
+  const format::FileHeader& header = trace.header();
+  if (header.loss.unrecorded_calls == 0) return 0;
+  if (header.unrecorded_until != 0) return trace.clock().time(header.unrecorded_until);
+  const uint64_t latest = std::max(header.latest[header.latest_index % 2].ticks, header.history.interval_until);
+  return trace.ending().time.value_or(trace.clock().time(latest));
+}
+
+/// Whether records are missing, and nothing tells of what time.
+bool has_untimed_loss(const read::Trace& trace) {
+  return trace.is_cut_short() || trace.damaged_chunks() != 0 || trace.has(format::kStopped);
+}
+
+/// Damage, and what a running process overwrites, come to light during the reading.
+void note_losses(Process& process) {
   const read::Trace& trace = *process.trace;
-  const bool is_harmed =
-      trace.is_cut_short() || trace.damaged_chunks() != 0 || trace.was_overtaken() || trace.has(format::kStopped);
   const format::Loss& loss = trace.header().loss;
-  process.sees_end = process.sees_end && !is_harmed && loss.unrecorded_calls == 0;
-  process.is_whole = !is_harmed && loss.object_records == 0;
+  const auto until = [&](bool is_lost, uint64_t ticks) {
+    return is_lost ? std::max<Time>(trace.clock().time(ticks), 1) : 0;
+  };
+  process.unrecorded_until = last_unrecorded_call(trace);
+  process.traffic_whole_from = std::max(until(loss.traffic_chunks != 0, loss.traffic_until), process.unrecorded_until);
+  process.objects_whole_from =
+      has_untimed_loss(trace) ? read::kEndOfTime
+                              : until(loss.object_records != 0 || trace.missed_control_calls(), loss.control_until);
+  process.is_whole = process.objects_whole_from == 0;
+  process.control_whole_from = std::max(
+      {until(loss.control_records != 0, loss.control_until), process.objects_whole_from, process.unrecorded_until});
+}
+
+void judge_sight(Process& process, bool is_in_window) {
+  const read::Trace& trace = *process.trace;
+  const format::Loss& loss = trace.header().loss;
+  process.knows_ending = is_in_window && !(trace.has(format::kStopped) && process.fate() == Fate::Unrecorded);
+  process.sees_end = is_in_window && !has_untimed_loss(trace);
   process.sees_traffic = !trace.has(format::kControlOnly);
   // The record of which queue was taken over may be among those that were dropped.
   if (!process.is_whole && trace.succeeded_with(format::kHidesQueue | format::kHidesObject) != nullptr)
@@ -24,6 +54,15 @@ void judge_sight(Process& process) {
       process.has_unseen_keys || trace.process().forked || trace.succeeded_with(format::kHidesKeys) != nullptr;
   if (loss.control_records != 0)
     process.regions_known_from = std::max(process.regions_known_from, trace.clock().time(loss.control_until));
+}
+
+/// The counters moved even where the records are missing, so a wait is timed from their last movement.
+void add_unseen_progress(Process& process) {
+  const read::Trace& trace = *process.trace;
+  const bool is_untimed = trace.header().unrecorded_until == 0 && !read::has_history(trace);
+  const Time moved = std::max(process.history.last(), is_untimed ? process.unrecorded_until : 0);
+  process.last_progress = std::max(process.last_progress, std::min(process.traffic_whole_from, moved));
+  process.last_seen = std::max(process.last_seen, process.last_progress);
 }
 
 void note_action(Process& process, const read::Event& event) {
@@ -48,29 +87,35 @@ Allowance allowance_among(size_t processes) {
 uint64_t load(Process& process, const LoadOptions& options, const Allowance& allowance, uint64_t bytes_before,
               const read::EventStream::Seen& skipped) {
   const Observers& observers = options.observers;
+  note_losses(process);
   ObjectTracker objects(process, allowance, observers);
   TrafficTracker traffic(process, objects, options.since, allowance, observers);
   FailureTracker failures(process, objects, traffic, options.since);
   read::EventStream stream(std::array{process.trace}, read::Order::Return, skipped);
-  uint64_t reported = 0;
+  const std::optional<Time> end = process.ending().time;
+  bool is_in_window = options.until == read::kEndOfTime || (end && *end <= options.until);
+  uint64_t bytes_read = 0;
   while (const read::Event* event = stream.next()) {
     if (event->end > options.until) {
-      process.sees_end = false;
+      is_in_window = false;
       break;
+    }
+    if (stream.bytes_read() != bytes_read) {
+      bytes_read = stream.bytes_read();
+      note_losses(process);
+      if (options.progress) options.progress(bytes_before + bytes_read);
     }
     if (event->verb || event->call->has(format::kFrequent) || event->call->is_fact()) traffic.take(*event);
     if (!event->verb) objects.take(*event);
     failures.take(*event);
     note_action(process, *event);
     if (event->end >= options.since) observers.event(process, *event);
-    if (options.progress && stream.bytes_read() != reported)
-      options.progress(bytes_before + (reported = stream.bytes_read()));
   }
-  const std::optional<Time> end = process.ending().time;
-  if (options.until != read::kEndOfTime && (!end || *end > options.until)) process.sees_end = false;
-  judge_sight(process);
+  note_losses(process);
+  judge_sight(process, is_in_window);
   objects.finish();
   failures.finish();
+  if (process.sees_end) add_unseen_progress(process);
   return stream.bytes_read();
 }
 

@@ -14,6 +14,25 @@ constexpr size_t kMaxTouched = 64;
 
 Moment moment_of(const Event& event) { return {event.end, event.site}; }
 
+bool has_whole_set_up(const Qp& qp) {
+  constexpr uint32_t kSetUp = 1U << IBV_QPS_INIT | 1U << IBV_QPS_RTR | 1U << IBV_QPS_RTS;
+  return (qp.states_seen & kSetUp) == kSetUp;
+}
+
+/// Whether a call that changed the QP may be missing, so that its state and attributes are not known.
+bool may_lack_changes(const Qp& qp) {
+  const Process& process = *qp.process;
+  const Time made = qp.life.made.time;
+  const bool has_gap = made <= process.control_whole_from;
+  // A running process writes on while it is read. On iWARP, the kernel moves a QP through its states.
+  if (qp.worked_before_ready && qp.cm_id == 0 && (has_gap || process.trace->is_running())) return true;
+  if (made <= process.objects_whole_from) return true;
+  if (!has_gap || has_whole_set_up(qp)) return false;
+  // The recorder saves the set-up of a QP from overwriting while it lives, or if a call on it has failed.
+  const bool is_saved = !qp.life.ended || (qp.is_named && !qp.failure);
+  return !is_saved || made <= process.unrecorded_until;
+}
+
 template <class Map, class IsDead>
 void erase_oldest(Map& map, size_t keep, const IsDead& is_dead) {
   size_t dead = std::count_if(map.begin(), map.end(), [&](const auto& entry) { return is_dead(entry); });
@@ -311,6 +330,7 @@ void ObjectTracker::modify_qp(const Event& event) {
   if (state == IBV_QPS_RESET) return reset_qp(*changed, event);
   changed->state = state;
   changed->state_set = moment_of(event);
+  changed->states_seen |= 1U << (static_cast<uint32_t>(state) % 32);
   if (state == IBV_QPS_RTR) changed->connected = moment_of(event);
   if (state == IBV_QPS_RTR || state == IBV_QPS_RTS) process_.last_progress = event.end;
   // From its start: another thread may poll the flushes before it returns.
@@ -318,7 +338,8 @@ void ObjectTracker::modify_qp(const Event& event) {
 }
 
 void ObjectTracker::reset_qp(Qp& old, const Event& event) {
-  if (old.state == IBV_QPS_RESET) return;
+  // If calls are missing, it may only seem to be in that state already.
+  if (old.state == IBV_QPS_RESET && old.life.made.time > process_.control_whole_from) return;
   const std::optional<read::Totals> totals = read::final_totals(*process_.trace, event.evidence);
   Qp& fresh = *process_.qps.emplace_back(std::make_unique<Qp>());
   std::tie(fresh.process, fresh.id, fresh.qp_num, fresh.type, fresh.context, fresh.pd, fresh.send_cq, fresh.recv_cq,
@@ -350,6 +371,11 @@ void ObjectTracker::reset_qp(Qp& old, const Event& event) {
 void ObjectTracker::close_qp(Qp& qp, const std::optional<read::Totals>& totals) {
   if (totals) settle(qp, *totals);
   history_.close(qp);
+  const bool lacks_changes = may_lack_changes(qp);
+  // The counts of an earlier life are taken off at a reset, which may be among the missing calls.
+  const bool may_lack_reset = qp.life.ended || (qp.worked_before_ready && has_whole_set_up(qp));
+  if (qp.is_opaque || (lacks_changes && may_lack_reset)) qp.counts.exact = false;
+  qp.is_opaque = qp.is_opaque || lacks_changes;
   if (qp.life.ended) attach(qp, false);
   for (WorkQueue* queue : {&qp.sends, &qp.receives}) {
     // Unsignalled sends that have long completed may stand before the one that matters.
@@ -428,7 +454,10 @@ void ObjectTracker::finish() {
     srq.receives.pending.keep_first(allowance_.pending);
     srq.receives.pending.shrink();
   }
-  const bool lost_traffic = process_.trace->header().loss.traffic_chunks != 0;
+  const bool lost_traffic = process_.traffic_whole_from != 0;
+  constexpr uint32_t kHides =
+      format::kHidesQueue | format::kHidesObject | format::kHidesRequests | format::kHidesQpState;
+  const bool may_hide_any = !process_.is_whole && process_.trace->succeeded_with(kHides) != nullptr;
   for (const auto& each : process_.qps) {
     const read::Totals* found = find_in(totals, each->id);
     if (!each->life.ended) close_qp(*each, found != nullptr ? std::optional(*found) : std::nullopt);
@@ -439,9 +468,7 @@ void ObjectTracker::finish() {
     const Srq* srq = find_in(process_.srqs, each->srq);
     const bool uses_hidden_queue = (send_cq != nullptr && send_cq->is_hidden) ||
                                    (recv_cq != nullptr && recv_cq->is_hidden) || (srq != nullptr && srq->is_hidden);
-    each->is_opaque = each->is_opaque || !process_.is_whole;
-    if (each->is_opaque || each->is_hidden || uses_hidden_queue || !process_.sees_traffic ||
-        (is_unplaced && lost_traffic))
+    if (may_hide_any || each->is_hidden || uses_hidden_queue || !process_.sees_traffic || (is_unplaced && lost_traffic))
       each->counts.exact = false;
   }
   history_.finish();

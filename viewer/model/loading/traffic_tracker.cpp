@@ -25,11 +25,7 @@ Work work_of(const Event& event, const read::Request& request) {
 
 TrafficTracker::TrafficTracker(Process& process, ObjectTracker& objects, Time since, const Allowance& allowance,
                                const Observers& observers)
-    : process_(process), objects_(objects), since_(since), allowance_(allowance), observers_(observers) {
-  const format::Loss& loss = process.trace->header().loss;
-  if (loss.traffic_chunks != 0) whole_from_ = process.trace->clock().time(loss.traffic_until);
-  process.traffic_whole_from = whole_from_;
-}
+    : process_(process), objects_(objects), since_(since), allowance_(allowance), observers_(observers) {}
 
 Cq* TrafficTracker::cq(ObjectId id) { return find_in(process_.cqs, id); }
 
@@ -107,7 +103,8 @@ void TrafficTracker::take_post(const Event& event) {
   queue->last_post = {event.start, event.site};
   process_.last_progress = event.start;
   // Until a completion has been seen since the gap, old requests would be counted as still there.
-  if (event.start > whole_from_ && (whole_from_ == 0 || queue->last_success > whole_from_)) {
+  const Time whole_from = process_.traffic_whole_from;
+  if (event.start > whole_from && (whole_from == 0 || queue->last_success > whole_from)) {
     queue->deepest = std::max<uint64_t>(queue->deepest, queue->pending.size());
   }
 }
@@ -249,6 +246,7 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
       is_receive ? Traffic{.receives_done = 1, .bytes_received = wc.byte_len} : Traffic{.sends_done = 1});
   own.last_success = queue.last_success = poll.start;
   own.guessed += wc.qp == 0 ? 1 : 0;
+  if (qp.state < (is_receive ? IBV_QPS_RTR : IBV_QPS_RTS)) qp.worked_before_ready = true;
   if (is_receive) {
     ++process_.traffic_seen;
     qp.counts.bytes_received += wc.byte_len;
@@ -269,7 +267,8 @@ void TrafficTracker::take_success(Qp& qp, const Event& poll, const Completion& w
   size_t index = is_shared || by_id_alone ? kNone : count_before(queue, expected);
   const bool is_there = index < queue.pending.size() && queue.pending[index].signalled_index == expected;
   if (!is_there || queue.pending[index].request.wr_id != wc.wr_id) {
-    const bool post_is_lost = index != kNone && !is_there && (whole_from_ != 0 || poll.trace->damaged_chunks() != 0);
+    const bool post_is_lost =
+        index != kNone && !is_there && (process_.traffic_whole_from != 0 || poll.trace->damaged_chunks() != 0);
     if (post_is_lost) queue.pending.pop(index);
     index = post_is_lost ? kNone : find_by_id(queue, wc.wr_id, true);
     // A request that we cannot see has completed, or a datagram was dropped with its receive.

@@ -36,6 +36,7 @@ class TrafficTracker {
   void note_srd_success(Qp& qp, const Work& send, Time time);
   [[nodiscard]] std::vector<Work> namesakes_of(const WorkQueue& sends, size_t index, uint32_t status) const;
   void keep_or_count(Qp& qp);
+  [[nodiscard]] bool was_expected(uint32_t status) const;
   Qp* guess_qp(const Cq& cq, const read::Completion& wc);
   WorkQueue& receives_of(Qp& qp);
 
@@ -44,7 +45,6 @@ class TrafficTracker {
   Time since_;
   Allowance allowance_;
   const Observers& observers_;
-  Time whole_from_ = 0;  // No traffic after this was overwritten.
   struct FailureKind {
     QpFailure* first = nullptr;
     size_t qps = 0;

@@ -83,7 +83,9 @@ Verdict backlog_full(const Context& context, const CmId& id, Time gave_up) {
     return other.listened && !other.life.ended_before(gave_up) &&
            (other.source == id.destination || (is_wildcard && port_of(other.source) == port_of(id.destination)));
   });
-  if (listener.id == nullptr || listener.id->backlog <= 0 || !listener.process->sees_end) return std::nullopt;
+  if (listener.id == nullptr || listener.id->backlog <= 0 ||
+      !listener.process->sees_calls_from(listener.id->life.made.time))
+    return std::nullopt;
   std::set<std::string_view> taken;
   for (const auto& [number, accepted] : listener.process->ids) {
     if (accepted.is_passive && accepted.life.made.time < gave_up) taken.insert(accepted.destination);
@@ -272,7 +274,8 @@ void find_lost_connections(const Context& context, Findings& findings) {
     using How = read::Ending::How;
     if (!process.sees_end || ending.how == How::Running || (ending.how == How::Exit && ending.status == 0)) continue;
     for (const auto& [number, id] : process.ids) {
-      if (!id.source.empty() && !id.life.ended && !id.disconnected && !id.lost)
+      if (!id.source.empty() && !id.life.ended && !id.disconnected && !id.lost &&
+          process.sees_calls_from(id.life.made.time))
         abandoned[{id.source, id.destination}] = {&process, &id};
     }
   }

@@ -12,18 +12,19 @@ void find_bad_endings(const Context& context, Findings& findings) {
   for (const Process& process : context.job.processes()) {
     const Time end = process.ending().time.value_or(process.last_seen);
     const bool is_bad = process.ended_badly() || process.fate() == Fate::Unrecorded;
-    if (is_bad && process.sees_end && end >= context.job.since() && !explained.contains(&process))
+    if (is_bad && process.knows_ending && end >= context.job.since() && !explained.contains(&process))
       by_ending[ended_text(process)].push_back(&process);
   }
   for (const auto& [ending, processes] : by_ending) {
     const Process& first = *processes.front();
     const bool is_one = processes.size() == 1;
     const Time end = first.ending().time.value_or(first.last_seen);
+    const bool sees_all = !first.hides_traffic && first.sees_traffic && first.sees_calls_from(0);
     findings.push_back(
         {.rule = Rule::EndedBadly,
          .reason = fmt::format("{} {}, with no RDMA failure before it{}",
                                is_one ? process_text(first) : "each of " + processes_text(processes), ending,
-                               first.hides_traffic || !first.sees_traffic ? " in the calls that were visible" : ""),
+                               sees_all ? "" : " in the calls that were visible"),
          .cause = "the trace does not show why",
          .evidence = {last_action_text(context, first)},
          .fix = "read the program's own output, and look in the kernel's log (dmesg) and the scheduler's",

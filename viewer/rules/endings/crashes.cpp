@@ -227,17 +227,15 @@ void find_crash(const Context& context, const Process& process, Findings& findin
   const bool is_fault = signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
   const bool ended_badly =
       ending.how != How::Running && ending.how != How::Exec && (ending.how != How::Exit || ending.status != 0);
-  if (!ended_badly || (ending.time && *ending.time < context.job.since()) ||
-      (!process.sees_end && !process.trace->is_cut_short()))
-    return;
+  if (!ended_badly || (ending.time && *ending.time < context.job.since()) || !process.knows_ending) return;
 
   const std::optional<uint64_t> address = ending.fault_address ? ending.fault_address : context.fault_address;
   const bool is_near_null = address && *address + kNearNull < 2 * kNearNull;
   const Suspect suspect = !address || is_near_null ? find_suspect(process, address) : Suspect{};
   // A handler of the program's own raises the signal again unseen, or exits as a shell would report it.
   const bool vanished = ending.how == How::Unknown || (ending.how == How::Exit && ending.status == 128 + SIGSEGV);
-  const bool ends_with_it =
-      suspect.failure != nullptr && (suspect.fits || process.last_action.at.time <= suspect.failure->last_time);
+  const Time last_call = std::max(process.last_action.at.time, process.unrecorded_until);
+  const bool ends_with_it = suspect.failure != nullptr && (suspect.fits || last_call <= suspect.failure->last_time);
   Verdict destroyed = (is_fault || signal == SIGABRT) && !suspect.fits
                           ? crash_on_destroyed(context, process, interrupted_call(process))
                           : std::nullopt;

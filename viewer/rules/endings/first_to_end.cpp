@@ -245,7 +245,7 @@ class Launch {
       if (rank->ending().time) next_end = std::min(next_end.value_or(read::kEndOfTime), end_of(*rank));
     }
     const Time end = first.ending().time.value_or(first.last_seen);
-    if (finding.sufferers.empty() || !first.sees_end || end < context_.job.since()) return std::nullopt;
+    if (finding.sufferers.empty() || !first.knows_ending || end < context_.job.since()) return std::nullopt;
 
     const Time lead = next_end.value_or(0) - end_of(first);
     if (lead > 0) {

@@ -105,7 +105,7 @@ class Search {
 
   /// One that left no record is known to have gone only if a waiter on its host still runs.
   [[nodiscard]] bool has_gone(const Process& process) const {
-    if (!process.sees_end) return false;
+    if (!process.knows_ending) return false;
     if (const std::optional<Time> end = process.ending().time) return is_early(process, *end);
     const Process& waiter = *witness_of(process).waiter->process;
     return process.fate() == Fate::Unrecorded && waiter.fate() == Fate::Running &&

@@ -94,28 +94,48 @@ Verdict explain_send(const Context& context, const Qp& qp, const Work& work, Tim
   return silence;
 }
 
-void add_wait(const Process& process, const Qp& qp, const Work& work, Finding finding, Findings& findings) {
+void add_wait(const Process& process, const Qp& qp, Moment posted, Finding finding, Findings& findings) {
   finding.process = &process;
   finding.qp = &qp;
-  finding.at = work.posted;
-  finding.noticed = std::max(work.posted.time, process.last_progress);
+  finding.at = posted;
+  finding.noticed = std::max(posted.time, process.last_progress);
   finding.is_wait = true;
   findings.push_back(std::move(finding));
+}
+
+/// Since when no send has completed, and `work` has been outstanding. It is null if its record is missing. Where
+/// records are missing, the QP's history tells when its counters last moved.
+Time unanswered_since(const Qp& qp, const Work* work) {
+  const auto spans = qp.history.spans();
+  const auto moved = std::find_if(spans.rbegin(), spans.rend(), [&](const model::Span& span) {
+    return span.moved.sends_done != 0 || (work == nullptr && span.moved.sends != 0);
+  });
+  const Time unseen_until = work != nullptr ? qp.process->unrecorded_until : qp.process->traffic_whole_from;
+  const Time posted = work != nullptr ? work->posted.time : moved != spans.rend() ? 0 : unseen_until;
+  return std::max({posted, qp.sends.last_success, moved != spans.rend() ? std::min(moved->until, unseen_until) : 0});
+}
+
+/// Whether its counters alone prove that a send is outstanding, since they have left out no completion.
+bool has_unrecorded_send(const Qp& qp) {
+  return qp.process->traffic_whole_from != 0 && qp.counts.errors == 0 && !qp.closed() && !qp.is_srd &&
+         qp.life.made.time > qp.process->objects_whole_from;
 }
 
 void find_stuck_send(const Context& context, const Qp& qp, const std::optional<Wait>& wait, Findings& findings) {
   const Process& process = *qp.process;
   const Cq* cq = find_in(process.cqs, qp.send_cq);
   const Work* work = qp.sends.oldest_awaited();
-  if (work == nullptr || cq == nullptr || !qp.counts.exact || qp.counts.signalled <= qp.counts.sends_done) return;
+  if (cq == nullptr || !qp.counts.exact || qp.counts.signalled <= qp.counts.sends_done) return;
+  if (work == nullptr && !has_unrecorded_send(qp)) return;
   const Time looked = looked_until(qp, wait, *cq);
-  const Time waited = looked - std::max(work->posted.time, qp.sends.last_success);
+  const Time since = unanswered_since(qp, work);
+  const Time waited = looked - since;
   if (waited < stuck_after(process) || looked < context.job.since()) return;
   const bool blocks = wait && wait->sleeps() && looked > cq->last_empty_poll.time;
   // A process that armed a CQ may be computing, and have the event waiting for it.
   const bool may_be_elsewhere = blocks && wait->how == Wait::How::Outside && process.fate() != Fate::GaveUp;
   const bool is_timed = !blocks || wait->lasted;
-  const Verdict verdict = explain_send(context, qp, *work, looked, *cq, blocks);
+  const Verdict verdict = work != nullptr ? explain_send(context, qp, *work, looked, *cq, blocks) : std::nullopt;
   if (may_be_elsewhere && (!verdict || verdict->likely)) return;
   Finding finding = verdict ? *verdict : unanswered(context, qp);
   // The peer may yet post a receive, or answer a later try.
@@ -124,12 +144,14 @@ void find_stuck_send(const Context& context, const Qp& qp, const std::optional<W
   // A healthy program that is killed has requests under way too.
   finding.is_cut_short = !is_timed && (!verdict || verdict->likely || verdict->rule == Rule::PeerGone);
   finding.likely = finding.likely || finding.is_cut_short;
-  finding.symptom = fmt::format("{} on {} never completed", work_text(*work), qp_text(qp));
+  finding.symptom =
+      fmt::format("{} on {} never completed", work != nullptr ? work_text(*work) : "a request", qp_text(qp));
+  if (work == nullptr) finding.evidence.emplace_back("the request was counted, and its record is missing");
   finding.evidence.push_back(
       blocks ? fmt::format("{} {}, {}", process_text(process), wait->text(), context.when_and_where(process, wait->at))
              : fmt::format("{} polled {} and found nothing for {}, last {}", process_text(process), object_name(cq->id),
                            base::duration_text(waited), context.when_and_where(process, cq->last_empty_poll)));
-  add_wait(process, qp, *work, std::move(finding), findings);
+  add_wait(process, qp, work != nullptr ? work->posted : Moment{since, 0}, std::move(finding), findings);
 }
 
 /// The peer's message has arrived, and the program sleeps on.
@@ -154,7 +176,7 @@ void find_missed_receive(const Context& context, const Qp& qp, const Wait& wait,
   if (has_arrived)
     verdict->evidence.push_back(fmt::format("the peer has sent {}, and {} polled",
                                             count_text(peer->counts.messages, "message"), qp.counts.receives_done));
-  add_wait(*qp.process, qp, *receive, std::move(*verdict), findings);
+  add_wait(*qp.process, qp, receive->posted, std::move(*verdict), findings);
   findings.back().at = wait.at;
 }
 
@@ -206,7 +228,7 @@ void find_empty_wait(const Context& context, const Process& process, const Wait&
     verdict->is_cut_short = !wait.lasted;
     verdict->culprits = Processes{&process};
     if (process.fate() == Fate::Running) verdict->severity = Severity::Warning;
-    add_wait(process, *qp, qp->sends.pending.items().back(), std::move(*verdict), findings);
+    add_wait(process, *qp, qp->sends.pending.items().back().posted, std::move(*verdict), findings);
   }
 }
 

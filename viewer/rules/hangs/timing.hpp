@@ -10,6 +10,7 @@ class Timing : public Check {
  public:
   void attach(model::Observers& observers) override { observers.add(pauses_); }
 
+  [[nodiscard]] const stats::Pauses& pauses() const { return pauses_; }
   static const stats::Pauses& of(const Context& context) { return context.check<Timing>().pauses_; }
 
  private:

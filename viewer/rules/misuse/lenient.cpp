@@ -9,8 +9,7 @@ constexpr size_t kMostLenientCases = 256;
 
 Verdict posted_too_early(const Qp& qp, const Work& work) {
   // The kernel moves an iWARP QP through its states by itself.
-  if (qp.state >= (work.is_receive ? IBV_QPS_INIT : IBV_QPS_RTS) || qp.cm_id != 0 || !qp.process->is_whole)
-    return std::nullopt;
+  if (qp.state >= (work.is_receive ? IBV_QPS_INIT : IBV_QPS_RTS) || qp.cm_id != 0) return std::nullopt;
   const char* needed = work.is_receive ? "INIT" : "RTS";
   return Finding{
       .rule = Rule::LenientProvider,
@@ -58,7 +57,7 @@ class LenientProvider : public Check {
     const auto suspect = suspects_.extract(&qp);
     // Otherwise it did not pass, and a rule for the failure or the wait tells of it.
     const bool passed = (!qp.failure || qp.drained) && qp.has_worked();
-    if (suspect && passed) found_.push_back(std::move(suspect.mapped()));
+    if (suspect && passed && !qp.is_opaque) found_.push_back(std::move(suspect.mapped()));
     if (!qp.failure || qp.drained) check_signalling(qp);
   }
 

@@ -24,7 +24,7 @@ std::optional<Rank> measure(const Process& process, const stats::Pace& pace) {
   if (with_traffic <= 0) return std::nullopt;
   // The traffic that the trace still holds stands for what was overwritten. If none was, the time before the first
   // completion counts only as far as it can have been a wait.
-  const bool is_overwritten = process.traffic_whole_from != 0;
+  const bool is_overwritten = pace.is_partial;
   const Time span = with_traffic + (is_overwritten ? lead_in : std::min(lead_in, time_spent_waiting(process)));
   const double scale = is_overwritten ? static_cast<double>(span) / static_cast<double>(with_traffic) : 1;
   const auto scaled = [&](Time time) { return static_cast<Time>(static_cast<double>(time) * scale); };

@@ -211,8 +211,36 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   return finding;
 }
 
-void find_strays(const Context& context, const Process& process, Findings& findings) {
+/// The first failure that has a cause, by its status and the place of its poll, as an index into the findings.
+using Explained = std::map<std::pair<uint32_t, uint64_t>, size_t>;
+
+/// A failure that cannot be explained only because its records are gone is no new fault if one like it was explained.
+bool joins_its_like(const Process& process, const QpFailure& failure, const Explained& explained, Findings& findings) {
+  const auto like = explained.find({failure.wc.status, failure.polled.site});
+  if (like == explained.end() || std::max(process.traffic_whole_from, process.control_whole_from) == 0) return false;
+  findings[like->second].count_is_partial = true;
+  return true;
+}
+
+void find_failed_qps(const Context& context, const Process& process, Explained& explained, Findings& findings) {
+  std::vector<Finding> without_records;
+  for (const auto& qp : process.qps) {
+    if (!qp->failure) continue;
+    Finding finding = explain_qp(context, *qp, *qp->failure);
+    const bool has_cause = finding.rule != Rule::Unexplained;
+    if (has_cause && finding.severity == Severity::Error)
+      explained.try_emplace({qp->failure->wc.status, qp->failure->polled.site}, findings.size());
+    const bool lacks_records = !qp->failure->work || qp->is_opaque || !process.knows_all_keys(qp->life.made.time);
+    (!has_cause && lacks_records ? without_records : findings).push_back(std::move(finding));
+  }
+  for (Finding& finding : without_records) {
+    if (!joins_its_like(process, *finding.qp->failure, explained, findings)) findings.push_back(std::move(finding));
+  }
+}
+
+void find_strays(const Context& context, const Process& process, const Explained& explained, Findings& findings) {
   for (const QpFailure& failure : process.stray_failures) {
+    if (joins_its_like(process, failure, explained, findings)) continue;
     // The flushes of a QP can be polled after it was destroyed, and those of an SRQ name no request of its own.
     const auto closed = std::find_if(process.qps.begin(), process.qps.end(), [&](const auto& qp) {
       return (qp->send_cq == failure.cq || qp->recv_cq == failure.cq) && (qp->drained || qp->failure || qp->life.ended);
@@ -235,10 +263,9 @@ void find_strays(const Context& context, const Process& process, Findings& findi
 
 void find_failed_completions(const Context& context, Findings& findings) {
   for (const Process& process : context.job.processes()) {
-    for (const auto& qp : process.qps) {
-      if (qp->failure) findings.push_back(explain_qp(context, *qp, *qp->failure));
-    }
-    find_strays(context, process, findings);
+    Explained explained;
+    find_failed_qps(context, process, explained, findings);
+    find_strays(context, process, explained, findings);
   }
 }
 

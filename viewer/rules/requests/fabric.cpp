@@ -200,7 +200,7 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
   if (Verdict verdict = first_large_packets_lost(context, failed)) return verdict;
   const Qp* peer = qp.peer;
   if (peer == nullptr || !failed.is_any({IBV_WC_RETRY_EXC_ERR}) || !peer->connected || peer->is_opaque ||
-      !peer->process->sees_end)
+      !peer->process->sees_calls_from(peer->life.made.time))
     return std::nullopt;
   const std::string from = port_text(*qp.process, qp.context, qp.port);
   const std::string to = port_text(*peer->process, peer->context, peer->port);

@@ -83,7 +83,7 @@ Verdict first_large_packets_lost(const Context& context, const FailedRequest& fa
   const Qp* peer = qp.peer;
   const uint64_t path_mtu = mtu_bytes(qp.path_mtu.value_or(0));
   // InfiniBand's subnet manager knows the MTU of every hop, and Ethernet's hosts do not.
-  if (!failed.status || peer == nullptr || !peer->process->sees_end || !gid_use(qp) ||
+  if (!failed.status || peer == nullptr || !peer->process->sees_calls_from(peer->life.made.time) || !gid_use(qp) ||
       qp.process->traffic_whole_from != 0 || length_of(failed) < path_mtu)
     return std::nullopt;
   uint64_t delivered = 0;

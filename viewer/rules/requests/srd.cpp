@@ -100,7 +100,7 @@ Finding no_receive(const Case& failed, bool has_other_error) {
   const SrdError& error = failed.error;
   const Time lasted = error.last_time - error.unbroken_since;
   const bool was_last = process.ending().time.value_or(process.last_seen) - error.last_time < kTimeToGiveUp;
-  const bool is_open = !error.recovered && was_last && !has_other_error && process.sees_end;
+  const bool is_open = !error.recovered && was_last && !has_other_error && process.sees_calls_from(error.last_time);
   const bool is_hang = lasted >= failed.context.hang_after.value_or(kHangAfter) && process.fate() != Fate::Finished;
   // A send that failed just before the process gave up may have nothing to do with that, unless it was its last act.
   const bool gave_up =

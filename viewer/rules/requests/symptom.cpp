@@ -60,6 +60,7 @@ void add_symptom(const Context& context, const Process& process, const QpFailure
     finding.sightings.push_back({glossary::Topic::Status, IBV_WC_WR_FLUSH_ERR, origin(IBV_WC_WR_FLUSH_ERR), false});
   finding.process = &process;
   finding.count += failure.forgotten_repeats;
+  finding.count_is_partial = !is_flush && process.lacks_failures(status);
   finding.noticed = failure.first_time;
   finding.likely = finding.likely || failure.is_guess;
   finding.injected = failure.injected;

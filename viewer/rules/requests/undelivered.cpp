@@ -52,7 +52,8 @@ Verdict not_ready(const Context& context, const Sent& sent, const Qp& receiver) 
   const std::optional<Moment>& ready = receiver.connected;
   const bool is_late = ready && model::share_a_clock(*receiver.process, *sent.sender->process) &&
                        ready->time > sent.flow->last.posted.time;
-  if ((ready && !is_late) || !got_nothing(receiver) || !receiver.process->sees_end || !looked_after(receiver, sent))
+  if ((ready ? !is_late : receiver.is_opaque) || !got_nothing(receiver) || !receiver.process->sees_end ||
+      !looked_after(receiver, sent))
     return std::nullopt;
   return Finding{.rule = Rule::UdUndelivered,
                  .reason = qp_text(receiver, *sent.sender) + " had not reached RTR",

@@ -1,6 +1,12 @@
 #include "viewer/views/live/board.hpp"
 
+#include <unistd.h>
+
+#include <utility>
+
 #include "viewer/base/error.hpp"
+#include "viewer/base/text.hpp"
+#include "viewer/views/old_traffic.hpp"
 
 namespace rdmatrace::live {
 namespace {
@@ -8,14 +14,30 @@ namespace {
 using model::Traffic;
 using read::Time;
 
-/// A survey waits so many times its own cost for the next: without news, and with.
-constexpr Time kRestFactor = 100;
+/// A survey waits so many times its own cost for the next: a quick one, a whole one, and either after news.
+constexpr Time kQuickRestFactor = 100;
+constexpr Time kWholeRestFactor = 200;
 constexpr Time kRestFactorWithNews = 25;
 constexpr Time kShortestRest = 2 * read::kSecond;
-/// A rank that has ended is read too, if it began at most this long before the oldest that still runs.
-constexpr Time kSlowestLaunch = 600 * read::kSecond;
+/// About what a whole survey costs, until one has been timed.
+constexpr Time kNanosecondsPerByte = 4;
+/// A whole survey that costs no more is taken at the start.
+constexpr Time kUnnoticedCost = read::kSecond / 4;
 
 Time processor_time() { return std::clock() * (read::kSecond / CLOCKS_PER_SEC); }
+
+/// The cause of a failed completion may lie anywhere before it.
+read::TrafficCut skipped_when_quick(const read::Trace& trace) {
+  const auto& failed = trace.header().failed_completions;
+  const bool has_failed = std::any_of(failed.begin(), failed.end(), [](const auto& each) { return each.count != 0; });
+  // Version 1 has no totals of destroyed QPs but in its records.
+  return has_failed || trace.header().version == 1 ? read::TrafficCut{} : views::old_traffic(trace);
+}
+
+bool agree(const views::Verdict& a, const views::Verdict& b) {
+  return std::tie(a.severity, a.rule, a.likely, a.errors, a.warnings) ==
+         std::tie(b.severity, b.rule, b.likely, b.errors, b.warnings);
+}
 
 stats::Throughput throughput_of(const Traffic& moved, const model::OpcodeMix& mix, Time from, Time until) {
   stats::Throughput throughput;
@@ -67,17 +89,39 @@ std::optional<Time> Row::idle_ns() const {
   return std::max<Time>(trace.read_at() - last, 0);
 }
 
-Board::Board(const std::vector<std::string>& paths, rules::DiagnoseOptions options)
-    : finder_(paths), options_(std::move(options)) {
+bool Board::Schedule::is_due(Time rest_factor) const {
+  const Time rest = has_news ? kRestFactorWithNews * cost_ns : std::max(rest_factor * cost_ns, kShortestRest);
+  return std::abs(read::now() - last) >= rest;
+}
+
+void Board::Schedule::note_work(Time processor_time_before) {
+  *this = {read::now(), processor_time() - processor_time_before, false};
+}
+
+Board::Board(const std::vector<std::string>& paths, rules::DiagnoseOptions options, read::Warn warn)
+    : warn_(std::move(warn)), finder_(paths, warn_), options_(std::move(options)) {
   add_new_rows();
+  // Large traces would hold up the first screen for seconds, so they wait as if they had just been read.
+  Time cost_ns = 0;
+  for (const Row& row : rows_)
+    cost_ns += kNanosecondsPerByte * static_cast<Time>(row.trace.chunks().size() * row.trace.header().chunk_size);
+  if (cost_ns > kUnnoticedCost) whole_ = {read::now(), cost_ns, false};
 }
 
 void Board::update() {
-  has_news_ = add_new_rows() || has_news_;
-  const Time rest =
-      has_news_ ? kRestFactorWithNews * survey_cost_ns_ : std::max(kRestFactor * survey_cost_ns_, kShortestRest);
-  if (std::abs(read::now() - surveyed_at_) >= rest) take_survey();
-  has_news_ = read_counters() || has_news_;
+  quick_.has_news = add_new_rows() || quick_.has_news;
+  if (quick_.is_due(kQuickRestFactor)) {
+    take_quick_survey();
+    if (whole_.is_due(kWholeRestFactor)) take_whole_survey();
+  }
+  quick_.has_news = read_counters() || quick_.has_news;
+}
+
+void Board::update_fully() {
+  add_new_rows();
+  Survey all = survey(open_traces(), options_);
+  for (Row& row : rows_) row.health = std::move(all[row.trace.name()]);
+  read_counters();
 }
 
 bool Board::add_new_rows() {
@@ -87,28 +131,54 @@ bool Board::add_new_rows() {
       Row& row = rows_.emplace_back(path);
       row.totals = Traffic::from(row.trace.traffic());
       for (const auto& [id, counters] : row.trace.totals()) row.qps[id].totals = Traffic::from(counters.traffic(id));
-    } catch (const InputError&) {
-      continue;  // It was removed just now, or is of a newer format.
+      if (row.trace.is_cut_short()) warn_(base::printable(path) + ": cut short; reading up to the cut");
+    } catch (const InputError& error) {
+      warn_(skipped_text(path, error));
     }
   }
   return rows_.size() != before;
 }
 
-void Board::take_survey() {
-  const Time began = processor_time();
-  std::set<std::string> folders;
-  Time oldest = read::kEndOfTime;
+read::TraceSet Board::open_traces() const {
+  std::vector<const read::Trace*> running;
+  std::vector<std::string> paths;
   for (const Row& row : rows_) {
-    folders.insert(std::filesystem::path(row.trace.name()).parent_path());
-    oldest = std::min(oldest, row.trace.header().first.realtime_ns);
+    running.push_back(&row.trace);
+    paths.push_back(row.trace.name());
   }
   read::TraceSet set([](const std::string&) {});
-  for (const std::string& folder : folders) set.add_new(folder, oldest - kSlowestLaunch);
+  set.open_readable(paths);
+  add_neighbours(set, running);
+  return set;
+}
+
+void Board::take_quick_survey() {
+  const Time began = processor_time();
+  read::TraceSet set = open_traces();
+  set.skip_traffic(skipped_when_quick);
   Survey all = survey(set, options_);
-  for (Row& row : rows_) row.health = std::move(all[row.trace.name()]);
-  surveyed_at_ = read::now();
-  survey_cost_ns_ = processor_time() - began;
-  has_news_ = false;
+  for (Row& row : rows_) {
+    row.health = std::move(all[row.trace.name()]);
+    if (!agree(std::exchange(row.quick_verdict, row.health.verdict), row.health.verdict)) {
+      row.correction.reset();
+      whole_.has_news = true;
+    }
+    if (!row.correction) continue;
+    row.health.verdict = row.correction->verdict;
+    row.health.is_culprit = row.correction->is_culprit;
+  }
+  quick_.note_work(began);
+}
+
+void Board::take_whole_survey() {
+  const Time began = processor_time();
+  Survey all = survey(open_traces(), options_);
+  for (Row& row : rows_) {
+    row.health = std::move(all[row.trace.name()]);
+    row.correction.reset();
+    if (!agree(row.health.verdict, row.quick_verdict)) row.correction = {row.health.verdict, row.health.is_culprit};
+  }
+  whole_.note_work(began);
 }
 
 /// Returns whether a process has ended, or has had its first failed completion.
@@ -120,8 +190,10 @@ bool Board::read_counters() {
     const bool had_errors = row.totals.errors != 0;
     try {
       read_row(row, posted);
-    } catch (const InputError&) {
-      continue;  // Its trace was truncated, so it is no longer traced.
+    } catch (const InputError& error) {
+      // A trace that is reached through /proc goes with its process.
+      if (access(row.trace.name().c_str(), F_OK) == 0) warn_(skipped_text(row.trace.name(), error));
+      continue;
     }
     has_news = has_news || (!had_errors && row.totals.errors != 0);
     if (row.trace.is_running()) running[row.trace.name()] = &row;

@@ -26,29 +26,51 @@ struct Row {
   read::Time last_progress = 0;
   std::map<read::ObjectId, QpRow> qps;
   Health health;
+
+  /// What the last whole survey found that a quick one did not. It holds while the quick verdict stays the same.
+  struct Correction {
+    views::Verdict verdict;
+    bool is_culprit;
+  };
+  std::optional<Correction> correction;
+  views::Verdict quick_verdict;
 };
 
 class Board {
  public:
-  /// Takes the first look. Throws InputError, as Finder does.
-  Board(const std::vector<std::string>& paths, rules::DiagnoseOptions options);
+  /// Takes the first look. Throws InputError, as Finder does. `warn` is told once of each trace that cannot be read.
+  Board(const std::vector<std::string>& paths, rules::DiagnoseOptions options, read::Warn warn);
 
-  /// Takes another. Now and then it also renews each row's health, as often as 1% of a core allows.
+  /// Takes another. Now and then it also renews each row's health, as often as a small share of a core allows.
   void update();
+  /// Takes another, and renews each row's health from all of the traces, whatever that costs.
+  void update_fully();
   /// In the order in which they were found. A process that has ended is dropped.
   [[nodiscard]] const std::list<Row>& rows() const { return rows_; }
 
  private:
+  /// Spaces some work by what it cost the last time.
+  struct Schedule {
+    read::Time last = 0;
+    read::Time cost_ns = 0;  // Of the processor's time.
+    bool has_news = true;    // Something has happened since that may change a verdict.
+
+    [[nodiscard]] bool is_due(read::Time rest_factor) const;
+    void note_work(read::Time processor_time_before);
+  };
+
   bool add_new_rows();
-  void take_survey();
+  [[nodiscard]] read::TraceSet open_traces() const;
+  void take_quick_survey();
+  void take_whole_survey();
   bool read_counters();
 
+  read::Warn warn_;
   Finder finder_;
   rules::DiagnoseOptions options_;
   std::list<Row> rows_;
-  read::Time surveyed_at_ = 0;
-  read::Time survey_cost_ns_ = 0;  // Of the processor's time.
-  bool has_news_ = true;           // A process has come, gone or failed since the last survey.
+  Schedule quick_;
+  Schedule whole_;
 };
 
 }  // namespace rdmatrace::live

@@ -1,6 +1,7 @@
 #include "viewer/views/live/survey.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "tracer/api/constants.hpp"
 #include "viewer/describe/values.hpp"
@@ -10,15 +11,10 @@
 namespace rdmatrace::live {
 namespace {
 
-/// Some thousands of requests: enough to see what is outstanding, and what kinds a QP posts.
-constexpr size_t kChunksOfHealthyTraffic = 8;
+/// A rank that has ended is read too, if it began at most this long before the oldest that still runs.
+constexpr read::Time kSlowestLaunch = 600 * read::kSecond;
 
-size_t chunks_to_read(const read::Trace& trace) {
-  const auto& failed = trace.header().failed_completions;
-  const bool has_failed = std::any_of(failed.begin(), failed.end(), [](const auto& each) { return each.count != 0; });
-  // Version 1 has no totals of destroyed QPs but in its records.
-  return has_failed || trace.header().version == 1 ? SIZE_MAX : kChunksOfHealthyTraffic;
-}
+uint64_t bytes_in(const model::OpcodeMix& mix) { return mix.messages + mix.writes + mix.reads; }
 
 Connection connection_of(const model::Qp& qp) {
   const int state = qp.failure != nullptr ? IBV_QPS_ERR : qp.state;
@@ -43,18 +39,33 @@ Health health_of(const model::Process& process) {
   health.last_progress = std::max(process.last_progress, process.history.last());
   health.hides_traffic = process.hides_traffic || !process.sees_traffic;
   health.traffic = trace.header().version == 1 ? process.history.total() : model::Traffic::from(trace.traffic());
+  model::OpcodeMix usual;
   for (const auto& qp : process.qps) {
+    usual = {usual.messages + qp->mix.messages, usual.writes + qp->mix.writes, usual.reads + qp->mix.reads};
     if (!qp->life.ended) health.connections[qp->id] = connection_of(*qp);
+  }
+  // A QP with no send in the records most likely carries what the others do.
+  for (auto& [id, connection] : health.connections) {
+    if (bytes_in(connection.mix) == 0) connection.mix = usual;
   }
   return health;
 }
 
 }  // namespace
 
-Survey survey(read::TraceSet& set, const rules::DiagnoseOptions& options) {
+void add_neighbours(read::TraceSet& set, const std::vector<const read::Trace*>& running) {
+  std::set<std::string> folders;
+  read::Time oldest = read::kEndOfTime;
+  for (const read::Trace* trace : running) {
+    folders.insert(std::filesystem::path(trace->name()).parent_path());
+    oldest = std::min(oldest, trace->header().first.realtime_ns);
+  }
+  for (const std::string& folder : folders) set.add_new(folder, std::max(oldest, kSlowestLaunch) - kSlowestLaunch);
+}
+
+Survey survey(const read::TraceSet& set, const rules::DiagnoseOptions& options) {
   Survey all;
   if (set.traces().empty()) return all;
-  set.skip_old_traffic(chunks_to_read);
   rules::Diagnoser diagnoser;
   const model::Job job(set.traces(), diagnoser.watching({}));
   for (const model::Process& process : job.processes()) all[process.trace->name()] = health_of(process);

@@ -32,7 +32,10 @@ struct Health {
 /// By the name of the trace.
 using Survey = std::map<std::string, Health>;
 
-/// Reads the control calls, and only the latest traffic of a process that has had no failed completion.
-Survey survey(read::TraceSet& set, const rules::DiagnoseOptions& options);
+/// Adds the traces in the folders of these running processes, since a rank that has ended may be why the others wait.
+void add_neighbours(read::TraceSet& set, const std::vector<const read::Trace*>& running);
+
+/// The same model and rules as `diagnose`.
+Survey survey(const read::TraceSet& set, const rules::DiagnoseOptions& options);
 
 }  // namespace rdmatrace::live

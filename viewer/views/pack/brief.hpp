@@ -4,13 +4,20 @@
 #include <map>
 #include <set>
 
-#include "viewer/read/trace.hpp"
+#include "viewer/views/pack/needs.hpp"
 
 namespace rdmatrace::pack {
 
 class Brief {
  public:
-  explicit Brief(const read::Trace& trace);
+  enum class Extent {
+    Least,
+    Generous,  // Also all control calls, all history, and the traffic around each finding.
+  };
+  Brief(const read::Trace& trace, const Needs& needs, Extent extent);
+
+  /// Whether the trace is so small that all of it is kept, whatever its needs.
+  static bool keeps_all_of(const read::Trace& trace);
 
   /// Adds what is left out to the header's losses.
   void mark(format::FileHeader& header) const;
@@ -20,10 +27,11 @@ class Brief {
   void shorten(uint32_t chunk_index, std::string& body) const;
 
  private:
-  /// Returns when the failures of the data path happened, in ticks.
-  std::vector<uint64_t> choose_control_calls();
-  void choose_traffic(std::vector<uint64_t> failures);
-  void choose_history();
+  /// Returns when the failures of the data path happened.
+  std::set<read::Time> choose_control_calls(Extent extent);
+  void keep_traffic_before(const std::set<read::Time>& times, read::TrafficCut& cut) const;
+  void keep_records(const std::set<read::Time>& times, size_t most_chunks, read::TrafficCut& cut) const;
+  void choose_history(const std::set<read::ObjectId>& kept_qps);
   /// Of that kind, in the order in which they were begun.
   [[nodiscard]] std::vector<const read::Chunk*> chunks_of(format::ChunkKind kind) const;
   template <class Visit>

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "tracer/config/activity.hpp"
+#include "tracer/format/text_chunk.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/describe/values.hpp"
 #include "viewer/read/pack.hpp"
@@ -82,22 +83,47 @@ void copy_trace(const Trace& trace, const Brief* brief, Redactor* redactor, std:
   write(added_chunk);
 }
 
-std::unique_ptr<Trace> copy_in_memory(const Trace& trace, const Brief* brief) {
+/// A running process may overwrite its traffic faster than we compress it.
+std::unique_ptr<Trace> snapshot_of(const std::string& path) {
+  const Trace trace(path, read::file_source(path));
   std::string bytes;
-  if (brief == nullptr) bytes.reserve(trace.source().size());
-  copy_trace(trace, brief, nullptr, {}, [&](std::string_view part) { bytes += part; });
+  bytes.reserve(trace.source().size());
+  copy_trace(trace, nullptr, nullptr, {}, [&](std::string_view part) { bytes += part; });
+  // The header was written first, and the process may have overwritten more since.
+  format::Loss loss = trace.header().loss;
+  loss.object_records += trace.missed_control_calls() ? 1 : 0;
+  bytes.replace(offsetof(format::FileHeader, loss), sizeof loss, bytes_of(loss));
+  return std::make_unique<Trace>(path, read::memory_source(std::move(bytes)));
+}
+
+std::unique_ptr<Trace> copy_in_memory(const Trace& trace, const Needs& needs, Brief::Extent extent) {
+  const Brief brief(trace, needs, extent);
+  // A chunk that is added would hide that the trace was cut short.
+  const bool adds_pace = !needs.pace.empty() && !trace.is_cut_short();
+  const std::string pace = adds_pace ? format::text_chunk(trace.header(), format::ChunkKind::Pace, needs.pace) : "";
+  std::string bytes;
+  copy_trace(trace, &brief, nullptr, pace, [&](std::string_view part) { bytes += part; });
   return std::make_unique<Trace>(trace.name(), read::memory_source(std::move(bytes)));
 }
 
-/// The copy to pack in place of the trace, or null. A running process may overwrite its traffic faster than we
-/// compress it.
-std::unique_ptr<Trace> prepared(const Trace& trace, bool is_brief) {
-  std::unique_ptr<Trace> copy;
+/// The shortest copy that gives the trace's own verdict. Null if only the whole trace does.
+std::unique_ptr<Trace> brief_copy(const Trace& trace, symbols::Symbolizer& symbolizer) {
+  if (Brief::keeps_all_of(trace)) return copy_in_memory(trace, {}, Brief::Extent::Generous);
+  const Needs needs(trace, symbolizer);
+  for (const Brief::Extent extent : {Brief::Extent::Least, Brief::Extent::Generous}) {
+    std::unique_ptr<Trace> copy = copy_in_memory(trace, needs, extent);
+    if (Needs(*copy, symbolizer).verdict == needs.verdict) return copy;
+  }
+  return nullptr;
+}
+
+/// The copy to pack in place of the trace, or null.
+std::unique_ptr<Trace> prepared(const Trace& trace, bool is_brief, symbols::Symbolizer& symbolizer) {
+  std::unique_ptr<Trace> snapshot;
   if (trace.is_running() && !trace.has(format::kPacked) && trace.source().size() <= kLargestSnapshot)
-    copy = copy_in_memory(Trace(trace.name(), read::file_source(trace.name())), nullptr);
-  if (!is_brief) return copy;
-  const Brief brief(copy ? *copy : trace);
-  return copy_in_memory(copy ? *copy : trace, &brief);
+    snapshot = snapshot_of(trace.name());
+  std::unique_ptr<Trace> brief = is_brief ? brief_copy(snapshot ? *snapshot : trace, symbolizer) : nullptr;
+  return brief ? std::move(brief) : std::move(snapshot);
 }
 
 class Writer {
@@ -206,7 +232,7 @@ Summary write_pack(std::span<const Trace* const> traces, symbols::Symbolizer& sy
   const bool redact = options.redact;
   const std::unique_ptr<Pseudonyms> names = redact ? std::make_unique<Pseudonyms>() : nullptr;
   for (size_t i = 0; i < traces.size(); ++i) {
-    const std::unique_ptr<Trace> copy = prepared(*traces[i], options.brief);
+    const std::unique_ptr<Trace> copy = prepared(*traces[i], options.brief, symbolizer);
     const Trace& trace = copy ? *copy : *traces[i];
     const std::unique_ptr<Redactor> redactor = redact ? std::make_unique<Redactor>(trace, *names) : nullptr;
     writer.add_trace(trace, redactor.get(), redact ? "" : kernel_log.chunk_for(*traces[i]));
