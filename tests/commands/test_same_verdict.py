@@ -53,7 +53,7 @@ def check_brief(rdmatrace, traces, expected, most_kib):
 @pytest.mark.parametrize(
     "threads, writes, size, rule",
     [
-        pytest.param(12, 0, "4M", "no-receive-posted", id="quietest_of_many"),
+        pytest.param(60, 0, "8M", "no-receive-posted", id="quietest_of_many"),
         pytest.param(0, 100, "64M", "no-receive-posted", id="busy_on_other_queues"),
         pytest.param(0, 500, "1M", "hang", id="post_overwritten"),
     ],
@@ -73,6 +73,10 @@ def test_a_refused_post_before_much_traffic_of_other_threads(standin, rdmatrace)
         host.communicate()
     assert verdicts_in_metrics(rdmatrace, traces) == {host.pid: expected[0]}
     check_brief(rdmatrace, traces, expected, most_kib=300)
+
+
+def test_many_threads_do_not_make_a_brief_pack_large(standin, rdmatrace):
+    check_brief(rdmatrace, standin.trace("host_verdicts", "busy", 200).traces, [], most_kib=200)
 
 
 def test_a_straggler_whose_steps_are_longer_than_what_a_brief_pack_keeps(job, rdmatrace, tmp_path):
@@ -102,7 +106,7 @@ def test_of_very_many_failed_qps_a_brief_pack_counts_at_least_those_that_it_keep
 
 @pytest.mark.parametrize("scenario", ["ok", "kill", "stall", "gid"])
 def test_the_kept_traces_of_nccl(home, tmp_path, scenario):
-    findings = ComparingViewer(home).findings(nccl.kept_traces(scenario, tmp_path / "traces"))
+    findings = ComparingViewer(home, set()).findings(nccl.kept_traces(scenario, tmp_path / "traces"))
     assert bool(verdict_of(findings)) == (scenario != "ok")
 
 

@@ -6,10 +6,15 @@ from harness.views import ComparingViewer  # noqa: E402
 from recording import Recorder  # noqa: E402
 
 
+@pytest.fixture(scope="session")
+def compared():
+    return set()
+
+
 @pytest.fixture
-def rdmatrace(home):
+def rdmatrace(home, compared):
     """Each fault and near miss in this folder is thereby a test of `top`, the metrics and `pack --brief` too."""
-    return ComparingViewer(home)
+    return ComparingViewer(home, compared)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@
 namespace rdmatrace::views {
 
 /// All but each thread's last chunk, which is where a quiet thread's stuck request is, and the last few thousand
-/// requests before those.
-read::TrafficCut old_traffic(const read::Trace& trace);
+/// requests before those. Beyond `most_threads`, the last chunks that were begun earliest are old too.
+read::TrafficCut old_traffic(const read::Trace& trace, size_t most_threads = SIZE_MAX);
 
 }  // namespace rdmatrace::views

@@ -1,5 +1,6 @@
 """Takes a trace apart as rdmatrace-format(5) describes it, so that a test can make it a later recorder's."""
 
+import itertools
 import struct
 
 ENUM, STRUCT, CALL, LAYOUT, OBJECT_KIND, CLASS = range(6)
@@ -26,7 +27,7 @@ def decode(content):
     fields = []
     for first in rest:
         tag, value = take_varint(first), take_varint(next(rest))
-        fields.append([tag >> 1, bytes(next(rest) for _ in range(value)) if tag & 1 else value])
+        fields.append([tag >> 1, bytes(itertools.islice(rest, value)) if tag & 1 else value])
     return fields
 
 
@@ -98,7 +99,8 @@ class Trace:
         return [field for field in self.schema if field[0] == number]
 
     def call_index(self, name):
-        return [dict(decode(value))[CALL_NAME] for _, value in self.entries(CALL)].index(name.encode())
+        names = (dict(decode(value))[CALL_NAME] for _, value in self.entries(CALL))
+        return next(index for index, each in enumerate(names) if each == name.encode())
 
     def change_call(self, name, changes):
         entry = self.entries(CALL)[self.call_index(name)]

@@ -92,18 +92,23 @@ def _as_if_running(files):
 
 
 class ComparingViewer(Viewer):
-    """Whenever a test diagnoses whole traces, this asks the other views too. It gives them padded copies, since they
-    leave nothing out of a small trace."""
+    """Whenever a test diagnoses a folder of traces, this asks the other views too. It gives them padded copies, since
+    they leave nothing out of a small trace."""
+
+    def __init__(self, home, compared):
+        super().__init__(home)
+        self._compared = compared  # A set that tests share, since several may read one recording.
 
     def diagnose(self, *args):
         diagnosis = super().diagnose(*args)
-        words = [word for word in args if not isinstance(word, Path)]
-        paths = [word for word in args if isinstance(word, Path)]
-        files = [file for path in paths for file in (sorted(path.rglob("*.rdmatrace")) if path.is_dir() else [path])]
-        is_comparable = set(words[::2]) <= {"--hang-after", "--ignore"} and len(files) <= MOST_TRACES
-        if is_comparable and files and all(file.suffix == ".rdmatrace" for file in files):
+        options = [word for word in args if not isinstance(word, Path)]
+        files = sorted(file for path in args if isinstance(path, Path) for file in path.rglob("*.rdmatrace"))
+        key = (*options, *((file, file.stat().st_mtime_ns) for file in files))
+        is_comparable = set(options[::2]) <= {"--hang-after", "--ignore"} and 0 < len(files) <= MOST_TRACES
+        if is_comparable and key not in self._compared:
+            self._compared.add(key)
             with tempfile.TemporaryDirectory(dir=self.home.parent) as folder:
-                self._compare(files, words, diagnosis["findings"], Path(folder))
+                self._compare(files, options, diagnosis["findings"], Path(folder))
         return diagnosis
 
     def _compare(self, files, options, findings, folder):

@@ -52,8 +52,7 @@ Verdict not_ready(const Context& context, const Sent& sent, const Qp& receiver) 
   const std::optional<Moment>& ready = receiver.connected;
   const bool is_late = ready && model::share_a_clock(*receiver.process, *sent.sender->process) &&
                        ready->time > sent.flow->last.posted.time;
-  if ((ready ? !is_late : receiver.is_opaque) || !got_nothing(receiver) || !receiver.process->sees_end ||
-      !looked_after(receiver, sent))
+  if ((ready && !is_late) || !got_nothing(receiver) || !receiver.process->sees_end || !looked_after(receiver, sent))
     return std::nullopt;
   return Finding{.rule = Rule::UdUndelivered,
                  .reason = qp_text(receiver, *sent.sender) + " had not reached RTR",
@@ -100,7 +99,9 @@ std::vector<const Qp*> waiters_of(const model::Job& job) {
   if (!job.missing_ranks().empty()) return waiters;
   for (const Process& process : job.processes()) {
     for (const auto& qp : process.qps) {
-      if (qp->is_datagram() && got_nothing(*qp) && qp->flows.empty() && qp->receive_queue().first_post != 0 &&
+      const model::Srq* srq = find_in(process.srqs, qp->srq);
+      const uint64_t receives = srq != nullptr ? srq->counts.receives : qp->counts.receives;
+      if (qp->is_datagram() && got_nothing(*qp) && qp->counts.sends == 0 && receives != 0 &&
           waiters.size() < kWaitersKept)
         waiters.push_back(qp.get());
     }

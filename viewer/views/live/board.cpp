@@ -91,7 +91,7 @@ std::optional<Time> Row::idle_ns() const {
 
 bool Board::Schedule::is_due(Time rest_factor) const {
   const Time rest = has_news ? kRestFactorWithNews * cost_ns : std::max(rest_factor * cost_ns, kShortestRest);
-  return std::abs(read::now() - last) >= rest;
+  return (has_news && is_deferred) || std::abs(read::now() - last) >= rest;
 }
 
 void Board::Schedule::note_work(Time processor_time_before) {
@@ -101,11 +101,11 @@ void Board::Schedule::note_work(Time processor_time_before) {
 Board::Board(const std::vector<std::string>& paths, rules::DiagnoseOptions options, read::Warn warn)
     : warn_(std::move(warn)), finder_(paths, warn_), options_(std::move(options)) {
   add_new_rows();
-  // Large traces would hold up the first screen for seconds, so they wait as if they had just been read.
+  // Large traces would hold up the first screen for seconds, so they wait their turn, or for news.
   Time cost_ns = 0;
   for (const Row& row : rows_)
     cost_ns += kNanosecondsPerByte * static_cast<Time>(row.trace.chunks().size() * row.trace.header().chunk_size);
-  if (cost_ns > kUnnoticedCost) whole_ = {read::now(), cost_ns, false};
+  if (cost_ns > kUnnoticedCost) whole_ = {read::now(), cost_ns, false, true};
 }
 
 void Board::update() {

@@ -52,8 +52,9 @@ class Board {
   /// Spaces some work by what it cost the last time.
   struct Schedule {
     read::Time last = 0;
-    read::Time cost_ns = 0;  // Of the processor's time.
-    bool has_news = true;    // Something has happened since that may change a verdict.
+    read::Time cost_ns = 0;    // Of the processor's time.
+    bool has_news = true;      // Something has happened since that may change a verdict.
+    bool is_deferred = false;  // It has not been done yet, and `cost_ns` is a guess. News makes it due at once.
 
     [[nodiscard]] bool is_due(read::Time rest_factor) const;
     void note_work(read::Time processor_time_before);

@@ -18,6 +18,7 @@ using read::Chunk;
 
 // Sizes are before compression, which leaves about a fifth.
 constexpr size_t kTrafficBeforeFailure = 512 << 10;
+constexpr size_t kMostThreads = 32;
 constexpr size_t kMostFailures = 16;
 constexpr size_t kMostChunksOfAwaitedSends = 16;
 constexpr size_t kMostChunksOfLastUses = 4;
@@ -53,7 +54,7 @@ Brief::Brief(const read::Trace& trace, const Needs& needs, Extent extent) : trac
   if (extent == Extent::Generous) troubles.merge(first_and_last_of(needs.finding_times));
   if (extent == Extent::Least) choose_history(needs.timed_by_history);
 
-  read::TrafficCut cut = views::old_traffic(trace);
+  read::TrafficCut cut = views::old_traffic(trace, kMostThreads);
   keep_traffic_before(troubles, cut);
   keep_records(needs.awaited_sends, kMostChunksOfAwaitedSends, cut);
   keep_records(needs.last_uses, kMostChunksOfLastUses, cut);
@@ -65,7 +66,8 @@ Brief::Brief(const read::Trace& trace, const Needs& needs, Extent extent) : trac
 }
 
 bool Brief::keeps_all_of(const read::Trace& trace) {
-  return views::old_traffic(trace).empty() && bytes_of_kind(trace, ChunkKind::Control) <= 2 * kWholeControl &&
+  return views::old_traffic(trace, kMostThreads).empty() &&
+         bytes_of_kind(trace, ChunkKind::Control) <= 2 * kWholeControl &&
          bytes_of_kind(trace, ChunkKind::History) <= kWholeHistory;
 }
 
