@@ -1,8 +1,20 @@
 import pytest
 
-pytest.register_assert_rewrite("findings")
+pytest.register_assert_rewrite("findings", "harness.views")
 
+from harness.views import ComparingViewer  # noqa: E402
 from recording import Recorder  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def compared():
+    return set()
+
+
+@pytest.fixture
+def rdmatrace(home, compared):
+    """Each fault and near miss in this folder is thereby a test of `top`, the metrics and `pack --brief` too."""
+    return ComparingViewer(home, compared)
 
 
 @pytest.fixture(scope="session")

@@ -99,7 +99,9 @@ std::vector<const Qp*> waiters_of(const model::Job& job) {
   if (!job.missing_ranks().empty()) return waiters;
   for (const Process& process : job.processes()) {
     for (const auto& qp : process.qps) {
-      if (qp->is_datagram() && got_nothing(*qp) && qp->flows.empty() && qp->receive_queue().first_post != 0 &&
+      const model::Srq* srq = find_in(process.srqs, qp->srq);
+      const uint64_t receives = srq != nullptr ? srq->counts.receives : qp->counts.receives;
+      if (qp->is_datagram() && got_nothing(*qp) && qp->counts.sends == 0 && receives != 0 &&
           waiters.size() < kWaitersKept)
         waiters.push_back(qp.get());
     }
