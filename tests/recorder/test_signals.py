@@ -61,7 +61,7 @@ def test_a_crash_under_the_programs_own_handler_is_named_with_its_place(standin,
 @pytest.mark.parametrize(
     "scenario, stdout, status, ending",
     [
-        ("crash_handler kill", "crash report\n", 128 + signal.SIGKILL, "ended after its own handler took SIGSEGV"),
+        ("crash_handler kill", "crash report\n", 128 + signal.SIGKILL, "ended without a record, some time after its own handler took SIGSEGV"),
         ("abort_handler_returns", "noted\n", SIGABRT, "killed by SIGABRT"),
         ("exit_after_sigterm", "noted\n", 1, "exited with 1 after its own handler took SIGTERM"),
         ("recover_then_exit", "", 1, "exited with 1"),

@@ -248,7 +248,7 @@ std::string ending_text(const Trace& trace) {
   const std::string handled =
       ending.handled_signal != 0 ? " after its own handler took " + base::signal_name(ending.handled_signal) : "";
   switch (ending.how) {
-    case Ending::How::Unknown: return handled.empty() ? "ended without a record" : "ended" + handled;
+    case Ending::How::Unknown: return "ended without a record" + (handled.empty() ? "" : ", some time" + handled);
     case Ending::How::Running: return trace.has(format::kPacked) ? "still running when packed" : "still running";
     case Ending::How::Exit: return fmt::format("exited with {}{}", ending.status, handled);
     case Ending::How::Exec: return "replaced by exec";

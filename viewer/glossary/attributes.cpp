@@ -43,7 +43,7 @@ constexpr Entry kAttributes[] = {
     {"sgid_index, gid_index, GID index",
      "Which entry of the port's GID table is the source address. On RoCE it also chooses the RoCE version. One address "
      "can have different indexes on different hosts.",
-     "`ibv_devinfo -v` lists the table. The settings are NCCL_IB_GID_INDEX, UCX_IB_GID_INDEX and FI_VERBS_GID_IDX."},
+     "`ibv_devinfo -v` lists the table. The settings are NCCL_IB_GID_INDEX and UCX_IB_GID_INDEX."},
     {"hop_limit", "How many routers a packet may cross. On RoCE v2 it is the IP time to live."},
     {"traffic_class", "On RoCE v2, the IP type of service, from which switches take a packet's priority."},
     {"flow_label", "A value of 20 bits in the GRH, by which routers may choose among equal paths."},

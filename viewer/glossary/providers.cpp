@@ -168,7 +168,8 @@ std::string Provider::vendor_error_text(uint32_t value, std::optional<uint32_t> 
 
 std::span<const Provider* const> providers() { return kProviders; }
 
-const Provider& provider_of(uint64_t vendor_id, uint64_t vendor_part_id) {
+const Provider& provider_of(uint64_t vendor_id, uint64_t vendor_part_id, std::string_view device_name) {
+  if (device_name.starts_with("mlx5_") && !is_before_mlx5(vendor_part_id)) return kMlx5;
   switch (vendor_id) {
     case 0x2c9:  // Mellanox's IEEE id, where the others give their PCI ids.
     case 0x15b3: return is_before_mlx5(vendor_part_id) ? kUnknown : kMlx5;

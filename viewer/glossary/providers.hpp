@@ -62,8 +62,9 @@ struct Provider {
 
 std::span<const Provider* const> providers();
 
-/// By the ids in struct ibv_device_attr. An unknown device gets the behaviour that the specification gives.
-const Provider& provider_of(uint64_t vendor_id, uint64_t vendor_part_id);
+/// By the name that its driver gave the device, or else by the ids in struct ibv_device_attr, which the firmware of a
+/// card sold under another brand may change. An unknown device gets the behaviour that the specification gives.
+const Provider& provider_of(uint64_t vendor_id, uint64_t vendor_part_id, std::string_view device_name = {});
 
 /// "0x81 (129)": most programs print it in hex, and NCCL and libfabric in decimal.
 std::string vendor_err_text(uint32_t value);

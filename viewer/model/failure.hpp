@@ -43,6 +43,31 @@ struct Call {
   [[nodiscard]] const std::string& name() const { return type->name; }
 };
 
+/// Calls visit(field, the struct that holds it) for all that the program passed in `args`, at any depth.
+template <class Visit>
+void each_input(const read::Value& args, const Visit& visit) {
+  args.each([&](const read::Value& field) {
+    if (field.member()->has(format::kOutput) || field.member()->has(format::kDetail)) return;
+    field.type() != nullptr ? each_input(field, visit) : visit(field, args);
+  });
+}
+
+/// An object that a call names, as it stood at that call.
+struct Operand {
+  std::string_view field;
+  ObjectId id = 0;
+  LiveObject object;
+  uint64_t unpolled = 0;  // Of a CQ: the signalled sends whose completions had not been polled.
+};
+
+/// The earlier calls from the same line that succeeded.
+struct Precedents {
+  const read::CallType* type = nullptr;
+  uint64_t count = 0;
+  read::KeptValue first_args;
+  read::KeptValue last_args;
+};
+
 /// A call that changed errno.
 struct ErrnoOrigin {
   int value = 0;
@@ -84,7 +109,10 @@ struct Failure {
 
   const Qp* qp = nullptr;
   int qp_state = IBV_QPS_UNKNOWN;
+  std::vector<Gid> groups;  // Those that the QP was attached to.
   std::optional<CmId> id;
+  std::vector<Operand> operands;
+  Precedents precedents;
   std::vector<std::pair<ObjectId, LiveObject>> users;  // Of an object that would not be destroyed; the first few.
   uint64_t user_count = 0;
   std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)> live{};  // How many objects of each kind there were.

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,6 +47,7 @@ struct LiveObject {
   const read::CallType* maker = nullptr;  // The program's own call. Null if it was adopted.
   bool is_internal = false;               // librdmacm keeps it for itself.
   std::array<ObjectId, 4> uses{};         // What cannot be destroyed before it.
+  ObjectId context = 0;                   // 0 if it belongs to none, or that is unknown.
 };
 
 struct GidEntry {
@@ -111,6 +113,16 @@ enum class Backing : uint8_t {
   Card,        // The RDMA device's own: ibv_reg_dm_mr.
 };
 
+/// What a memory window was bound with.
+struct Binding {
+  ObjectId qp = 0;
+  ObjectId mr = 0;
+  int type = 0;            // enum ibv_mw_type. 0 if the making of the window was not seen.
+  uint32_t first_key = 0;  // The rkey that ibv_alloc_mw gave it.
+  bool is_posted = false;  // By a work request, and not by ibv_bind_mw.
+  bool was_bound = false;  // The binding before this one was still valid.
+};
+
 /// An MR as one registration left it, or an MW as one bind did.
 struct Region {
   ObjectId id = 0;
@@ -126,6 +138,7 @@ struct Region {
   const char* ended_by = "";
   Backing backing = Backing::Host;
   std::optional<bool> has_peer_memory_module = {};  // Recorded only for a Dmabuf and a PeerDevice.
+  std::shared_ptr<const Binding> binding = {};      // Set for a window.
 };
 
 /// Where a QP or an AH sends.
@@ -172,8 +185,31 @@ struct AsyncEvent {
   uint64_t count = 1;
 };
 
+/// The states of an rdma_cm id, as far as its program has been told of them.
+enum class CmState : uint8_t {
+  Unknown,
+  Idle,
+  Bound,
+  Listening,
+  ResolvingAddress,
+  AddressResolved,
+  ResolvingRoute,
+  RouteResolved,
+  Connecting,
+  Responded,  // The peer has accepted. An id with no QP of its own waits here for rdma_establish.
+  Requested,  // A connection request brought it, and awaits an answer.
+  Accepting,
+  Established,
+  Closed,
+};
+
 struct CmId {
   ObjectId id = 0;
+  CmState state = CmState::Unknown;
+  Moment state_set;
+  int port_space = 0;
+  ObjectId channel = 0;
+  ObjectId told_on = 0;  // The channel on which the program itself read its last event. 0 if a synchronous call did.
   ObjectId context = 0;
   ObjectId qp = 0;
   uint32_t port = 0;

@@ -45,7 +45,8 @@ const Device* Process::device(ObjectId context) const { return find_in(devices, 
 const glossary::Provider& Process::provider(ObjectId context) const {
   const Device* found = device(context);
   if (found == nullptr) return glossary::provider_of(0, 0);
-  return glossary::provider_of(found->limits["vendor_id"].number(), found->limits["vendor_part_id"].number());
+  return glossary::provider_of(found->limits["vendor_id"].number(), found->limits["vendor_part_id"].number(),
+                               found->name);
 }
 
 const Port* Process::port(ObjectId context, uint32_t number) const {
@@ -81,6 +82,24 @@ const Region* Process::region(ObjectId context, uint32_t key, bool remote, Time 
 }
 
 bool Process::knows_all_keys(Time time) const { return is_whole && !has_unseen_keys && time > regions_known_from; }
+
+std::vector<Operand> Process::operands(const read::Value& args) const {
+  constexpr size_t kMostOperands = 8;
+  std::vector<Operand> all;
+  each_input(args, [&](const read::Value& field, const read::Value& /*holder*/) {
+    const LiveObject* object = find_in(live, field.handle());
+    if (object == nullptr || all.size() == kMostOperands) return;
+    Operand& operand = all.emplace_back(Operand{field.member()->name, field.handle(), *object});
+    if (const CmId* id = find_in(ids, operand.id)) operand.object.context = id->context;
+    const Cq* cq = find_in(cqs, operand.id);
+    for (const Qp* user : cq != nullptr ? std::span(cq->qps) : std::span<Qp* const>()) {
+      const Counts& counts = user->counts;
+      if (user->send_cq == operand.id && traffic_whole_from == 0)
+        operand.unpolled += counts.signalled - std::min(counts.signalled, counts.sends_done + counts.errors);
+    }
+  });
+  return all;
+}
 
 std::optional<bool> Process::same_domain(ObjectId pd, ObjectId other) const {
   if (pd == other) return true;

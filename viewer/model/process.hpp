@@ -20,6 +20,8 @@ struct Action {
   Moment at;
   ObjectId object = 0;
   std::optional<uint64_t> wr_id;
+  std::optional<uint32_t> qp_num = {};  // Of the last completion that it gave.
+  uint32_t tid = 0;
 };
 
 /// How a process ended, as far as blame goes.
@@ -62,8 +64,9 @@ struct Process {
   History history;      // Of all its QPs together, the forgotten ones too.
   History empty_polls;  // When it polled a CQ and found nothing, to a tenth of a second. Empty in an old trace.
 
-  Action last_action;      // Its last call that did more than find nothing.
-  Time last_progress = 0;  // Its last post, successful completion or connection.
+  Action last_action;                // Its last call that did more than find nothing.
+  bool has_several_threads = false;  // That made such calls.
+  Time last_progress = 0;            // Its last post, successful completion or connection.
   Time last_creation = 0;
   uint64_t traffic_seen = 0;    // Sends and successful receives in the records that were kept.
   uint64_t creations_seen = 0;  // Likewise, calls that made an object, even one that is not traced.
@@ -108,6 +111,8 @@ struct Process {
   [[nodiscard]] const Region* region(ObjectId context, uint32_t key, bool remote, Time time) const;
   /// Whether a key that no region has at `time` really was not valid.
   [[nodiscard]] bool knows_all_keys(Time time) const;
+  /// The live objects that a call with these arguments names.
+  [[nodiscard]] std::vector<Operand> operands(const read::Value& args) const;
   /// Unknown if either was imported.
   [[nodiscard]] std::optional<bool> same_domain(ObjectId pd, ObjectId other) const;
 };

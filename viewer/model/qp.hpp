@@ -137,9 +137,11 @@ struct SrdError {
   std::optional<Time> recovered;  // When one did, after `last_time`.
 };
 
-/// The datagrams of one QP to one destination with one qkey.
+/// Requests that can complete with success and still fail at the peer: on UD, those to one destination with one qkey;
+/// on UC, those with one opcode and rkey; and on Soft-RoCE, sends that invalidate a key.
 struct Flow {
   std::optional<Path> path;
+  ObjectId ah_pd = 0;  // The PD of the last one's address handle.
   uint64_t count = 0;
   Time first_time = 0;
   Work last;
@@ -179,6 +181,8 @@ struct Qp {
   std::optional<uint8_t> timeout, retry_cnt, rnr_retry, max_rd_atomic, max_dest_rd_atomic;
   Time qkey_set = 0;
   ObjectId cm_id = 0;
+  std::vector<Gid> groups;  // The multicast groups that it is attached to.
+  Moment open_batch;        // An ibv_wr_start that nothing has ended. Its time is 0 if there is none.
 
   WorkQueue sends;
   WorkQueue receives;
@@ -206,7 +210,9 @@ struct Qp {
   /// While `send` is being posted: how many earlier signalled sends have not been polled, if that is known.
   [[nodiscard]] std::optional<uint32_t> signalled_outstanding_before(const Work& send) const;
   [[nodiscard]] bool is_datagram() const { return type == IBV_QPT_UD; }
-  [[nodiscard]] bool has_worked() const { return counts.sends_done != 0 || counts.receives_done != 0; }
+  /// Whether the peer has confirmed a request. A send on UC completes whether or not it arrives.
+  [[nodiscard]] bool was_acknowledged() const { return counts.sends_done != 0 && type != IBV_QPT_UC; }
+  [[nodiscard]] bool has_worked() const { return was_acknowledged() || counts.receives_done != 0; }
 };
 
 }  // namespace rdmatrace::model

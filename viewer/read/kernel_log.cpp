@@ -26,9 +26,10 @@ constexpr size_t kMostBytesRead = 64 << 20;
 bool bears_on_rdma(std::string_view text) {
   constexpr std::string_view kStarts[] = {
       "efa", "siw", "rxe", "hns", "ib_", "iw_", "rdma", "Out of memory: Killed", "Memory cgroup out of memory: Killed"};
-  constexpr std::string_view kParts[] = {
-      "mlx5",     "mlx4",    "infiniband", "bnxt_re", "irdma",  "ionic",    "rxe_",           "RDMA",     "uverbs",
-      "peer_mem", "peermem", "AER:",       "DMAR:",   "AMD-Vi", "arm-smmu", "PCIe Bus Error", "NVRM: Xid"};
+  constexpr std::string_view kParts[] = {"mlx5",           "mlx4",      "infiniband",    "bnxt_re",    "irdma",
+                                         "ionic",          "rxe_",      "RDMA",          "uverbs",     "peer_mem",
+                                         "peermem",        "AER:",      "DMAR:",         "AMD-Vi",     "arm-smmu",
+                                         "PCIe Bus Error", "NVRM: Xid", "NVRM: dma-buf", "NIC Link is"};
   return std::any_of(std::begin(kStarts), std::end(kStarts), [&](auto start) { return text.starts_with(start); }) ||
          std::any_of(std::begin(kParts), std::end(kParts),
                      [&](auto part) { return text.find(part) != std::string_view::npos; });

@@ -11,6 +11,24 @@ namespace rdmatrace::rules {
 #define FIND(function) void function(const Context& context, Findings& findings);
 #include "viewer/rules/engine/rules.def"
 
+namespace {
+
+/// A program that finds its data wrong exits or aborts with no RDMA failure, and then advice on buffers bears on that.
+void drop_unasked_advice(Findings& findings) {
+  const auto gave_up = [](const Finding& finding) {
+    return (finding.rule == Rule::EndedBadly || finding.rule == Rule::Crash) && finding.process->fate() == Fate::GaveUp;
+  };
+  const auto has_cause = [](const Finding& finding) {
+    return finding.severity == Severity::Error && finding.rule != Rule::Crash;
+  };
+  const bool may_be_bad_data = std::ranges::any_of(findings, gave_up) && std::ranges::none_of(findings, has_cause);
+  std::erase_if(findings, [&](const Finding& finding) {
+    return finding.has(kAdvice) && !(may_be_bad_data && finding.has(kCorrupts));
+  });
+}
+
+}  // namespace
+
 Diagnoser::Diagnoser() {
 #define CHECK(function) checks_.push_back(function());
 #include "viewer/rules/engine/rules.def"
@@ -30,7 +48,7 @@ Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbol
 #define CHECK(function) (*next_check++)->report(context, findings);
 #define FIND(function) function(context, findings);
 #include "viewer/rules/engine/rules.def"
-  if (!options.advice) std::erase_if(findings, [](const Finding& finding) { return finding.has(kAdvice); });
+  if (!options.advice) drop_unasked_advice(findings);
   const Findings unfolded = questions.any() ? findings : Findings{};
   fold(job, findings);
   for (Finding& finding : findings) {

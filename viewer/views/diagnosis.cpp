@@ -9,6 +9,7 @@
 #include "viewer/model/coverage.hpp"
 #include "viewer/rules/hangs/waiting.hpp"
 #include "viewer/views/call_json.hpp"
+#include "viewer/views/verdict.hpp"
 
 namespace rdmatrace::views {
 namespace {
@@ -78,15 +79,12 @@ class TextWriter {
                   : fmt::format("Not shown: {} with other errors.", base::count_text(log.left_out, "line")));
   }
 
-  /// For a run with no error or warning. One in which a process ended badly is not called clean.
-  void quiet_verdict(const rules::Findings& findings, bool is_clean) {
-    out_.line();
-    for (const Finding& finding : findings) {
-      if (finding.rule != rules::Rule::EndedBadly) continue;
-      out_.line(out_.paint(base::Style::Bold, fit(finding.message + ".", 2)));
-      is_clean = false;
-    }
-    if (is_clean) out_.line(out_.paint(base::Style::Good, "No error or warning in what was seen."));
+  /// For a run with no error or warning. The notes that leave it open follow.
+  void quiet_verdict(const Verdict& verdict, bool is_clean) {
+    if (verdict.severity || is_clean) out_.line();
+    if (verdict.severity)
+      return out_.line(out_.paint(base::Style::Bold, fit("The verdict is unknown: " + verdict.message + ".", 2)));
+    if (is_clean) out_.line(out_.paint(base::Style::Good, verdict.text()));
   }
 
   void finding(const Finding& finding) {
@@ -248,12 +246,11 @@ void write_diagnosis(base::Terminal& out, const model::Job& job, const rules::Di
     out.line();
     out.line(fmt::format("--ignore left out {}.", base::count_text(diagnosis.ignored, "finding")));
   }
-  if (!has_problem) writer.quiet_verdict(findings, diagnosis.ignored == 0);
+  if (!has_problem) writer.quiet_verdict(verdict_of(diagnosis), diagnosis.ignored == 0);
   for (const Finding& finding : findings) {
-    const bool is_verdict = finding.rule == rules::Rule::EndedBadly && !has_problem;
     const bool matters =
         finding.severity != Severity::Note || (finding.has(rules::kTellsVerdict) && !diagnosis.has_error());
-    if (least ? finding.severity <= *least : matters && !is_verdict) writer.finding(finding);
+    if (least ? finding.severity <= *least : matters) writer.finding(finding);
   }
 }
 
@@ -261,6 +258,7 @@ void write_diagnosis_json(base::Output& out, const model::Job& job, const rules:
                           symbols::Symbolizer& symbolizer, LeastSeverity least) {
   base::Json json(out);
   json.object([&] {
+    json.field("verdict", verdict_of(diagnosis).level());
     json.key("coverage").object([&] { write_coverage(json, job); });
     if (diagnosis.saw) json.key("saw").object([&] { write_answer(json, *diagnosis.saw); });
     if (diagnosis.saw_log) json.key("saw_file").object([&] { write_answers(json, *diagnosis.saw_log); });

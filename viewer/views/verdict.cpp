@@ -5,7 +5,7 @@
 namespace rdmatrace::views {
 
 bool bears_on_verdict(const rules::Finding& finding) {
-  return finding.severity != rules::Severity::Note || finding.rule == rules::Rule::EndedBadly;
+  return finding.severity != rules::Severity::Note || finding.has(rules::kLeavesOpen);
 }
 
 void Verdict::add(const rules::Finding& finding) {
@@ -16,6 +16,10 @@ void Verdict::add(const rules::Finding& finding) {
   rule = finding.id();
   message = finding.message;
   likely = finding.likely;
+}
+
+std::string_view Verdict::level() const {
+  return !severity ? "ok" : severity == rules::Severity::Note ? "unknown" : rules::name_of(*severity);
 }
 
 std::string Verdict::text() const {

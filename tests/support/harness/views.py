@@ -15,12 +15,13 @@ from .trace_writer import PACKED, WAS_RUNNING
 from .viewer import Viewer
 
 MOST_TRACES = 64
+LEAVE_IT_UNKNOWN = ("ended-badly", "stood-still", "not-seen")
 # More than a brief pack keeps of the latest traffic.
 PADDING_BYTES = 320 << 10
 
 
 def bearing_on_verdict(findings):
-    return [finding for finding in findings if finding["severity"] != "note" or finding["rule"] == "ended-badly"]
+    return [finding for finding in findings if finding["severity"] != "note" or finding["rule"] in LEAVE_IT_UNKNOWN]
 
 
 def verdict_of(findings):
@@ -33,7 +34,7 @@ def verdict_of(findings):
 def assert_agrees(by_pid, findings, view):
     """`by_pid` has a (level, rule) for each process, which is that of the first finding that involves it."""
     findings = bearing_on_verdict(findings)
-    found = [(finding["severity"], finding["rule"]) for finding in findings]
+    found = [(finding["severity"].replace("note", "unknown"), finding["rule"]) for finding in findings]
     context = f"{view} gives {by_pid}, and diagnose {found}"
     assert set(by_pid.values()) <= {*found, ("ok", None)}, context
     for index, finding in enumerate(findings):

@@ -18,6 +18,7 @@ constexpr size_t kMaxFailures = 256;
 /// Failures of one call, error and site that differ in their arguments and are each kept.
 constexpr size_t kMaxVariants = 4;
 constexpr size_t kMaxUsers = 8;
+constexpr size_t kMaxSites = 4096;
 /// A program that asks for less after ENOMEM divides the size by a small number. A far smaller buffer is another one.
 constexpr uint64_t kLargestStepDown = 64;
 
@@ -133,9 +134,18 @@ void FailureTracker::take_outermost(const Event& event, Thread& thread) {
   } else if (!event.failed && !event.abandoned && !open_.empty()) {
     note_success(purpose_of(event), event, event.start);
   }
+  if (!event.failed && !event.abandoned && !event.call->has(format::kFrequent)) note_precedent(event);
   note_errno(event, thread);
   thread.nested.clear();
   thread.event.reset();
+}
+
+void FailureTracker::note_precedent(const Event& event) {
+  if (precedents_.size() == kMaxSites && !precedents_.contains(event.site)) return;
+  Precedents& precedents = precedents_[event.site];
+  if (precedents.type != event.call) precedents = {event.call, 0, read::KeptValue(event.args), {}};
+  ++precedents.count;
+  precedents.last_args = read::KeptValue(event.args);
 }
 
 void FailureTracker::note_errno(const Event& event, Thread& thread) {
@@ -223,7 +233,12 @@ Failure FailureTracker::describe(const Event& event, Thread& thread) {
     qp->is_named = true;
     failure.qp = qp;
     failure.qp_state = qp->state;
+    failure.groups = qp->groups;
   }
+  failure.operands = process_.operands(event.args);
+  if (const auto same_line = precedents_.find(event.site);
+      same_line != precedents_.end() && same_line->second.type == event.call)
+    failure.precedents = same_line->second;
   failure.live = objects_.live_counts();
   if (!event.call->has(format::kDestroys)) return failure;
   for (const auto& [id, object] : process_.live) {

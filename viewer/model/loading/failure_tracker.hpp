@@ -50,6 +50,7 @@ class FailureTracker {
   void take_beneath_verb(const read::Event& event, Thread& thread);
   void note_errno(const read::Event& event, Thread& thread);
   void note_success(const Purpose& purpose, const read::Event& event, Time began);
+  void note_precedent(const read::Event& event);
   void note_latest(Failure& failure, const read::Event& event) const;
   void add(const read::Event& event, Thread& thread);
   [[nodiscard]] Failure describe(const read::Event& event, Thread& thread);
@@ -59,7 +60,8 @@ class FailureTracker {
   TrafficTracker& traffic_;
   Time since_;
   std::unordered_map<uint32_t, Thread> threads_;
-  std::multimap<Purpose, Open> open_;  // The failures that the program has not got over.
+  std::unordered_map<uint64_t, Precedents> precedents_;  // By call site.
+  std::multimap<Purpose, Open> open_;                    // The failures that the program has not got over.
 };
 
 }  // namespace rdmatrace::model

@@ -50,8 +50,7 @@ void judge_sight(Process& process, bool is_in_window) {
   // The record of which queue was taken over may be among those that were dropped.
   if (!process.is_whole && trace.succeeded_with(format::kHidesQueue | format::kHidesObject) != nullptr)
     process.hides_traffic = true;
-  process.has_unseen_keys =
-      process.has_unseen_keys || trace.process().forked || trace.succeeded_with(format::kHidesKeys) != nullptr;
+  process.has_unseen_keys = process.has_unseen_keys || trace.succeeded_with(format::kHidesKeys) != nullptr;
   if (loss.control_records != 0)
     process.regions_known_from = std::max(process.regions_known_from, trace.clock().time(loss.control_until));
 }
@@ -71,9 +70,13 @@ void note_action(Process& process, const read::Event& event) {
   const bool is_bookkeeping = event.verb ? event.requests.empty() && event.completions.empty()
                                          : event.call->call_class == format::CallClass::Event;
   if (is_bookkeeping || event.error == EAGAIN || event.is_builder()) return;
-  process.last_action = {event.call, {event.end, event.site}, event.object, std::nullopt};
+  if (process.last_action.call != nullptr && process.last_action.tid != event.tid) process.has_several_threads = true;
+  process.last_action = {event.call, {event.end, event.site}, event.object, std::nullopt, std::nullopt, event.tid};
   if (!event.requests.empty()) process.last_action.wr_id = event.requests.back().wr_id;
-  if (!event.completions.empty()) process.last_action.wr_id = uint64_t{event.completions.back().wr_id};
+  if (event.completions.empty()) return;
+  process.last_action.wr_id = uint64_t{event.completions.back().wr_id};
+  if ((event.wc_fields & IBV_WC_EX_WITH_QP_NUM) != 0)
+    process.last_action.qp_num = uint32_t{event.completions.back().qp_num};
 }
 
 }  // namespace

@@ -16,7 +16,70 @@ constexpr size_t kMaxAsyncEvents = 256;
 
 bool is_unset(const Value& address) { return address.bytes().size() <= sizeof(sa_family_t); }
 
+/// The state that a call which succeeds leaves its id in. Unknown if it changes none.
+CmState state_after(const Event& event) {
+  switch (event.call->id) {
+    case CallId::rdma_create_id: return CmState::Idle;
+    case CallId::rdma_bind_addr: return CmState::Bound;
+    case CallId::rdma_listen: return CmState::Listening;
+    case CallId::rdma_resolve_addr: return CmState::ResolvingAddress;
+    case CallId::rdma_resolve_route: return CmState::ResolvingRoute;
+    case CallId::rdma_connect: return CmState::Connecting;
+    case CallId::rdma_accept: return CmState::Accepting;
+    case CallId::rdma_establish: return CmState::Established;
+    case CallId::rdma_reject:
+    case CallId::rdma_reject_ece:
+    case CallId::rdma_disconnect: return CmState::Closed;
+    default: return CmState::Unknown;
+  }
+}
+
+CmState state_after(int event_type) {
+  switch (event_type) {
+    case RDMA_CM_EVENT_ADDR_ERROR: return CmState::Bound;
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+    case RDMA_CM_EVENT_ROUTE_ERROR: return CmState::AddressResolved;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED: return CmState::RouteResolved;
+    case RDMA_CM_EVENT_CONNECT_REQUEST: return CmState::Requested;
+    case RDMA_CM_EVENT_CONNECT_RESPONSE: return CmState::Responded;
+    case RDMA_CM_EVENT_ESTABLISHED: return CmState::Established;
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+    case RDMA_CM_EVENT_UNREACHABLE:
+    case RDMA_CM_EVENT_REJECTED:
+    case RDMA_CM_EVENT_DISCONNECTED:
+    case RDMA_CM_EVENT_DEVICE_REMOVAL: return CmState::Closed;
+    default: return CmState::Unknown;
+  }
+}
+
+void advance(CmId& id, const Event& event) {
+  const bool is_event = event.is(CallId::rdma_get_cm_event);
+  CmState next = is_event ? state_after(static_cast<int>(event.args["event"]["event"].integer())) : state_after(event);
+  // A datagram id is told nothing after it has accepted.
+  if (next == CmState::Accepting && (id.port_space == RDMA_PS_UDP || id.port_space == RDMA_PS_IPOIB))
+    next = CmState::Established;
+  if (event.is(CallId::rdma_create_id) || event.is(CallId::rdma_migrate_id))
+    id.channel = event.args["channel"].handle();
+  if (is_event) id.told_on = event.depth == 0 ? event.args["channel"].handle() : 0;
+  if (next == CmState::Requested) id.channel = id.told_on;
+  // The event that ends a step may be read before the call that began it returns: beneath it, or by another thread.
+  if (!is_event && id.state_set.time > event.start) {
+    if (event.depth == 0 && id.told_on == 0) id.state_set.site = event.site;
+  } else if (next != CmState::Unknown) {
+    std::tie(id.state, id.state_set) = std::pair(next, Moment{event.end, event.site});
+  }
+}
+
 }  // namespace
+
+void ObjectTracker::take_membership(const Event& event) {
+  constexpr size_t kMostGroups = 1024;
+  Qp* member = qp(event.object);
+  if (member == nullptr) return;
+  const Gid group = event.args["gid"].gid();
+  std::erase(member->groups, group);
+  if (event.is(CallId::ibv_attach_mcast) && member->groups.size() < kMostGroups) member->groups.push_back(group);
+}
 
 void ObjectTracker::take_fact(const Event& event) {
   if (event.is(CallId::fact_port)) take_port(event);
@@ -102,6 +165,7 @@ void ObjectTracker::take_cm(const Event& event) {
     if (!is_unset(object["src_addr"])) id.source = object["src_addr"].bytes();
     if (!is_unset(object["dst_addr"])) id.destination = object["dst_addr"].bytes();
     if (object["verbs"]) id.context = object["verbs"].handle();
+    if (object["ps"]) id.port_space = static_cast<int>(object["ps"].integer());
     if (object["qp"]) id.qp = object["qp"].handle();
     if (object["port_num"]) id.port = object["port_num"].number();
     if (Qp* own = qp(id.qp)) own->cm_id = id.id;
@@ -113,6 +177,7 @@ void ObjectTracker::take_cm(const Event& event) {
     id.last_step = {event.start, event.site};
   }
   if (event.failed) return;
+  advance(id, event);
   if (event.is(CallId::rdma_connect)) id.is_connecting = true;
   if (event.is(CallId::rdma_listen))
     std::tie(id.listened, id.backlog) = std::pair(now, event.args["backlog"].integer());

@@ -64,6 +64,7 @@ void ObjectTracker::take(const Event& event) {
     if (event.call->has(format::kSetsQpState)) modify_qp(event);
     if (event.is(CallId::ibv_rereg_mr)) reregister(event);
     if (event.is(CallId::ibv_get_async_event)) take_async_event(event);
+    if (event.is(CallId::ibv_attach_mcast) || event.is(CallId::ibv_detach_mcast)) take_membership(event);
     if (Cq* cq = event.is(CallId::ibv_resize_cq) ? find_in(process_.cqs, event.object) : nullptr)
       cq->cqe = event.args["object"]["cqe"].number();
     const bool hides = event.call->has(format::kHidesQpState) || event.call->has(format::kHidesRequests);
@@ -134,6 +135,8 @@ void ObjectTracker::make(const Event& event, const Value& object) {
   LiveObject& live = process_.live[id] = {life.made, adopted ? nullptr : event.call};
   ++live_counts_[static_cast<size_t>(kind)];
   if (!adopted) process_.last_creation = event.end;
+  // A forked child that uses an object of its parent's may use the parent's keys too.
+  if (adopted && process_.trace->process().forked) process_.has_unseen_keys = true;
   const auto related = [&](read::FieldName name) {
     return object[name] ? object[name].handle() : event.args.parameter(name).handle();
   };
@@ -143,6 +146,9 @@ void ObjectTracker::make(const Event& event, const Value& object) {
   if (kind == ObjectKind::Mr) live.uses = {related("pd"), related("dm")};
   if (kind == ObjectKind::Flow) live.uses = {related("qp")};
   if (kind == ObjectKind::CmId) live.uses = {};
+  const LiveObject* domain = find_in(process_.live, related("pd"));
+  live.context = kind == ObjectKind::Context ? id : related("context");
+  if (live.context == 0 && domain != nullptr) live.context = domain->context;
 
   if (kind == ObjectKind::Context) {
     Device& device = process_.devices[id];
@@ -169,6 +175,9 @@ void ObjectTracker::make(const Event& event, const Value& object) {
     make_qp(event, object, life);
   } else if (kind == ObjectKind::Mr) {
     make_region(event, object, life);
+  } else if (kind == ObjectKind::Mw) {
+    allocated_windows_[id] = {.type = static_cast<int>(event.args["type"].integer()),
+                              .first_key = static_cast<uint32_t>(object["rkey"].number())};
   } else if (kind == ObjectKind::Ah && event.is(CallId::ibv_create_ah)) {
     addresses_[id] = Path::from(event.args["attr"]);
   }
@@ -253,7 +262,8 @@ void ObjectTracker::end_region(ObjectId id, Moment moment, const char* by) {
   Region& region = found->second;
   region.life.ended = moment;
   region.ended_by = by;
-  if (format::kind_of(id) == ObjectKind::Mw) windows_.erase(region.rkey);
+  if (region.binding) windows_.erase(region.rkey);
+  if (LiveObject* window = region.binding ? find_in(process_.live, id) : nullptr) window->uses[1] = 0;
   process_.regions.push_back(region);
   regions_.erase(found);
   if (process_.regions.size() < 8 * allowance_.dead_objects) return;
@@ -281,11 +291,19 @@ void ObjectTracker::reregister(const Event& event) {
   if (LiveObject* live = find_in(process_.live, event.object)) live->uses[0] = changed.pd;
 }
 
-void ObjectTracker::bind_window(ObjectId mw, const Region& binding) {
-  if (format::kind_of(mw) != ObjectKind::Mw) return;
-  end_region(mw, binding.life.made, "bound anew");
-  regions_[mw] = binding;
-  windows_[binding.rkey] = mw;
+void ObjectTracker::bind_window(Region window, Binding binding) {
+  if (format::kind_of(window.id) != ObjectKind::Mw) return;
+  if (const Binding* allocated = find_in(allocated_windows_, window.id))
+    std::tie(binding.type, binding.first_key) = std::tie(allocated->type, allocated->first_key);
+  binding.was_bound = regions_.contains(window.id);
+  end_region(window.id, window.life.made, "bound anew");
+  if (LiveObject* live = find_in(process_.live, window.id)) {
+    live->uses[1] = window.length != 0 ? binding.mr : 0;
+    if (live->uses[0] != 0) window.pd = live->uses[0];
+  }
+  window.binding = std::make_shared<Binding>(binding);
+  windows_[window.rkey] = window.id;
+  regions_[window.id] = std::move(window);
 }
 
 void ObjectTracker::invalidate(uint32_t rkey, Moment moment) {
@@ -416,7 +434,8 @@ void ObjectTracker::destroy(const Event& event) {
     device->is_closed = true;
   } else {
     addresses_.erase(id);
-    end_region(id, moment, "deregistered");
+    allocated_windows_.erase(id);
+    end_region(id, moment, format::kind_of(id) == ObjectKind::Mw ? "deallocated" : "deregistered");
     if (format::kind_of(id) != ObjectKind::CmId) return;
   }
   forget_old_objects();

@@ -25,13 +25,14 @@ class ObjectTracker {
   HistoryTracker& history() { return history_; }
 
   // Requests change memory windows too.
-  void bind_window(ObjectId mw, const Region& binding);
+  void bind_window(Region window, Binding binding);
   void invalidate(uint32_t rkey, Moment moment);
 
  private:
   void take_fact(const read::Event& event);
   void take_port(const read::Event& event);
   void take_cm(const read::Event& event);
+  void take_membership(const read::Event& event);
   void take_async_event(const read::Event& event);
   void hide_queues(const read::Event& event);
   void attribute_nested(const read::Event& event);
@@ -56,6 +57,7 @@ class ObjectTracker {
   Qp* latest_qp_ = nullptr;
   std::unordered_map<ObjectId, Region> regions_;
   std::unordered_map<ObjectId, Path> addresses_;
+  std::unordered_map<ObjectId, Binding> allocated_windows_;      // Their types and first keys.
   std::unordered_map<uint32_t, ObjectId> windows_;               // By rkey.
   std::unordered_map<uint32_t, std::vector<ObjectId>> touched_;  // By thread: what its open call's nested ones did.
   std::array<uint64_t, static_cast<size_t>(ObjectKind::Count)> live_counts_{};

@@ -39,6 +39,10 @@ WorkQueue* TrafficTracker::queue_of(const Event& event) {
 
 void TrafficTracker::take(const Event& event) {
   if (!event.verb) return event.is(CallId::fact_error_entry) ? take_error_entry(event) : take_frequent(event);
+  const bool bounds_batch = event.shape() == read::Shape::BatchStart || event.shape() == read::Shape::BatchAbort ||
+                            event.shape() == read::Shape::BatchPost;
+  if (Qp* qp = bounds_batch ? objects_.qp(event.object) : nullptr)
+    qp->open_batch = event.shape() == read::Shape::BatchStart ? Moment{event.start, event.site} : Moment{};
   if (event.is_post()) return take_post(event);
   if (event.is_poll()) take_poll(event);
 }
@@ -62,16 +66,17 @@ void TrafficTracker::take_frequent(const Event& event) {
     const read::Value info = event.args["mw_bind"]["bind_info"];
     const ObjectId mw = event.args["mw"].handle();
     const auto rkey = static_cast<uint32_t>(event.args["object"]["rkey"].number());
-    objects_.bind_window(mw, {mw,
-                              binder->pd,
-                              binder->context,
-                              0,
-                              rkey,
-                              info["addr"].number(),
-                              info["length"].number(),
-                              static_cast<uint32_t>(info["mw_access_flags"].number()),
-                              true,
-                              {{event.start, event.site}, {}}});
+    objects_.bind_window({mw,
+                          binder->pd,
+                          binder->context,
+                          0,
+                          rkey,
+                          info["addr"].number(),
+                          info["length"].number(),
+                          static_cast<uint32_t>(info["mw_access_flags"].number()),
+                          true,
+                          {{event.start, event.site}, {}}},
+                         {.qp = binder->id, .mr = info["mr"].handle()});
   }
 }
 
@@ -124,20 +129,22 @@ void TrafficTracker::note_send(Qp& qp, const Work& work) {
     qp.sends.last_message = work.message_index;
     qp.sends.last_message_time = work.posted.time;
   }
-  if (request.has_destination) note_datagram(qp, work);
+  if (request.has_destination || qp.type == IBV_QPT_UC || request.opcode == IBV_WR_SEND_WITH_INV)
+    note_datagram(qp, work);
   if (request.opcode == IBV_WR_LOCAL_INV) objects_.invalidate(request.imm_data, work.posted);
   if (request.opcode == IBV_WR_BIND_MW) {
     const auto mw = static_cast<ObjectId>(request.extra.second);
-    objects_.bind_window(mw, {mw,
-                              qp.pd,
-                              qp.context,
-                              0,
-                              request.rkey,
-                              request.remote_addr,
-                              request.extra.first,
-                              request.extra.access,
-                              true,
-                              {work.posted, {}}});
+    objects_.bind_window({mw,
+                          qp.pd,
+                          qp.context,
+                          0,
+                          request.rkey,
+                          request.remote_addr,
+                          request.extra.first,
+                          request.extra.access,
+                          true,
+                          {work.posted, {}}},
+                         {.qp = qp.id, .mr = static_cast<ObjectId>(request.extra.second >> 32), .is_posted = true});
   }
 }
 
@@ -147,15 +154,19 @@ void TrafficTracker::note_datagram(Qp& qp, const Work& work) {
   auto flow = std::find_if(qp.flows.rbegin(), qp.flows.rend(), [&](const Flow& each) {
     const read::Request& last = each.last.request;
     return last.remote_qpn == work.request.remote_qpn && last.remote_qkey == work.request.remote_qkey &&
-           each.path == path;
+           each.path == path &&
+           (last.has_destination || (last.opcode == work.request.opcode && last.rkey == work.request.rkey));
   });
   if (flow == qp.flows.rend()) {
     qp.has_more_flows = qp.has_more_flows || qp.flows.size() == allowance_.flows;
     if (qp.has_more_flows) return;
-    qp.flows.push_back({path, 0, work.posted.time, work, work});
+    qp.flows.push_back({path, 0, 0, work.posted.time, work, work});
     flow = qp.flows.rbegin();
   }
-  ++flow->count;
+  if (flow->count++ == 0 || flow->last.request.ah != work.request.ah) {
+    const LiveObject* ah = find_in(process_.live, work.request.ah);
+    flow->ah_pd = ah != nullptr ? ah->uses[0] : 0;
+  }
   flow->last = work;
   if (work.request.length > flow->longest.request.length) flow->longest = work;
 }

@@ -1,4 +1,4 @@
-// Advice on how queues were sized and used: a small CQ, one request at a time, and a small path MTU.
+// Advice on how queues were sized and used: a small CQ, one request or read at a time, and a small path MTU.
 #include <algorithm>
 
 #include "viewer/rules/advice/advice.hpp"
@@ -24,7 +24,10 @@ class QueueSizes : public Advice {
     if (format::kind_of(event.object) == ObjectKind::Qp) check_cqs(process);
   }
 
-  void closed(const Qp& qp) override { check_depth(qp); }
+  void closed(const Qp& qp) override {
+    check_depth(qp);
+    check_read_depth(qp);
+  }
 
   void finished(const Process& process) override {
     check_cqs(process);
@@ -93,6 +96,24 @@ class QueueSizes : public Advice {
                                      base::size_text(counts.bytes_sent / counts.sends), base::duration_text(each))},
             .fix = "if bandwidth matters, post several requests before polling, each with its own buffer",
             .values = {{"requests", counts.sends}, {"ns_per_request", each}}});
+  }
+
+  void check_read_depth(const Qp& qp) {
+    const model::Device* device = qp.process->device(qp.context);
+    const uint64_t limit = device != nullptr ? device->limits["max_qp_init_rd_atom"].number() : 0;
+    const uint64_t depth = qp.max_rd_atomic.value_or(0);
+    const uint64_t demand = std::min(qp.sends.deepest, limit);
+    if (depth == 0 || demand < 2 * depth || qp.mix.reads <= qp.mix.messages + qp.mix.writes ||
+        qp.counts.sends < kRepeatsThatShowAHabit || !is_first(Rule::ReadDepth, *qp.process, qp.state_set))
+      return;
+    advise(*qp.process, qp.state_set,
+           {.rule = Rule::ReadDepth,
+            .reason = fmt::format("{} kept up to {} requests posted, mostly reads, and its max_rd_atomic is {}",
+                                  qp_text(qp), qp.sends.deepest, depth),
+            .cause = fmt::format("the other reads wait in the send queue, though {} allows {} in flight",
+                                 base::printable(device->name), limit),
+            .fix = fmt::format("raise max_rd_atomic here, and max_dest_rd_atomic at the peer, to {}", demand),
+            .values = {{"max_rd_atomic", depth}, {"posted", qp.sends.deepest}, {"max_qp_init_rd_atom", limit}}});
   }
 
   void check_mtu(const Qp& qp) {

@@ -1,4 +1,4 @@
-// Advice: a buffer that is posted again while an earlier request for it is still outstanding.
+// Advice: memory, local or remote, that is posted again while an earlier request for it is still outstanding.
 #include <algorithm>
 
 #include "tracer/api/requests.hpp"
@@ -22,6 +22,7 @@ Use use_of(const Work& work) {
 class ReusedBuffers : public Advice {
  public:
   void before_post(const Qp& qp, const Work& work) override {
+    if (!work.is_receive && work.request.opcode == IBV_WR_RDMA_WRITE) return check_remote_range(qp, work);
     const Use use = use_of(work);
     if (use == Use::None || work.posted.time <= qp.process->traffic_whole_from) return;
     const auto pending = (work.is_receive ? qp.receives : qp.sends).pending.items();
@@ -38,6 +39,29 @@ class ReusedBuffers : public Advice {
   }
 
  private:
+  /// A word is a flag or a counter, and the same source written again is a benchmark.
+  void check_remote_range(const Qp& qp, const Work& work) {
+    const read::Request& ours = work.request;
+    if (ours.length <= sizeof(uint64_t) || work.sges().size() != 1 || qp.sends.pending.empty()) return;
+    const Work& earlier = qp.sends.pending.items().back();
+    const read::Request& theirs = earlier.request;
+    if (theirs.opcode != IBV_WR_RDMA_WRITE || theirs.rkey != ours.rkey || earlier.sges().size() != 1 ||
+        earlier.sges().front().addr == work.sges().front().addr ||
+        earlier.posted.time <= qp.process->traffic_whole_from ||
+        ours.remote_addr >= theirs.remote_addr + theirs.length ||
+        theirs.remote_addr >= ours.remote_addr + ours.length ||
+        !is_first(Rule::RemoteRangeShared, *qp.process, work.posted))
+      return;
+    advise(*qp.process, work.posted,
+           {.rule = Rule::RemoteRangeShared,
+            .reason = fmt::format("two outstanding writes on {} go to the same remote memory", qp_text(qp)),
+            .cause = fmt::format("{} puts {} at {}, and so overwrites what {} put at {} from another buffer",
+                                 work_text(work), bytes_text(ours.length), hex_text(ours.remote_addr),
+                                 work_text(earlier), hex_text(theirs.remote_addr)),
+            .evidence = {"the transfers succeed either way, and their contents are not recorded"},
+            .fix = "check that remote_addr and rkey advance with each write"});
+  }
+
   static Finding shared(Rule rule, const Qp& qp, const Work& work, const Work& earlier) {
     const read::Sge& sge = work.sges().front();
     const bool sends = rule == Rule::SendBufferReused;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "tracer/api/constants.hpp"
 #include "viewer/rules/calls/failed_call.hpp"
 #include "viewer/rules/engine/sentences.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
@@ -17,11 +18,6 @@ constexpr int kInvalidServiceId = 8;
 constexpr int kConsumerReject = 28;
 constexpr int kServiceUnsupported = 1;  // The status of a lookup in the UDP port space.
 constexpr int kLookupRejected = 2;
-
-struct End {
-  const Process* process = nullptr;
-  const CmId* id = nullptr;
-};
 
 /// Both families keep the port in the same place.
 std::string_view port_of(std::string_view address) {
@@ -37,8 +33,8 @@ std::string address_text(std::string_view address) {
 
 /// The id nearest in time for which `match` holds.
 template <class Match>
-End nearest(const Context& context, Time time, const Match& match) {
-  End best;
+CmEnd nearest(const Context& context, Time time, const Match& match) {
+  CmEnd best;
   for (const Process& process : context.job.processes()) {
     for (const auto& [number, id] : process.ids) {
       const bool is_nearer =
@@ -49,35 +45,47 @@ End nearest(const Context& context, Time time, const Match& match) {
   return best;
 }
 
-End other_end(const Context& context, const CmId& id) {
-  if (id.source.empty() || id.destination.empty()) return {};
-  return nearest(context, id.life.made.time, [&](const CmId& other) {
-    return other.is_passive != id.is_passive && other.source == id.destination && other.destination == id.source;
-  });
-}
-
 std::string reason_text(int status) {
   const glossary::Term* term = glossary::find(glossary::Topic::RejectReason, status);
   return fmt::format("reject reason {}{}", status, term != nullptr ? fmt::format(" ({})", term->printed) : "");
 }
 
 void add_listener(const Context& context, const CmId& id, Time time, Finding& finding) {
-  const End same_port = nearest(context, time, [&](const CmId& other) {
+  const CmEnd same_port = nearest(context, time, [&](const CmId& other) {
     return other.listened && port_of(other.source) == port_of(id.destination);
   });
-  const End any = same_port.id != nullptr
-                      ? same_port
-                      : nearest(context, time, [](const CmId& other) { return other.listened.has_value(); });
+  const CmEnd unheard = nearest(context, time, [&](const CmId& other) {
+    return other.state == model::CmState::Bound && !other.life.ended_before(time) &&
+           port_of(other.source) == port_of(id.destination);
+  });
+  if (same_port.id == nullptr && unheard.id != nullptr) {
+    finding.evidence.push_back(fmt::format("{} bound {} to that port, and had not called rdma_listen on it",
+                                           process_text(*unheard.process), object_name(unheard.id->id)));
+    return;
+  }
+  const CmEnd any = same_port.id != nullptr
+                        ? same_port
+                        : nearest(context, time, [](const CmId& other) { return other.listened.has_value(); });
   if (any.id == nullptr) return;
   const std::string until = any.id->life.ended ? " until " + context.when(any.id->life.ended->time) : "";
   finding.evidence.push_back(fmt::format("{} listened on {} from {}{}", process_text(*any.process),
                                          address_text(any.id->source),
                                          context.when(any.id->listened.value_or(Moment{}).time), until));
+  const std::string_view port = port_of(id.destination);
+  if (same_port.id == nullptr && port_of(any.id->source) == std::string(port.rbegin(), port.rend())) {
+    finding.evidence.emplace_back("the two ports differ only in their byte order");
+    finding.fix = "convert the port with htons at both ends";
+  } else if (same_port.id != nullptr && any.id->port_space != id.port_space) {
+    finding.evidence.push_back(fmt::format("the listener's port space is {}, and this id's is {}",
+                                           describe::constant_name(api::kPortSpace, any.id->port_space),
+                                           describe::constant_name(api::kPortSpace, id.port_space)));
+    finding.fix = "give both ends the same port space in rdma_create_id";
+  }
 }
 
 /// The kernel drops a request unanswered while as many as the backlog wait for the listener to take them.
 Verdict backlog_full(const Context& context, const CmId& id, Time gave_up) {
-  const End listener = nearest(context, id.life.made.time, [&](const CmId& other) {
+  const CmEnd listener = nearest(context, id.life.made.time, [&](const CmId& other) {
     const bool is_wildcard =
         address_text(other.source).starts_with("0.0.0.0 ") || address_text(other.source).starts_with("[::] ");
     return other.listened && !other.life.ended_before(gave_up) &&
@@ -131,6 +139,13 @@ Finding unresolved(const std::string& address, int error, bool is_route) {
 
 }  // namespace
 
+CmEnd other_end(const Context& context, const CmId& id) {
+  if (id.source.empty() || id.destination.empty()) return {};
+  return nearest(context, id.life.made.time, [&](const CmId& other) {
+    return other.is_passive != id.is_passive && other.source == id.destination && other.destination == id.source;
+  });
+}
+
 Verdict device_removed(const Context& context, const FailedCall& failed) {
   const std::optional<model::CmEvent>& event = failed.failure.event;
   if (!event || event->type != RDMA_CM_EVENT_DEVICE_REMOVAL) return std::nullopt;
@@ -167,7 +182,7 @@ Verdict cm_rejected(const Context& context, const FailedCall& failed) {
       glossary::find(glossary::Topic::RejectReason, is_lookup ? kConsumerReject : event.status);
   const std::string reason =
       event.status > 0 && !is_lookup ? reason_text(event.status) : fmt::format("status {}", event.status);
-  const End peer = other_end(context, event.id);
+  const CmEnd peer = other_end(context, event.id);
   const std::string who =
       address_text(event.id.destination) + (peer.id != nullptr ? ", " + process_text(*peer.process) + "," : "");
   Finding finding{.rule = Rule::CmRejected,
@@ -215,7 +230,7 @@ Verdict cm_address(const Context& context, const FailedCall& failed) {
     if (type == RDMA_CM_EVENT_ADDR_ERROR || type == RDMA_CM_EVENT_ROUTE_ERROR)
       return unresolved(address, failed.error, type == RDMA_CM_EVENT_ROUTE_ERROR);
     if (type != RDMA_CM_EVENT_UNREACHABLE) return std::nullopt;
-    const End peer = other_end(context, failure.event->id);
+    const CmEnd peer = other_end(context, failure.event->id);
     if (Verdict verdict = peer.id == nullptr ? backlog_full(context, failure.event->id, failed.call.end) : std::nullopt)
       return verdict;
     Finding finding{.rule = Rule::CmAddress,
@@ -246,7 +261,7 @@ Verdict cm_address(const Context& context, const FailedCall& failed) {
                     .reason = address_text(local) + " is in use",
                     .cause = "EADDRINUSE: another rdma_cm id is bound to it",
                     .fix = "choose another port, or end its holder; `rdma resource show cm_id` lists them"};
-    const End holder = nearest(context, call.end, [&](const CmId& other) {
+    const CmEnd holder = nearest(context, call.end, [&](const CmId& other) {
       return other.id != call.object && port_of(other.source) == port_of(local) && !other.life.ended_before(call.end) &&
              other.life.made.time <= call.end;
     });
@@ -268,7 +283,7 @@ Verdict cm_address(const Context& context, const FailedCall& failed) {
 
 void find_lost_connections(const Context& context, Findings& findings) {
   // Only an end that neither closed nor outlived its connection can have taken it down by dying.
-  std::map<std::pair<std::string_view, std::string_view>, End> abandoned;
+  std::map<std::pair<std::string_view, std::string_view>, CmEnd> abandoned;
   for (const Process& process : context.job.processes()) {
     const read::Ending& ending = process.ending();
     using How = read::Ending::How;

@@ -5,8 +5,6 @@
 namespace rdmatrace::rules {
 namespace {
 
-/// The smallest page. An offset that disagrees within it does so within any larger one.
-
 Finding refused(std::string reason, std::string cause, std::string fix) {
   return {.rule = Rule::MrDmabuf, .reason = std::move(reason), .cause = std::move(cause), .fix = std::move(fix)};
 }
@@ -52,11 +50,12 @@ Verdict mr_dmabuf(const Context& /*context*/, const FailedCall& failed) {
   const Value dmabuf = memory["dmabuf"];
   if (Verdict verdict = bad_argument(failed, dmabuf)) return verdict;
 
-  const std::string other_way = fmt::format("register by address, with a peer-memory module such as nvidia_peermem{}{}",
-                                            !memory                               ? ""
-                                            : memory["peer_memory"].number() != 0 ? ", which is loaded"
-                                                                                  : ", which is not loaded",
-                                            setting_text(failed.process, failed.failure.call.at.site, Setting::DmaBuf));
+  const std::string other_way =
+      fmt::format("register by address, with a peer-memory module such as nvidia_peermem{}{}",
+                  !memory                               ? ""
+                  : memory["peer_memory"].number() != 0 ? ", which is loaded"
+                                                        : ", which is not loaded, and needs NVIDIA's own RDMA drivers",
+                  setting_text(failed.process, failed.failure.call.at.site, Setting::DmaBuf));
   const std::string device = failed.device() != nullptr ? base::printable(failed.device()->name) : "the device";
   const std::string_view exporter = dmabuf["exporter"].bytes();
   if (failed.is_any({EOPNOTSUPP, EPROTONOSUPPORT, ENOSYS})) {

@@ -41,6 +41,19 @@ bool did_no_harm(const Process& process, const model::Failure& failure);
 #define CALL_GUESS(function) CALL(function)
 #include "viewer/rules/engine/rules.def"
 
+struct CmEnd {
+  const Process* process = nullptr;
+  const model::CmId* id = nullptr;
+};
+/// Null if the other end of the id's connection is in none of the traces.
+CmEnd other_end(const Context& context, const model::CmId& id);
+
+/// The first requirement that a call which never returned is seen to break.
+Verdict broken_requirement(const Context& context, const Process& process, const Call& call);
+
+/// "pd#1 of context#1 (mlx5_0) was made by ibv_alloc_pd at 0.1 s in main (a.c:3)".
+std::string history_text(const Context& context, const Process& process, const model::Operand& operand);
+
 /// "ibv_post_send failed with ENOMEM".
 std::string symptom_text(const FailedCall& failed);
 

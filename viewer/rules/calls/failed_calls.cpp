@@ -6,6 +6,7 @@
 
 #include "tracer/api/constants.hpp"
 #include "viewer/rules/calls/failed_call.hpp"
+#include "viewer/rules/engine/contrast.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -18,6 +19,11 @@ constexpr Verdict (*kRules[])(const Context&, const FailedCall&) = {
 #define CALL(function) function,
 #include "viewer/rules/engine/rules.def"
 #define CALL_GUESS(function) function,
+#include "viewer/rules/engine/rules.def"
+};
+
+constexpr Verdict (*kRequirements[])(const Context&, const FailedCall&) = {
+#define REQUIREMENT(function) function,
 #include "viewer/rules/engine/rules.def"
 };
 
@@ -109,8 +115,31 @@ std::optional<std::string> staleness_of(const Context& context, const FailedCall
                      call.errno_after != 0 ? ", " + origin_text(context, failed.process, failed.failure.stale) : "");
 }
 
-Finding unexplained(const FailedCall& failed) {
-  Finding finding{.rule = Rule::Unexplained, .reason = "the trace does not show why"};
+/// What is known of the objects that the call names, and how it differs from the calls on its line that worked.
+void add_circumstances(const Context& context, const FailedCall& failed, Finding& finding) {
+  const Failure& failure = failed.failure;
+  for (const model::Operand& operand : failure.operands) {
+    std::string text = history_text(context, failed.process, operand);
+    if (failure.qp != nullptr && failure.qp->id == operand.id && !failure.qp->is_opaque)
+      text +=
+          fmt::format("; it is of type {}, and was in {}", type_text(failure.qp->type), state_text(failure.qp_state));
+    if (failure.id && failure.id->id == operand.id)
+      text += fmt::format("; it {}, since {}", state_text(failure.id->state),
+                          context.when_and_where(failed.process, failure.id->state_set).substr(3));
+    finding.evidence.push_back(std::move(text));
+  }
+  const model::Precedents& earlier = failure.precedents;
+  if (earlier.count == 0) return;
+  const std::array worked = {features_of(earlier.first_args.get()), features_of(earlier.last_args.get())};
+  const std::string others =
+      earlier.count == 1 ? "the call from this line that worked"
+                         : fmt::format("the first and the last of {} calls from this line that worked", earlier.count);
+  for (std::string& line : differences(features_of(failure.call.args.get()), worked, others))
+    finding.evidence.push_back(std::move(line));
+}
+
+Finding unexplained(const Context& context, const FailedCall& failed) {
+  Finding finding{.rule = Rule::Unexplained, .reason = "no requirement that rdmatrace checks is broken"};
   const Call& outer = failed.failure.call;
   finding.cause = failed.syscall != nullptr ? "the kernel refused it: " + innermost_text(failed)
                   : &failed.call != &outer  ? innermost_text(failed)
@@ -120,6 +149,7 @@ Finding unexplained(const FailedCall& failed) {
   if (!failed.failure.event) finding.culprits = Processes{&failed.process};
   if (!failed.failure.refusal) finding.evidence.push_back(call_text(outer));
   if (&failed.call != &outer) finding.evidence.push_back("beneath it, " + call_text(failed.call));
+  if (!outer.injected) add_circumstances(context, failed, finding);
   const glossary::Term* term = glossary::find(Topic::Errno, failed.error);
   finding.fix =
       fmt::format("check the arguments against {}(3), and look in the kernel's log (dmesg)", failed.call.name());
@@ -164,11 +194,21 @@ std::string symptom_text(const FailedCall& failed) {
   return name + " failed" + (call.error != 0 && !failed.errno_is_unset ? " with " + error_text(call.error) : "");
 }
 
+Verdict broken_requirement(const Context& context, const Process& process, const Call& call) {
+  Failure failure;
+  failure.call = call;
+  failure.operands = process.operands(call.args.get());
+  if (const model::CmId* id = find_in(process.ids, call.object)) failure.id = *id;
+  failure.qp = process.qp(call.object);
+  if (failure.qp != nullptr) failure.groups = failure.qp->groups;
+  return first_verdict(kRequirements, context, FailedCall{process, failure, call, nullptr, 0, false});
+}
+
 Finding explain_failure(const Context& context, const Process& process, const Failure& failure) {
   const FailedCall failed = trace_inwards(process, failure);
   Verdict verdict =
       failure.call.injected || failed.call.injected ? std::nullopt : first_verdict(kRules, context, failed);
-  Finding finding = verdict ? *verdict : unexplained(failed);
+  Finding finding = verdict ? *verdict : unexplained(context, failed);
   if (failure.refusal && failure.refusal->work && !verdict)
     finding.evidence.push_back(
         fmt::format("it refused {} on {}", work_text(*failure.refusal->work), object_name(failure.call.object)));

@@ -70,6 +70,31 @@ std::vector<std::string> wrong_fields(const FailedCall& failed, FirmwareStatus s
 
 }  // namespace
 
+/// Drivers from before 2022 give only an errno for the firmware's status, and every driver does if no answer came.
+Verdict firmware_failed(const Context& /*context*/, const FailedCall& failed) {
+  if (!failed.call.type->has(format::kSendsCommand)) return std::nullopt;
+  const std::string card = failed.device() != nullptr ? base::printable(failed.device()->name) : "the card";
+  Finding finding{.rule = Rule::FirmwareRefused, .likely = true};
+  if (failed.is_any({ETIMEDOUT, ECANCELED})) {
+    finding.reason = fmt::format("the firmware of {} did not answer in time", card);
+    finding.cause = fmt::format("the driver gives {} for a command that timed out {}", error_text(failed.error),
+                                failed.error == ECANCELED ? "while it was queued" : "in the firmware");
+    finding.fix = kCheckCard;
+    return finding;
+  }
+  if (!failed.is_any({ENOMEM, EAGAIN, EINVAL})) return std::nullopt;
+  const std::vector<std::string> wrong = wrong_fields(failed, FirmwareStatus::BadParameter);
+  finding.reason = fmt::format("the firmware or the driver of {} refused it, because {}", card,
+                               failed.error == EINVAL ? "a parameter, an object or a state is wrong"
+                                                      : "it would pass a limit, or resources ran out");
+  finding.cause = fmt::format("the driver gave {} and no status{}", error_text(failed.error),
+                              wrong.empty() ? "" : "; " + list_text(wrong));
+  finding.evidence = {call_text(failed.call)};
+  finding.fix = fmt::format("{}; the kernel's log (dmesg) may have the syndrome",
+                            failed.error == EINVAL ? kCheckFields : kFreeSome);
+  return finding;
+}
+
 Verdict firmware_refused(const Context& /*context*/, const FailedCall& failed) {
   const Value reply = failed.call.args["reply"];
   if (!reply["status"]) return std::nullopt;

@@ -143,7 +143,7 @@ Verdict mr_device_memory(const Context& /*context*/, const FailedCall& failed) {
                    "the process uses a GPU through " + base::printable(is_gpu(*mapping) ? mapping->path : gpu)},
       .fix =
           "export the memory as a dma-buf and register it with ibv_reg_dmabuf_mr, or load a peer-memory module that "
-          "matches the GPU's driver" +
+          "matches the GPU's driver (nvidia_peermem loads only with NVIDIA's own RDMA drivers)" +
           setting_text(failed.process, failed.failure.call.at.site, Setting::GpuDirect),
       .likely = !is_gpu(*mapping) || has_module};
 }

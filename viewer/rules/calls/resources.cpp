@@ -163,7 +163,14 @@ std::unique_ptr<Check> hidden_devices() { return std::make_unique<HiddenDevices>
 
 Verdict object_busy(const Context& context, const FailedCall& failed) {
   const model::Failure& failure = failed.failure;
-  if (failed.error != EBUSY || failure.users.empty()) return std::nullopt;
+  if (failed.error == EBUSY && failure.call.type->has(format::kDestroys) && !failure.groups.empty()) {
+    return Finding{.rule = Rule::ObjectBusy,
+                   .reason = object_name(failure.call.object) + " is still attached to a multicast group",
+                   .cause = "it was never detached from " + describe::gid_text(failure.groups.front()),
+                   .fix = "call ibv_detach_mcast for each of its groups first"};
+  }
+  // Soft-RoCE gives EINVAL for an MR that a window is bound to.
+  if (!failed.is_any({EBUSY, EINVAL}) || failure.users.empty()) return std::nullopt;
   const std::string name = object_name(failure.call.object);
   std::vector<std::string> names;
   Finding finding{.rule = Rule::ObjectBusy, .reason = name + " is still in use"};

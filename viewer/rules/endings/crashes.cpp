@@ -138,7 +138,7 @@ void place(const Process& process, Finding& finding) {
   const read::Ending& ending = process.ending();
   finding.process = &process;
   finding.stack = ending.stack;
-  // The first is no return address, and is made to look like one.
+  // Frame 0 is the faulting instruction. Add 1, since the symbolizer subtracts 1.
   if (!finding.stack.empty()) ++finding.stack.front();
   const Call* call = interrupted_call(process);
   finding.at = {ending.time.value_or(process.last_seen), call != nullptr ? call->at.site : 0};
@@ -245,6 +245,17 @@ void find_crash(const Context& context, const Process& process, Findings& findin
     findings.push_back(std::move(*destroyed));
     return;
   }
+  const Call* interrupted = is_fault && !suspect.fits ? interrupted_call(process) : nullptr;
+  if (Verdict broken = interrupted != nullptr ? broken_requirement(context, process, *interrupted) : std::nullopt) {
+    broken->symptom =
+        fmt::format("the process was {} in {}", describe::ending_text(*process.trace), interrupted->name());
+    place(process, *broken);
+    broken->noticed = broken->at.time;
+    // An earlier call that failed may be why the object is not ready.
+    broken->blames = &process;
+    findings.push_back(std::move(*broken));
+    return;
+  }
   if (suspect.failure != nullptr && (signal == SIGSEGV || (is_near_null && !is_fault) || (vanished && ends_with_it))) {
     findings.push_back(null_dereference(context, process, suspect, address));
     return;
@@ -277,6 +288,10 @@ void find_crash(const Context& context, const Process& process, Findings& findin
     add_failed_completion(context, *polled, finding, findings);
   } else if (is_own_act && signal == SIGABRT && suspect.failure != nullptr && ends_with_it) {
     add_failed_call(context, *suspect.failure, finding);
+  } else if (Verdict stale = is_own_act ? last_input_was_stale(context, process) : std::nullopt) {
+    std::tie(finding.rule, finding.reason, finding.cause, finding.fix, finding.likely) =
+        std::tie(stale->rule, stale->reason, stale->cause, stale->fix, stale->likely);
+    finding.act.clear();
   }
   findings.push_back(std::move(finding));
 }

@@ -143,8 +143,19 @@ class Launch {
                        [](const auto& qp) { return qp->first_error() != nullptr && !qp->drained; });
   }
 
+  /// Whether the first rank to fail led the others by far more than they differ among themselves.
+  [[nodiscard]] bool first_stands_apart() const {
+    if (failed_.size() < 3 || failed_.front()->fate() != Fate::GaveUp) return false;
+    const Time lead = end_of(*failed_[1]) - end_of(*failed_[0]);
+    const bool has_one_clock =
+        std::ranges::all_of(failed_, [&](const Process* rank) { return model::share_a_clock(*failed_[0], *rank); });
+    return has_one_clock && lead >= kClearLead &&
+           lead >= kLeadOverSpread * (end_of(*failed_.back()) - end_of(*failed_[1]));
+  }
+
   /// The first rank to fail, and those that ended in the same way just after it.
   [[nodiscard]] Processes ended_like_the_first() const {
+    if (first_stands_apart()) return {failed_.front()};
     Processes alike;
     std::copy_if(failed_.begin(), failed_.end(), std::back_inserter(alike), [&](const Process* rank) {
       return rank == failed_.front() || (ended_alike(*failed_.front(), *rank) && !had_a_failed_request(*rank));
@@ -159,13 +170,21 @@ class Launch {
   [[nodiscard]] Verdict failed_first() const {
     const Process& first = *failed_.front();
     const Processes alike = ended_like_the_first();
-    if (is_most_of_the_job(alike)) return std::nullopt;  // The job ended as a whole.
+    // A launcher that ends a job as a whole sends SIGTERM first, so ranks that were killed before that were not its
+    // doing.
+    const bool was_answered =
+        first.fate() == Fate::Killed && !stopped_.empty() && !has_loaded(first, Middleware::OpenMpi);
+    const bool has_clear_lead = first.fate() == Fate::Killed && !stopped_.empty() &&
+                                end_of(*stopped_.front()) - end_of(*alike.back()) >= kClearLead;
+    if (is_most_of_the_job(alike) && !was_answered && !has_clear_lead)
+      return std::nullopt;  // The job ended as a whole.
     // No rank is killed by the loss of another, but one may well exit or abort because of it.
     Verdict verdict = blame(first.fate() == Fate::Killed ? alike : Processes{&first});
     if (!verdict) return std::nullopt;
     const bool may_be_victim = first.fate() == Fate::GaveUp;
     const bool is_close = failed_.size() > 1 && end_of(*failed_[1]) - end_of(first) < kEndedTogether;
     verdict->likely = may_be_victim && (first.hides_traffic || (is_close && !had_a_failed_request(*failed_[1])));
+    if (is_most_of_the_job(alike)) verdict->likely = true;
     if (may_be_victim && first.hides_traffic) doubt(*verdict);
     return verdict;
   }
@@ -227,7 +246,8 @@ class Launch {
   [[nodiscard]] bool fell_silent_just_before_mpirun_reacted(const Process& rank) const {
     const Time silence = end_of(*stopped_.front()) - end_of(rank);
     const auto polled_on = std::count_if(ranks_.begin(), ranks_.end(), [&](const Process* other) {
-      return context_.job.common_time(*other, other->last_seen) - end_of(rank) >= kEndedTogether;
+      return context_.job.common_time(*other, other->last_seen) - end_of(rank) >=
+             (unrecorded_.size() == 1 ? kClearLead : kEndedTogether);
     });
     return silence <= kMpirunReaction && 2 * static_cast<size_t>(polled_on) >= ranks_.size();
   }

@@ -13,11 +13,21 @@ std::string Context::when_and_where(const Process& process, Moment moment) const
   return "at " + when(moment.time) + (moment.site != 0 ? " in " + where(process, moment) : "");
 }
 
+const Qp* completed_last(const Process& process) {
+  const model::Action& last = process.last_action;
+  const auto found = std::find_if(process.qps.rbegin(), process.qps.rend(), [&](const auto& qp) {
+    return qp->qp_num == last.qp_num && (qp->send_cq == last.object || qp->recv_cq == last.object);
+  });
+  return found != process.qps.rend() ? found->get() : nullptr;
+}
+
 std::string last_action_text(const Context& context, const Process& process) {
   const model::Action& last = process.last_action;
   if (last.call == nullptr) return process_text(process) + " made no call that the trace still has";
-  return fmt::format("the last thing that {} did was {}{}{}, {}", process_text(process), last.call->name,
+  const Qp* qp = completed_last(process);
+  return fmt::format("the last thing that {} did was {}{}{}{}, {}", process_text(process), last.call->name,
                      last.object != 0 ? " on " + object_name(last.object) : "",
+                     qp != nullptr ? ", which gave a completion of " + qp_text(*qp) : "",
                      last.wr_id ? wr_id_text(*last.wr_id) : "", context.when_and_where(process, last.at));
 }
 

@@ -44,6 +44,9 @@ Verdict first_verdict(const Rules& rules, const Arguments&... arguments) {
   return std::nullopt;
 }
 
+/// The QP of the completion that the last call of the process gave it, even if that QP is destroyed. Else null.
+const Qp* completed_last(const Process& process);
+
 /// The sentence that says what the process last did.
 std::string last_action_text(const Context& context, const Process& process);
 

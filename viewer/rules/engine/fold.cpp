@@ -63,7 +63,8 @@ class Causes {
       keep(by_subject_, finding.subject, [&](const Finding& other) { return preference(finding) < preference(other); });
     if (finding.severity != Severity::Error) return;
     if (finding.qp != nullptr) keep(by_qp_, finding.qp, is_earlier);
-    // A process that worked on after an error did not stop because of it. Nor is its ending a reason for its ending.
+    // A process that worked on after an error did not stop because of it. A finding that reports a process's end cannot
+    // be the cause of that end.
     const bool was_last = finding.last_noticed() + kWindDown >= finding.process->last_progress || finding.has(kIsCrash);
     if (was_last && !(finding.has(kIsEnding) && finding.blames == finding.process))
       keep(by_process_, finding.process, is_earlier);
@@ -106,7 +107,7 @@ class Causes {
   [[nodiscard]] bool may_follow(const Finding& finding, const Finding& cause) const {
     if (cause.severity != Severity::Error) return false;
     if (cause.is_wait) return finding.is_wait || finding.has(kMayFollowWait);
-    // A wait that does not blame its peer's end began long before it. So that peer's abort or exit is not the reason.
+    // The peer exited long after this wait began, so the exit did not cause the wait.
     const bool only_ended = cause.has(kMayFollowWait) && cause.blames == cause.process;
     if (only_ended && finding.is_wait && !finding.has(kIsEnding) && finding.blames == cause.process) return false;
     // A rank's end explains only what failed after it. A wait has no such moment: it may have begun before.

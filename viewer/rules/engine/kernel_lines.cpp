@@ -11,10 +11,40 @@ using read::KernelLine;
 
 constexpr size_t kLinesShown = 4;
 
+/// The number that follows `marker` in `text`, in decimal or with 0x.
+std::optional<uint64_t> number_after(const std::string& text, std::string_view marker) {
+  const size_t at = text.find(marker);
+  if (at == std::string::npos || std::isdigit(static_cast<unsigned char>(text[at + marker.size()])) == 0)
+    return std::nullopt;
+  return std::strtoull(text.c_str() + at + marker.size(), nullptr, 0);
+}
+
+/// Whether the line is about a QP or a device that no traced process of that host had.
+bool is_about_others(const Context& context, const Process& process, const std::string& text) {
+  std::optional<uint64_t> qp_num;
+  for (const std::string_view marker : {"qp#", "QPN ", "qpn ", "QP "})
+    qp_num = qp_num ? qp_num : number_after(text, marker);
+  const std::optional<uint64_t> card = number_after(text, "mlx5_");
+  if (!qp_num && !card) return false;
+  for (const Process& other : context.job.processes()) {
+    if (!model::share_a_clock(process, other)) continue;
+    const auto is_it = [&](const auto& qp) { return qp->qp_num == qp_num; };
+    const auto is_card = [&](const auto& entry) { return number_after(entry.second.name, "mlx5_") == card; };
+    if (qp_num ? std::ranges::any_of(other.qps, is_it) || other.forgotten_qps != 0
+               : std::ranges::any_of(other.devices, is_card) || other.devices.empty())
+      return false;
+  }
+  return true;
+}
+
 void add_lines_of(const Context& context, const Process& process, Time noticed, Finding& finding) {
   std::vector<KernelLine> lines = read::attached_kernel_lines(*process.trace);
   std::erase_if(lines, [&](const KernelLine& line) {
-    return line.time < noticed - kKernelLineBefore || line.time > noticed + kKernelLineAfter;
+    // What was logged before the process began can explain only a device or a port that it found unusable.
+    const bool found_it_so =
+        finding.rule == Rule::DeviceMissing || finding.rule == Rule::DeviceFailed || finding.rule == Rule::PortDown;
+    return line.time < noticed - kKernelLineBefore || line.time > noticed + kKernelLineAfter ||
+           (line.time < process.trace->start() && !found_it_so) || is_about_others(context, process, line.text);
   });
   std::stable_sort(lines.begin(), lines.end(), [&](const KernelLine& a, const KernelLine& b) {
     return std::abs(a.time - noticed) < std::abs(b.time - noticed);

@@ -10,10 +10,12 @@ namespace rdmatrace::rules {
 namespace {
 
 Middleware middleware_of(const read::Module& module) {
+  // Some builds of PyTorch have NCCL linked into their own libraries.
   constexpr std::pair<std::string_view, Middleware> kFileNames[] = {
-      {"libnccl", Middleware::Nccl},        {"librccl", Middleware::Nccl}, {"libuct", Middleware::Ucx},
-      {"libucp", Middleware::Ucx},          {"libucs", Middleware::Ucx},   {"libfabric", Middleware::Libfabric},
-      {"libopen-pal", Middleware::OpenMpi}, {"mca_", Middleware::OpenMpi}, {"libmca_", Middleware::OpenMpi},
+      {"libnccl", Middleware::Nccl}, {"libtorch_cuda", Middleware::Nccl},  {"libtorch_hip", Middleware::Nccl},
+      {"librccl", Middleware::Nccl}, {"libuct", Middleware::Ucx},          {"libucp", Middleware::Ucx},
+      {"libucs", Middleware::Ucx},   {"libfabric", Middleware::Libfabric}, {"libopen-pal", Middleware::OpenMpi},
+      {"mca_", Middleware::OpenMpi}, {"libmca_", Middleware::OpenMpi},
   };
   for (const auto& [start, middleware] : kFileNames) {
     if (base::base_name(module.path).starts_with(start)) return middleware;
@@ -46,12 +48,13 @@ constexpr Variable kVariables[] = {
     {Middleware::Ucx, Setting::ReceiveQueue, "UCX_IB_RX_QUEUE_LEN", "lower"},
     {Middleware::Ucx, Setting::Inline, "UCX_IB_TX_MIN_INLINE", "lower"},
     {Middleware::Ucx, Setting::GpuDirect, "UCX_IB_GPU_DIRECT_RDMA=no", "go through host memory by setting"},
-    {Middleware::Libfabric, Setting::GidIndex, "FI_VERBS_GID_IDX"},
+    // A connected endpoint gets its GID from rdma_cm, by its address. FI_VERBS_GID_IDX serves only datagram ones.
+    {Middleware::Libfabric, Setting::GidIndex, "FI_VERBS_IFACE", "choose the interface with"},
     {Middleware::Libfabric, Setting::Device, "FI_VERBS_IFACE", "choose the interface with"},
     {Middleware::Libfabric, Setting::RnrTimer, "FI_VERBS_MIN_RNR_TIMER=12", "set"},
     {Middleware::Libfabric, Setting::CqSize, "FI_UNIVERSE_SIZE", "give the number of ranks in"},
-    {Middleware::Libfabric, Setting::SendQueue, "FI_VERBS_TX_SIZE", "lower"},
-    {Middleware::Libfabric, Setting::ReceiveQueue, "FI_VERBS_RX_SIZE", "lower"},
+    {Middleware::Libfabric, Setting::SendQueue, "FI_OFI_RXM_MSG_TX_SIZE, or without rxm FI_VERBS_TX_SIZE", "lower"},
+    {Middleware::Libfabric, Setting::ReceiveQueue, "FI_OFI_RXM_MSG_RX_SIZE, or without rxm FI_VERBS_RX_SIZE", "lower"},
     {Middleware::Libfabric, Setting::Inline, "FI_VERBS_INLINE_SIZE", "lower"},
     {Middleware::OpenMpi, Setting::GidIndex, "OMPI_MCA_btl_openib_gid_index"},
     {Middleware::OpenMpi, Setting::Device, "OMPI_MCA_btl_openib_if_include", "choose the devices with"},
@@ -88,10 +91,12 @@ bool has_loaded(const model::Process& process, Middleware middleware) {
 std::string setting_text(const model::Process& process, Middleware middleware, Setting setting,
                          std::optional<uint64_t> value) {
   for (const Variable& variable : kVariables) {
-    if (variable.setting != setting) continue;
+    if (variable.setting != setting || variable.middleware != middleware) continue;
     const std::optional<std::string_view> now = value_of(process, variable.name);
-    // A library that is linked into the program, as NCCL is into some builds of PyTorch, shows only by its variables.
-    if (variable.middleware != middleware && (middleware != Middleware::None || !now)) continue;
+    constexpr uint64_t kSmallestMtuOfUcx = 512;
+    if (variable.verb.empty() && value &&
+        (now == std::to_string(*value) || (setting == Setting::Mtu && value < kSmallestMtuOfUcx)))
+      return "";
     return fmt::format(" (with {}, {} {}{}{})", name_of(variable.middleware),
                        variable.verb.empty() ? "set" : variable.verb, variable.name,
                        variable.verb.empty() && value ? fmt::format("={}", *value) : "",

@@ -31,11 +31,37 @@ std::string type_text(int qp_type) { return without("IBV_QPT_", describe::consta
 
 std::string state_text(int qp_state) { return without("IBV_QPS_", describe::constant_name(api::kQpState, qp_state)); }
 
+std::string_view state_text(model::CmState state) {
+  constexpr std::string_view kTexts[] = {"is in an unknown state",
+                                         "is new, with no address or device",
+                                         "is bound, and neither listens nor has a destination",
+                                         "is a listener",
+                                         "still awaits RDMA_CM_EVENT_ADDR_RESOLVED",
+                                         "has its address resolved, and no route",
+                                         "still awaits RDMA_CM_EVENT_ROUTE_RESOLVED",
+                                         "has its route resolved, and has not connected",
+                                         "has already asked for a connection, and had no answer",
+                                         "has been accepted by its peer, and awaits rdma_establish",
+                                         "holds a connection request that has not been answered",
+                                         "has already accepted its connection",
+                                         "is already connected",
+                                         "has been disconnected or rejected"};
+  static_assert(std::size(kTexts) == static_cast<size_t>(model::CmState::Closed) + 1);
+  return kTexts[static_cast<size_t>(state)];
+}
+
+std::string context_text(const Process& process, ObjectId context) {
+  const model::Device* device = process.device(context);
+  return object_name(context) + (device != nullptr ? fmt::format(" ({})", base::printable(device->name)) : "");
+}
+
 std::string wr_id_text(uint64_t wr_id) { return is_short_wr_id(wr_id) ? fmt::format(" with wr_id {}", wr_id) : ""; }
 
 std::string work_text(const Work& work) {
-  const std::string what =
-      work.is_receive ? "receive" : without("IBV_WR_", describe::constant_name(api::kWrOpcode, work.request.opcode));
+  const std::string opcode = describe::constant_name(api::kWrOpcode, work.request.opcode);
+  const std::string what = work.is_receive              ? "receive"
+                           : opcode.starts_with("IBV_") ? without("IBV_WR_", opcode)
+                                                        : "request";
   return work.is_from_ring ? "the " + what : "the " + what + wr_id_text(work.request.wr_id);
 }
 

@@ -35,6 +35,10 @@ std::string qp_text(const Qp& qp, const Qp& seen_from);
 std::string type_text(int qp_type);
 /// "RTR".
 std::string state_text(int qp_state);
+/// "is only bound", to follow the name of an id.
+std::string_view state_text(model::CmState state);
+/// "context#1 (mlx5_0)".
+std::string context_text(const Process& process, ObjectId context);
 /// Whether a wr_id is short enough to read in a sentence. Libraries store pointers in it.
 constexpr bool is_short_wr_id(uint64_t wr_id) { return wr_id < 100'000'000; }
 /// " with wr_id 7", or nothing if it is not short.

@@ -33,6 +33,9 @@ enum Trait : uint32_t {
   kTellsVerdict = 1U << 11,    // Where there is no error, the text has it even as a note.
   kFollowsJobsEnd = 1U << 12,  // In a rank that another rank's end or fault affected, it is one more consequence.
   kAdvice = 1U << 13,          // It is about what is merely risky or slow, and is given only under --advice.
+  kCorrupts =
+      1U << 14,  // Advice on what can spoil data. It is also given where a process ended badly with no RDMA failure.
+  kLeavesOpen = 1U << 15,  // A note that makes the verdict `unknown`, where there is no error or warning.
 };
 
 enum class Rule : uint8_t {

@@ -18,7 +18,7 @@ std::string headline(const model::Job& job, const Finding& finding, const Proces
   std::string plain = symptom_and_reason(finding);
   const bool is_alone = job.processes().size() == 1 && !finding.process->rank();
   if (!finding.act.empty() && !culprits.empty()) {
-    std::string lead = culprits_text(culprits) + (culprits.size() > 1 ? " each " : " ") + finding.act;
+    std::string lead = (culprits.size() > 1 ? "each of " : "") + culprits_text(culprits) + " " + finding.act;
     if (finding.symptom.empty() || culprits.front() == finding.process) return lead;
     return fmt::format("{}; as a result, in {}, {}", lead, process_text(*finding.process), finding.symptom);
   }

@@ -23,6 +23,10 @@ inline constexpr read::Time kStillSpinning = kSecond;
 
 /// Processes that end this close together were ended by one thing. A busy host spreads a launcher's signals as much.
 inline constexpr read::Time kEndedTogether = 500 * kMillisecond;
+/// A shorter lead is a likely sign of who came first if nothing else competes with it: the others on the same clock
+/// ended within this fraction of it, or only one rank left no record.
+inline constexpr read::Time kClearLead = 200 * kMillisecond;
+inline constexpr int kLeadOverSpread = 4;
 /// The longest that mpirun takes from a rank's death to stopping the others. It waits one second on purpose.
 inline constexpr read::Time kMpirunReaction = 2500 * kMillisecond;
 

@@ -14,6 +14,17 @@ struct Witness {
   const Qp* qp = nullptr;
 };
 
+std::string unknown_sender_text(const Waiter& waiter) {
+  for (const Qp* qp : waiter.listens_on) {
+    if (waits_for_its_peer(*qp)) continue;
+    return qp_text(*qp) +
+           (qp->srq != 0 || qp->is_datagram() || qp->is_srd ? " takes messages from any peer"
+                                                            : " has never carried a message") +
+           ", so its sender is unknown";
+  }
+  return "most of its peers were not waiting";
+}
+
 class Search {
  public:
   Search(const Context& context, const Standstill& standstill, const std::set<const Process*>& failed)
@@ -189,17 +200,18 @@ class Search {
   }
 
   /// In a ring in which all wait, the one that took messages in and passed none on is out of step. That shows only if
-  /// each waits for a single other, and all the rest have sent at least as many messages as they received.
+  /// each waits for peers that are known, and all the rest have sent at least as many messages as they received.
   [[nodiscard]] Verdict blame_laggard() const {
     const Process* laggard = nullptr;
     int64_t deficit = 0;
     for (const Waiter& waiter : standstill_.waiters) {
       if (waiter.process->qps_left_out != 0) return std::nullopt;
-      std::set<const Process*> peers;
-      for (const Qp* qp : waiter.listens_on) peers.insert(waits_for_its_peer(*qp) ? qp->peer->process : nullptr);
+      const bool knows_its_peers =
+          !waiter.listens_on.empty() &&
+          std::ranges::all_of(waiter.listens_on, [](const Qp* qp) { return waits_for_its_peer(*qp); });
       int64_t balance = 0;
       for (const auto& qp : waiter.process->qps) balance += qp->counts.messages - qp->counts.receives_done;
-      if (peers.size() != 1 || peers.contains(nullptr) || (balance < 0 && laggard != nullptr)) return std::nullopt;
+      if (!knows_its_peers || (balance < 0 && laggard != nullptr)) return std::nullopt;
       if (balance < 0) std::tie(laggard, deficit) = std::pair(waiter.process, -balance);
     }
     if (standstill_.waiters.size() < 3 || laggard == nullptr || !awaited_.contains(laggard)) return std::nullopt;
@@ -220,8 +232,8 @@ class Search {
         {.rule = Rule::Hang,
          .reason = all_wait ? "so do all the others, and the trace does not tell which of them should have sent"
                             : "no message came, and the trace does not tell who should have sent one",
-         .cause = all_wait ? "every process waits for a message, and none has one under way"
-                           : "its receives are on an SRQ or an unused QP, or most of its peers were not waiting",
+         .cause =
+             all_wait ? "every process waits for a message, and none has one under way" : unknown_sender_text(waiter),
          .fix = "compare the stacks of the processes, to find the step at which one of them should have sent",
          .likely = true});
   }

@@ -1,6 +1,4 @@
 // Calls that do not return.
-#include <rdma/rdma_cma.h>
-
 #include <algorithm>
 
 #include "tracer/api/constants.hpp"
@@ -43,31 +41,13 @@ Verdict unacked_event(const Context& context, const Process& process, const Call
   return finding;
 }
 
-/// An id that has asked for a connection, and had no answer.
-const model::CmId* unanswered_id(const Process& process, const Call& call) {
-  if (call.is(CallId::rdma_connect)) return find_in(process.ids, call.object);
-  if (!call.is(CallId::rdma_get_cm_event)) return nullptr;
-  for (const auto& [number, id] : process.ids) {
-    if (!id.life.ended && id.last_event == RDMA_CM_EVENT_ROUTE_RESOLVED && id.is_connecting) return &id;
-  }
-  return nullptr;
-}
-
 Verdict explain_stuck(const Context& context, const Process& process, const Call& call, std::optional<Time> lasted) {
   if (lasted && *lasted < stuck_after(process)) return std::nullopt;
   if (Verdict verdict = call.type->has(format::kDestroys) ? unacked_event(context, process, call) : std::nullopt)
     return verdict;
   if (call.depth != 0 || process.ending().how == How::Exit) return std::nullopt;
-  if (const model::CmId* id = unanswered_id(process, call)) {
-    return Finding{.rule = Rule::Hang,
-                   .reason = fmt::format("the connection request to {} has had no answer",
-                                         describe::socket_address_text(id->destination)),
-                   .cause = "the peer has neither accepted nor rejected it, and the retries have not run out",
-                   .fix = "check that the peer's host is up, and that its server reads its CM events and answers them",
-                   .likely = true};
-  }
   // Waiting for an event or a client is what those calls are for, and pinning much memory is slow.
-  const bool may_wait = call.type->has(format::kWaitsForPeer);
+  const bool may_wait = call.type->has(format::kWaitsForPeer) || call.is(CallId::rdma_connect);
   if (may_wait || !lasted ||
       *lasted < (call.type->call_class == format::CallClass::Memory ? kSlowestRegistration : kSlowestControlCall))
     return std::nullopt;

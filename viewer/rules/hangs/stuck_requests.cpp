@@ -38,11 +38,15 @@ Verdict missed_poll(const Context& context, const Process& process, const Cq& cq
                      : "ibv_req_notify_cq was never called on it",
         .fix = "after each event call ibv_req_notify_cq, then poll until the CQ is empty, and only then wait"};
   }
-  if (cq.solicited_only && !work.is_receive) {
-    return Finding{.rule = Rule::MissedPoll,
-                   .reason = name + " is armed only for solicited messages",
-                   .cause = "ibv_req_notify_cq was given solicited_only, and a send's completion is never solicited",
-                   .fix = "arm it with solicited_only 0"};
+  if (cq.solicited_only && (!work.is_receive || has_arrived)) {
+    return Finding{
+        .rule = Rule::MissedPoll,
+        .reason = name + " is armed only for solicited messages",
+        .cause = work.is_receive
+                     ? "ibv_req_notify_cq was given solicited_only, and the peer's message brought no event"
+                     : "ibv_req_notify_cq was given solicited_only, and a send's completion is never solicited",
+        .fix = work.is_receive ? "arm it with solicited_only 0, or have the peer set IBV_SEND_SOLICITED"
+                               : "arm it with solicited_only 0"};
   }
   const bool polled_after_arming = std::max(cq.last_empty_poll.time, cq.last_completion) > cq.last_notify.time &&
                                    cq.last_empty_poll.time >= cq.last_completion;
@@ -74,10 +78,10 @@ Finding unanswered(const Context& context, const Qp& qp) {
 }
 
 Verdict explain_send(const Context& context, const Qp& qp, const Work& work, Time looked, const Cq& cq, bool blocks) {
-  if (qp.state < IBV_QPS_RTS && !qp.is_opaque && qp.cm_id == 0) {
+  if (!qp.is_opaque && (qp.state == IBV_QPS_SQD || (qp.state < IBV_QPS_RTS && qp.cm_id == 0))) {
     return Finding{.rule = Rule::PostWrongState,
                    .reason = fmt::format("the QP is in {}", state_text(qp.state)),
-                   .cause = "the provider took the request, but a QP sends nothing before RTS",
+                   .cause = "the provider took the request, but a QP starts a send only in RTS",
                    .fix = "move the QP to RTS before posting sends",
                    .blames_qp = &qp};
   }
@@ -91,7 +95,7 @@ Verdict explain_send(const Context& context, const Qp& qp, const Work& work, Tim
   if (silence && !silence->likely) return silence;
   if (Verdict verdict = blocks ? missed_poll(context, *qp.process, cq, work, false) : std::nullopt) return verdict;
   if (Verdict verdict = cq_overrun(context, failed)) return verdict;
-  return silence;
+  return silence ? silence : any_broken_requirement(context, failed);
 }
 
 void add_wait(const Process& process, const Qp& qp, Moment posted, Finding finding, Findings& findings) {
@@ -143,7 +147,8 @@ void find_stuck_send(const Context& context, const Qp& qp, const std::optional<W
   if (may_still_complete && process.fate() == Fate::Running) finding.severity = Severity::Warning;
   // A healthy program that is killed has requests under way too.
   finding.is_cut_short = !is_timed && (!verdict || verdict->likely || verdict->rule == Rule::PeerGone);
-  finding.likely = finding.likely || finding.is_cut_short;
+  const bool is_wait_a_guess = blocks && wait->how == Wait::How::Outside && cq->last_notify.time <= cq->last_event;
+  finding.likely = finding.likely || finding.is_cut_short || is_wait_a_guess;
   finding.symptom =
       fmt::format("{} on {} never completed", work != nullptr ? work_text(*work) : "a request", qp_text(qp));
   if (work == nullptr) finding.evidence.emplace_back("the request was counted, and its record is missing");
@@ -160,14 +165,15 @@ void find_missed_receive(const Context& context, const Qp& qp, const Wait& wait,
   const Cq* cq = find_in(qp.process->cqs, qp.recv_cq);
   if (receive == nullptr || cq == nullptr) return;
   const Qp* peer = qp.peer;
+  const bool is_unarmed = cq->last_notify.time <= cq->last_event;
   const bool has_arrived = peer != nullptr && peer->counts.exact && peer->counts.messages > qp.counts.receives_done &&
                            peer->counts.sends_done == peer->counts.signalled && peer->counts.signalled != 0 &&
                            !peer->failure &&
-                           model::on_clock_of(qp, *peer, peer->sends.last_message_time) < cq->last_notify.time;
-  const bool is_unarmed = cq->last_notify.time <= cq->last_event;
+                           (is_unarmed || cq->solicited_only ||
+                            model::on_clock_of(qp, *peer, peer->sends.last_message_time) < cq->last_notify.time);
   Verdict verdict =
       has_arrived || is_unarmed ? missed_poll(context, *qp.process, *cq, *receive, has_arrived) : std::nullopt;
-  const bool may_be_elsewhere = wait.how == Wait::How::Outside && qp.process->fate() != Fate::GaveUp;
+  const bool may_be_elsewhere = wait.how == Wait::How::Outside && (qp.process->fate() != Fate::GaveUp || is_unarmed);
   if (!verdict || (may_be_elsewhere && !has_arrived)) return;
   if (may_be_elsewhere) verdict->likely = true;
   verdict->is_cut_short = !wait.lasted && !is_unarmed;
@@ -183,6 +189,12 @@ void find_missed_receive(const Context& context, const Qp& qp, const Wait& wait,
 /// Why nothing will complete on `qp`'s send CQ, if the last thing that the process did was to make it so.
 Verdict nothing_to_come(const Context& context, const Qp& qp) {
   const Process& process = *qp.process;
+  if (qp.open_batch.time > std::max(process.last_progress, process.traffic_whole_from)) {
+    return Finding{.rule = Rule::Hang,
+                   .cause = fmt::format("ibv_wr_start began a batch on {} {}, and ibv_wr_complete never posted it",
+                                        qp_text(qp), context.when_and_where(process, qp.open_batch)),
+                   .fix = "call ibv_wr_complete, and check its result"};
+  }
   if (qp.failure || qp.sends.pending.empty() || qp.sends.last_post.time != process.last_progress) return std::nullopt;
   const Work& work = qp.sends.pending.items().back();
   if (qp.life.ended && qp.counts.signalled > qp.counts.sends_done) {
@@ -228,7 +240,8 @@ void find_empty_wait(const Context& context, const Process& process, const Wait&
     verdict->is_cut_short = !wait.lasted;
     verdict->culprits = Processes{&process};
     if (process.fate() == Fate::Running) verdict->severity = Severity::Warning;
-    add_wait(process, *qp, qp->sends.pending.items().back().posted, std::move(*verdict), findings);
+    add_wait(process, *qp, qp->open_batch.time != 0 ? qp->open_batch : qp->sends.last_post, std::move(*verdict),
+             findings);
   }
 }
 
@@ -236,7 +249,8 @@ void stuck_requests_of(const Context& context, const Process& process, Findings&
   if (!process.sees_end || process.ending().fault_address || !process.sees_traffic) return;
 
   const size_t before = findings.size();
-  const std::optional<Wait> wait = wait_of(process);
+  std::optional<Wait> wait = wait_of(process);
+  if (const std::optional<Wait> unarmed = wait && wait->is_long ? std::nullopt : unarmed_wait(process)) wait = unarmed;
   for (const auto& qp : process.qps) {
     if (!qp->failure || qp->drained) find_stuck_send(context, *qp, wait, findings);
   }
@@ -245,7 +259,9 @@ void stuck_requests_of(const Context& context, const Process& process, Findings&
   for (const Qp* qp : listeners) {
     if (wait->sleeps() && findings.size() == before) find_missed_receive(context, *qp, *wait, findings);
   }
-  if (listeners.empty()) find_empty_wait(context, process, *wait, findings);
+  const bool has_open_batch =
+      std::ranges::any_of(process.qps, [&](const auto& qp) { return qp->open_batch.time > process.last_progress; });
+  if (listeners.empty() || has_open_batch) find_empty_wait(context, process, *wait, findings);
 }
 
 }  // namespace

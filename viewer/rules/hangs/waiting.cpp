@@ -102,6 +102,19 @@ std::optional<Wait> wait_of(const Process& process) {
   return sleeping && !polls_on ? sleeping : polling;
 }
 
+std::optional<Wait> unarmed_wait(const Process& process) {
+  if (process.fate() != Fate::GaveUp) return std::nullopt;
+  Wait wait{.how = Wait::How::Outside, .at = {process.last_seen, process.last_action.at.site}};
+  for (const auto& [id, cq] : process.cqs) {
+    const model::LiveObject* channel = find_in(process.live, cq.channel);
+    const bool is_own =
+        channel != nullptr && channel->maker != nullptr && channel->maker->id == CallId::ibv_create_comp_channel;
+    if (is_own && is_in_use(cq) && cq.last_notify.time <= cq.last_event) wait.cqs.push_back(&cq);
+  }
+  const std::optional<Wait> sleeping = asleep(process, wait);
+  return sleeping && sleeping->is_long ? sleeping : std::nullopt;
+}
+
 std::vector<const Qp*> listening_qps(const Process& process, const Wait& wait) {
   std::vector<const Qp*> qps;
   for (const auto& qp : process.qps) {

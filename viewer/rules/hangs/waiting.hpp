@@ -27,6 +27,10 @@ struct Wait {
 
 std::optional<Wait> wait_of(const Process& process);
 
+/// A process that made no call for long and then gave up may have waited on a channel of its own making, whose CQ it
+/// had not armed. Nothing else shows such a wait, so it serves only to ask why a completion went unnoticed.
+std::optional<Wait> unarmed_wait(const Process& process);
+
 /// The connected QPs on the wait's CQs that have a receive posted. A QP that is connected to itself is left out.
 std::vector<const Qp*> listening_qps(const Process& process, const Wait& wait);
 

@@ -126,6 +126,20 @@ Verdict used_after_destroy(const Context& context, const FailedCall& failed) {
   return given_stranger(context, failed.process, failed.failure.call);
 }
 
+Verdict last_input_was_stale(const Context& context, const Process& process) {
+  const model::Action& last = process.last_action;
+  const Qp* qp = completed_last(process);
+  if (qp == nullptr || !qp->life.ended_before(last.at.time) || qp->ended_by_reset) return std::nullopt;
+  return Finding{.rule = Rule::UsedAfterDestroy,
+                 .reason = fmt::format("it had just polled a completion of {}, which it had destroyed", qp_text(*qp)),
+                 .cause = fmt::format("the QP was destroyed {}, and its completion was still in {} {}",
+                                      context.when_and_where(process, qp->life.ended.value_or(Moment{})),
+                                      object_name(last.object), context.when_and_where(process, last.at)),
+                 .fix = fmt::format("move the QP to the error state{}, and poll its CQs empty before destroying it",
+                                    qp->srq != 0 ? ", wait for IBV_EVENT_QP_LAST_WQE_REACHED" : ""),
+                 .likely = true};
+}
+
 Verdict crash_on_destroyed(const Context& context, const Process& process, const Call* interrupted) {
   if (interrupted != nullptr) return given_stranger(context, process, *interrupted);
   const auto verb = inline_verb_of(context, process);

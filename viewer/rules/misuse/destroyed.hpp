@@ -9,4 +9,7 @@ namespace rdmatrace::rules {
 /// `interrupted` is the recorded call that it was in, if any.
 Verdict crash_on_destroyed(const Context& context, const Process& process, const Call* interrupted);
 
+/// For a process whose last call gave it a completion of a QP that it had already destroyed.
+Verdict last_input_was_stale(const Context& context, const Process& process);
+
 }  // namespace rdmatrace::rules

@@ -19,6 +19,7 @@ struct Access {
   uint32_t right;
   Time from;  // It was in use between these, on the clock of the process that has the memory.
   Time until;
+  const model::Srq* srq = nullptr;  // Its receives are checked against its own PD, and not the QP's.
 };
 
 uint32_t remote_right_of(uint8_t opcode) {
@@ -97,6 +98,11 @@ Verdict check(const Context& context, const Access& access, const std::string& b
   finding.values.emplace_back(access.is_remote ? "rkey" : "lkey", access.key);
   if (region == nullptr) {
     if (Verdict verdict = key_of_other_device(context, access, key)) return verdict;
+    // A bind is a request, so its record may be overwritten.
+    if (access.is_remote && owner.traffic_whole_from != 0 && std::ranges::any_of(owner.live, [](const auto& entry) {
+          return format::kind_of(entry.first) == ObjectKind::Mw;
+        }))
+      return std::nullopt;
     if (!owner.knows_all_keys(access.from)) return std::nullopt;
     finding.reason = fmt::format("{} is not the key of any of {} MRs", key, whose);
     finding.cause = fmt::format("{} registered no memory with that key", process_text(owner));
@@ -115,17 +121,25 @@ Verdict check(const Context& context, const Access& access, const std::string& b
     finding.culprits = Processes{&owner};
   };
   const std::optional<std::string> overrun = region->is_described ? overrun_of(access, *region) : std::nullopt;
+  const ObjectId pd = access.srq != nullptr ? access.srq->pd : access.qp.pd;
+  const char* noun = region->binding ? "window" : "MR";
   if (region->life.ended_before(access.from)) {
     stale();
-  } else if (inherited == nullptr && owner.same_domain(region->pd, access.qp.pd) == false) {
+  } else if (region->binding && region->binding->type == IBV_MW_TYPE_2 && region->binding->qp != access.qp.id) {
+    finding.reason = fmt::format("{} is of a window that was bound through another QP", key);
+    finding.cause = fmt::format("{} is of type 2, and serves only {}", name, object_name(region->binding->qp));
+    finding.fix = "bind the window through the QP that the request arrives at";
+    finding.culprits = Processes{&owner};
+  } else if (inherited == nullptr && owner.same_domain(region->pd, pd) == false) {
     finding.reason = fmt::format("{} belongs to another PD", key);
-    finding.cause = fmt::format("{} is in {}, and {} in {}", name, object_name(region->pd), qp_text(access.qp),
-                                object_name(access.qp.pd));
-    finding.fix = fmt::format("register the memory in {}", object_name(access.qp.pd));
+    finding.cause =
+        fmt::format("{} is in {}, and {} in {}", name, object_name(region->pd),
+                    access.srq != nullptr ? object_name(access.srq->id) : qp_text(access.qp), object_name(pd));
+    finding.fix = fmt::format("register the memory in {}", object_name(pd));
     finding.values.emplace_back("pd", object_name(region->pd));
     finding.culprits = Processes{&owner};
   } else if (overrun) {
-    finding.reason = fmt::format("{} {} {} MR", buffer, *overrun, access.is_remote ? whose : "its");
+    finding.reason = fmt::format("{} {} {} {}", buffer, *overrun, access.is_remote ? whose : "its", noun);
     finding.cause =
         fmt::format("it is {} at {}, and {} covers {} to {}", bytes_text(access.length), hex_text(access.address), key,
                     hex_text(region->start), hex_text(region->start + region->length));
@@ -134,10 +148,10 @@ Verdict check(const Context& context, const Access& access, const std::string& b
     finding.values.insert(finding.values.end(), {{"length", access.length}, {"mr_length", region->length}});
   } else if (region->is_described && (region->access & access.right) != access.right) {
     const std::string right = describe::flags_text(api::kAccess, access.right);
-    finding.reason = fmt::format("{} MR lacks {}", access.is_remote ? whose : "its", right);
+    finding.reason = fmt::format("{} {} lacks {}", access.is_remote ? whose : "its", noun, right);
     finding.cause = fmt::format("{}, with {}, was registered with access {}", name, key,
                                 describe::flags_text(api::kAccess, region->access));
-    finding.fix = fmt::format("register it with {}", right);
+    finding.fix = fmt::format("{} it with {}", region->binding ? "bind" : "register", right);
     finding.values.emplace_back("missing_access", right);
     finding.culprits = Processes{&owner};
   } else if (region->life.ended_before(access.until)) {
@@ -159,13 +173,11 @@ Verdict local_buffer(const Context& context, const FailedRequest& failed) {
   if (work == nullptr || (!work->is_receive && (work->request.send_flags & IBV_SEND_INLINE) != 0)) return std::nullopt;
   const bool is_written =
       work->is_receive || work->request.opcode == IBV_WR_RDMA_READ || format::is_atomic(work->request.opcode);
-  // An SRQ's receives are checked against its own PD.
   const model::Srq* srq = work->is_receive ? find_in(failed.qp.process->srqs, failed.qp.srq) : nullptr;
-  if (srq != nullptr && srq->pd != failed.qp.pd) return std::nullopt;
   for (const read::Sge& sge : work->sges()) {
-    const Access access = {failed.qp,         false,         sge.lkey,
-                           sge.addr,          sge.length,    is_written ? uint32_t{IBV_ACCESS_LOCAL_WRITE} : 0,
-                           work->posted.time, failed.noticed};
+    const uint32_t right = is_written ? uint32_t{IBV_ACCESS_LOCAL_WRITE} : 0;
+    const Access access = {failed.qp,         false,          sge.lkey, sge.addr, sge.length, right,
+                           work->posted.time, failed.noticed, srq};
     const std::string buffer =
         work->sges().size() > 1 ? fmt::format("its SGE {}", &sge - work->sges().data()) : "its buffer";
     if (Verdict verdict = sge.length != 0 ? check(context, access, buffer, "the process's") : std::nullopt)

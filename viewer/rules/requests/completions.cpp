@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tracer/api/requests.hpp"
+#include "viewer/rules/engine/contrast.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
 #include "viewer/rules/requests/gids.hpp"
 
@@ -26,8 +27,13 @@ Verdict explain_as_responder(const Context& context, const Qp& qp, Time noticed)
                    .cause = "the peer got " + status_text(theirs->wc.status),
                    .blames_qp = peer};
   }
-  // The peer has not polled its own failure.
-  for (const Work& work : peer->sends.pending.items()) {
+  // The peer has not polled its own failure, or is on UC and has none.
+  std::vector<Work> suspects(peer->sends.pending.items().begin(), peer->sends.pending.items().end());
+  for (const model::Flow& flow : peer->flows) {
+    if (peer->type == IBV_QPT_UC) suspects.push_back(flow.longest);
+    if (flow.last.posted.time == peer->sends.last_message_time) suspects.push_back(flow.last);
+  }
+  for (const Work& work : suspects) {
     Verdict verdict =
         explain_request(context, kRefused, {*peer, &work, std::nullopt, model::on_clock_of(*peer, qp, noticed)});
     if (!verdict || verdict->likely) continue;
@@ -59,10 +65,12 @@ Verdict explain(const Context& context, const Qp& qp, const QpFailure& failure, 
   const FailedRequest failed = {qp, work, status, failure.polled.time};
   if (status == IBV_WC_WR_FLUSH_ERR) {
     if (Verdict verdict = bad_send_among(context, qp, failure, work)) return verdict;
+    if (Verdict verdict = memory_window(context, {qp, nullptr, status, failure.polled.time})) return verdict;
     if (Verdict verdict = explain_as_responder(context, qp, failure.polled.time)) return verdict;
     return explain_request(context, kFlushed, failed);
   }
   if ((work != nullptr && work->is_receive) || (failure.found && failure.found->is_receive)) {
+    if (Verdict verdict = qp.type == IBV_QPT_UC ? local_buffer(context, failed) : std::nullopt) return verdict;
     if (Verdict verdict = explain_as_responder(context, qp, failure.polled.time)) return verdict;
     return explain_request(context, kReceiveFailed, failed);
   }
@@ -106,14 +114,36 @@ Verdict explain_any_namesake(const Context& context, const Qp& qp, const QpFailu
   return verdict;
 }
 
+/// How the QP was set up, and how that differs from the QPs of the same line that worked.
+void add_circumstances(const Context& context, const Qp& qp, const Qp& seen_from, Finding& finding) {
+  constexpr size_t kQpsCompared = 16;
+  if (qp.is_opaque) return;
+  finding.evidence.push_back(
+      fmt::format("{} is of type {}; it was moved to {} {}, and had completed {} and {}", qp_text(qp, seen_from),
+                  type_text(qp.type), state_text(qp.state), context.when_and_where(*qp.process, qp.state_set),
+                  count_text(qp.counts.sends_done, "send"), count_text(qp.counts.receives_done, "receive")));
+  std::vector<Features> worked;
+  for (const auto& other : qp.process->qps) {
+    if (worked.size() < kQpsCompared && other->life.made.site == qp.life.made.site && other->has_worked() &&
+        !other->failure)
+      worked.push_back(features_of(*other));
+  }
+  const std::string others = count_text(worked.size(), "QP") + " from the same line that worked";
+  for (const std::string& line : differences(features_of(qp), worked, others))
+    finding.evidence.push_back(fmt::format("on {}, {}", qp_text(qp, seen_from), line));
+}
+
 Finding unexplained(const Context& context, const Qp* qp, const QpFailure& failure) {
   const glossary::Term* term = glossary::find(glossary::Topic::Status, static_cast<int>(failure.wc.status));
   Finding finding{.rule = Rule::Unexplained,
-                  .reason = "the trace does not show why",
+                  .reason = "no requirement that rdmatrace checks is broken",
                   .cause = term != nullptr ? std::string(term->meaning) : "that is no status that rdma-core defines",
                   .fix = term != nullptr ? as_clause(term->advice) : "look in the kernel's log (dmesg)"};
+  if (qp == nullptr || !failure.work) finding.reason = "the trace does not hold the request";
   if (failure.injected) finding.reason = finding.cause = "the status was injected";
-  if (qp == nullptr || failure.injected || !qp->dest_qp_num) return finding;
+  if (qp == nullptr || failure.injected) return finding;
+  add_circumstances(context, *qp, *qp, finding);
+  if (!qp->dest_qp_num) return finding;
   if (failure.wc.status == IBV_WC_RETRY_EXC_ERR) {
     finding.reason = qp->has_worked() ? "the peer stopped answering" : "the peer never answered";
     finding.cause =
@@ -137,6 +167,7 @@ Finding unexplained(const Context& context, const Qp* qp, const QpFailure& failu
   }
   if (qp->peer != nullptr) {
     finding.evidence.push_back("the peer is " + qp_text(*qp->peer, *qp));
+    add_circumstances(context, *qp->peer, *qp, finding);
   } else {
     finding.evidence.push_back(untraced_peer_text(context, *qp));
     finding.fix += "; trace the other end too, and diagnose both together";
@@ -179,7 +210,9 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   const std::optional<Moment> closed = closed_at(qp, failure);
   if (closed) return drained(context, process, failure, *closed);
   const Work* work = failure.work ? &*failure.work : nullptr;
-  const Verdict verdict = failure.injected ? std::nullopt : explain_any_namesake(context, qp, failure, work);
+  Verdict verdict = failure.injected ? std::nullopt : explain_any_namesake(context, qp, failure, work);
+  if (!verdict && !failure.injected)
+    verdict = any_broken_requirement(context, {qp, work, failure.wc.status, failure.polled.time});
   Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);
   // Whatever the reason, a send that its own device refused went wrong in this process or on its host.
   const bool is_local = failure.wc.status == IBV_WC_LOC_PROT_ERR || failure.wc.status == IBV_WC_LOC_QP_OP_ERR;

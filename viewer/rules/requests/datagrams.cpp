@@ -1,9 +1,10 @@
-// Datagrams that were sent with success and dropped in silence.
+// Requests on UD and UC that were sent with success and dropped in silence.
 #include "viewer/rules/requests/datagrams.hpp"
 
 #include <algorithm>
 #include <set>
 
+#include "tracer/api/requests.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
 
 namespace rdmatrace::rules {
@@ -107,6 +108,23 @@ Verdict no_receive(const Context& context, const Sent& sent, const Qp& receiver,
   return finding;
 }
 
+/// Asks every requirement of the last request of each kind that a UC QP sent, unless that request is seen to arrive.
+void find_dropped_on_uc(const Context& context, const Qp& qp, Findings& findings) {
+  // With the wrong destination, the QP that waits for it is not its peer.
+  const Qp* receiver = qp.peer != nullptr ? qp.peer : qp.pointed_at_by.empty() ? nullptr : qp.pointed_at_by.front();
+  if (receiver == nullptr || receiver->failure || qp.is_opaque) return;
+  for (const Flow& flow : qp.flows) {
+    const Sent sent = {&qp, &flow};
+    const bool is_message = format::is_message(flow.last.request.opcode);
+    if (flow.last.posted.time < context.job.since() ||
+        (is_message && !last_is_lost(sent, *receiver, qp.counts.messages)))
+      continue;
+    Verdict verdict = explain_request(context, kDropped, {qp, &flow.last, std::nullopt, flow.last.posted.time});
+    if (verdict && (is_message || !verdict->likely))
+      return add_dropped(sent, flow.last, receiver, std::move(*verdict), findings);
+  }
+}
+
 /// Notes which receive queues ran empty, and then matches what was sent with what arrived.
 class DroppedDatagrams : public Check {
  public:
@@ -129,6 +147,7 @@ void DroppedDatagrams::report(const Context& context, Findings& findings) {
   std::map<std::pair<size_t, ObjectId>, std::pair<const Qp*, std::vector<Sent>>> by_receiver;
   for (const Process& process : context.job.processes()) {
     for (const auto& qp : process.qps) {
+      if (qp->type == IBV_QPT_UC && !qp->failure) find_dropped_on_uc(context, *qp, findings);
       if (!qp->is_datagram() || qp->failure) continue;
       for (const Flow& flow : qp->flows) {
         if (flow.last.posted.time < context.job.since()) continue;
@@ -183,11 +202,14 @@ void add_dropped(const Sent& sent, const Work& work, const Qp* receiver, Finding
   const std::string subject = is_this_one ? work_text(work) + " on" : "datagrams up to " + work_text(work) + " from";
   finding.symptom =
       fmt::format("{} {} {} dropped in silence", subject, qp_text(*sent.sender), is_this_one ? "was" : "were");
-  finding.evidence.emplace_back("a UD send succeeds once it has left, whether or not it arrives");
+  finding.evidence.push_back(
+      fmt::format("a {} send succeeds once it has left, whether or not it arrives", type_text(sent.sender->type)));
   finding.process = sent.sender->process;
   finding.qp = sent.sender;
   finding.at = work.posted;
   finding.noticed = work.posted.time;
+  // Polling the success of the lost request is no sign that the work went on.
+  if (work.posted.time == sent.sender->sends.last_post.time) finding.repeated = sent.sender->sends.last_success;
   if (receiver != nullptr && receiver->process != finding.process) finding.sufferers.push_back(receiver->process);
   findings.push_back(std::move(finding));
 }

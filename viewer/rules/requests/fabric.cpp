@@ -214,8 +214,8 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
                                            "entries and flow control between the two ports"
                                          : "check that the two GIDs are of one type and network, that UDP port 4791 is "
                                            "not filtered, and that the network carries path_mtu"};
-  finding.likely = !qp.has_worked() || !model::share_a_clock(*qp.process, *peer->process);
-  if (peer->failure && peer->failure->wc.status == IBV_WC_RETRY_EXC_ERR) finding.likely = !qp.has_worked();
+  // A peer's QP can fail unseen, so the path is certain only if the peer was still trying too.
+  finding.likely = !qp.has_worked() || !peer->failure || peer->failure->wc.status != IBV_WC_RETRY_EXC_ERR;
   if (worked != 0) finding.evidence.push_back("the connection last worked at " + context.when(worked));
   if (qp.timeout && qp.retry_cnt) {
     finding.evidence.push_back(retries_text(qp));

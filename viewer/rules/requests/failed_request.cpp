@@ -50,4 +50,14 @@ Verdict explain_request(const Context& context, FailureKind kind, const FailedRe
   return std::nullopt;
 }
 
+Verdict any_broken_requirement(const Context& context, const FailedRequest& failed) {
+  const bool is_send = failed.work != nullptr && !failed.work->is_receive;
+  const FailedRequest without_status = {failed.qp, failed.work, std::nullopt, failed.noticed, failed.destination};
+  Verdict verdict = is_send ? explain_request(context, kOutstanding, without_status) : bad_set_up(context, failed);
+  if (!verdict || verdict->likely) return std::nullopt;
+  verdict->likely = true;
+  verdict->evidence.emplace_back("this mistake is certain, but it usually shows in another way");
+  return verdict;
+}
+
 }  // namespace rdmatrace::rules

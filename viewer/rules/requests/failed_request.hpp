@@ -17,6 +17,7 @@ enum FailureKind : uint32_t {
   kUnanswered = 1U << 5,     // IBV_WC_RETRY_EXC_ERR, or no completion at all.
   kFlushed = 1U << 6,        // The QP's first polled error is a flush.
   kOutstanding = 1U << 7,    // It was outstanding at such a flush, and may be what caused it.
+  kDropped = 1U << 8,        // It was sent on UC, where a request that the peer refuses is dropped in silence.
 };
 
 struct FailedRequest {
@@ -51,6 +52,8 @@ Retries retries_of(const Qp& qp);
 
 /// The first verdict of the rules for that kind of failure.
 Verdict explain_request(const Context& context, FailureKind kind, const FailedRequest& failed);
+/// For a request that has no such verdict: any requirement that it breaks, whatever that usually leads to.
+Verdict any_broken_requirement(const Context& context, const FailedRequest& failed);
 
 /// Adds what the program saw of a failed completion. `subject` names its request.
 void add_symptom(const Context& context, const Process& process, const model::QpFailure& failure,

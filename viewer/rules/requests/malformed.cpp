@@ -1,5 +1,7 @@
 // Requests that break the limits of their own QP or port.
+#include <algorithm>
 
+#include "tracer/api/constants.hpp"
 #include "tracer/api/requests.hpp"
 #include "viewer/glossary/providers.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
@@ -35,13 +37,26 @@ Verdict over_capacity(const Qp& qp, const Work& work) {
                  fmt::format("use fewer SGEs, or ask for a larger {} when making the QP", name));
 }
 
+/// The operations of each transport, from ibv_post_send(3).
+bool has_operation(int type, uint8_t opcode) {
+  if (opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_DRIVER1) return true;
+  if (opcode == IBV_WR_TSO) return type != IBV_QPT_RC && type != IBV_QPT_UC;
+  if (type == IBV_QPT_UC)
+    return opcode != IBV_WR_RDMA_READ && !format::is_atomic(opcode) && opcode <= IBV_WR_SEND_WITH_INV;
+  return type != IBV_QPT_UD;
+}
+
 Verdict wrong_opcode(const Qp& qp, const Work& work) {
   const uint8_t opcode = work.request.opcode;
   const bool needs_rc = opcode == IBV_WR_RDMA_READ || format::is_atomic(opcode);
-  if ((qp.type == IBV_QPT_UD && format::has_remote_buffer(opcode)) || (qp.type == IBV_QPT_UC && needs_rc)) {
+  if (!work.is_from_ring && std::ranges::count(api::kWrOpcodeValues, opcode) == 0) {
+    return invalid(work, "has no known opcode", fmt::format("opcode is {}, which is no enum ibv_wr_opcode", opcode),
+                   "use a constant that begins with IBV_WR_, and check that the request is not left uninitialised");
+  }
+  if (!work.is_from_ring && !has_operation(qp.type, opcode)) {
     return invalid(work, "is not possible on " + type_text(qp.type),
                    fmt::format("{} is of type {}, which lacks that operation", qp_text(qp), type_text(qp.type)),
-                   "use an RC QP for it");
+                   opcode == IBV_WR_TSO ? "use a UD or raw packet QP for it" : "use an RC QP for it");
   }
   if (needs_rc && (work.request.send_flags & IBV_SEND_INLINE) != 0) {
     return invalid(work, "cannot be inline", "IBV_SEND_INLINE is only for sends and writes",

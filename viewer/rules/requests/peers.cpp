@@ -75,7 +75,9 @@ Verdict mtus_differ(const FailedRequest& failed) {
 
 Verdict psns_differ(const FailedRequest& failed) {
   const Qp& qp = failed.qp;
-  if (!qp.sq_psn || !qp.peer->rq_psn || qp.counts.sends_done != 0 || model::psns_agree(qp, *qp.peer))
+  // A UC responder takes the PSN of each message as it comes.
+  if (qp.type == IBV_QPT_UC || !qp.sq_psn || !qp.peer->rq_psn || qp.was_acknowledged() ||
+      model::psns_agree(qp, *qp.peer))
     return std::nullopt;
   if (failed.status && !failed.is_any({IBV_WC_RETRY_EXC_ERR})) return std::nullopt;
   // The peer has counted on from its rq_psn if this QP sent to it before a reset.
@@ -139,9 +141,9 @@ Verdict wrong_destination(const Context& context, const FailedRequest& failed) {
   // A QP that is connected to ours, and that ours is not connected to.
   const auto sender_to_us = std::find_if(qp.pointed_at_by.begin(), qp.pointed_at_by.end(),
                                          [&](const Qp* other) { return other != qp.peer && other != &qp; });
-  if (sender_to_us != qp.pointed_at_by.end() && qp.counts.sends_done == 0)
+  if (sender_to_us != qp.pointed_at_by.end() && !qp.was_acknowledged())
     return misaddressed(context, qp, **sender_to_us, qp);
-  if (qp.peer == nullptr || !qp.peer->connected || qp.peer->is_opaque || qp.counts.sends_done != 0) return std::nullopt;
+  if (qp.peer == nullptr || !qp.peer->connected || qp.peer->is_opaque || qp.was_acknowledged()) return std::nullopt;
   const Qp* rival = qp.peer->peer;
   if (rival == nullptr || rival->peer != qp.peer) return misaddressed(context, *qp.peer, qp, qp);
   return disagreement(fmt::format("{} has the dest_qp_num of a QP that is connected to another", qp_text(qp)),

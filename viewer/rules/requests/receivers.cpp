@@ -19,7 +19,9 @@ const Work* receive_for(const Qp& sender, const Work& message) {
   const model::QpFailure* failure = peer.failure.get();
   if (failure != nullptr && failure->work && failure->work->is_receive && failure->wc.status != IBV_WC_WR_FLUSH_ERR)
     return &*failure->work;
-  if (peer.srq != 0 || message.is_from_ring) return nullptr;
+  if (message.is_from_ring) return nullptr;
+  // An SRQ gives its receives out in order, but its other QPs may have taken the oldest.
+  if (peer.srq != 0) return peer.receive_queue().oldest_awaited();
   const auto is_it = [&](const Work& receive) {
     return static_cast<uint32_t>(receive.position - peer.base.receives) == number_of(sender, message);
   };
@@ -56,9 +58,10 @@ Verdict no_receive_posted(const Context& context, const FailedRequest& failed) {
   const Work* work = failed.work;
   const bool is_reported = failed.is_any({IBV_WC_RNR_RETRY_EXC_ERR});
   const std::optional<std::string> shortage = qp.peer != nullptr ? shortage_at(qp, work) : std::nullopt;
-  const bool waits_for_ever = !failed.status && work != nullptr && format::is_message(work->request.opcode) &&
-                              qp.rnr_retry.value_or(0) >= kForEver && shortage && qp.peer->connected;
-  if (!is_reported && !waits_for_ever) return std::nullopt;
+  const bool is_never_reported = qp.rnr_retry.value_or(0) >= kForEver || qp.type == IBV_QPT_UC;
+  const bool is_proved = !failed.status && work != nullptr && format::is_message(work->request.opcode) &&
+                         is_never_reported && shortage && qp.peer->connected;
+  if (!is_reported && !is_proved) return std::nullopt;
 
   const std::string peer = qp.peer != nullptr ? qp_text(*qp.peer, qp) : "QP " + hex_text(qp.dest_qp_num.value_or(0));
   Finding finding{.rule = Rule::NoReceivePosted,
@@ -101,6 +104,10 @@ Verdict bad_receive(const Context& context, const FailedRequest& failed) {
   if (receive == nullptr) return std::nullopt;
   const std::string posted = fmt::format("{} was posted on {} {}", work_text(*receive), qp_text(peer, failed.qp),
                                          context.when_and_where(*peer.process, receive->posted));
+  const auto shared = peer.receive_queue().pending.items();
+  const bool is_a_guess =
+      peer.srq != 0 && !(peer.failure && peer.failure->work) && !shared.empty() &&
+      (shared.back().request.length != receive->request.length || peer.process->traffic_whole_from != 0);
   if (receive->has_length() && message->request.length > receive->request.length) {
     return Finding{.rule = Rule::ReceiveTooSmall,
                    .reason = fmt::format("{} were sent into a receive of {}", bytes_text(message->request.length),
@@ -109,13 +116,15 @@ Verdict bad_receive(const Context& context, const FailedRequest& failed) {
                                         count_text(message->request.length - receive->request.length, "byte")),
                    .evidence = {posted},
                    .fix = "post receives that hold the longest message, or send less",
-                   .values = {{"length", message->request.length}, {"receive_length", receive->request.length}}};
+                   .values = {{"length", message->request.length}, {"receive_length", receive->request.length}},
+                   .likely = is_a_guess};
   }
   Verdict verdict = local_buffer(context, {peer, receive, std::nullopt, failed.noticed_at_peer()});
   if (!verdict) return std::nullopt;
   verdict->reason = fmt::format("at the peer, for {}, {}", work_text(*receive), verdict->reason);
   verdict->evidence.insert(verdict->evidence.begin(), posted);
   verdict->culprits = Processes{peer.process};
+  verdict->likely = verdict->likely || is_a_guess;
   return verdict;
 }
 

@@ -49,7 +49,7 @@ void add_symptom(const Context& context, const Process& process, const QpFailure
                     count_text(failure.flushes, "completion"), status_text(IBV_WC_WR_FLUSH_ERR),
                     is_flush ? ", the first " + seen : ""));
   if (!is_short_wr_id(failure.wc.wr_id)) finding.evidence.push_back("its wr_id is " + hex_text(failure.wc.wr_id));
-  if (failure.is_guess) finding.evidence.emplace_back("the CQ gives no qp_num, so the QP was told by the wr_id");
+  if (failure.is_guess) finding.evidence.emplace_back("the CQ gives no qp_num, so the QP was inferred from the wr_id");
   const auto origin = [&](uint32_t as) {
     if (failure.found) return fmt::format("in {}, it was {}, as {}", process_text(process), seen, status_text(as));
     return fmt::format("{} polled it {}, as {}", process_text(process), context.when_and_where(process, failure.polled),

@@ -122,13 +122,14 @@ void find_undelivered(const Context& context, const Qp& sender, std::span<const 
     if (receiver == nullptr) {
       for (const Qp* waiter : got_nothing(sender) ? waiters : waiters.first(0)) {
         if (!verdict) verdict = misaddressed(sent, *flow.path, *waiter);
+        if (verdict && receiver == nullptr) receiver = waiter;
       }
     } else if (receiver->is_datagram() && !receiver->is_opaque) {
       verdict = first_verdict(std::array{gone, not_ready}, context, sent, *receiver);
     }
     if (!verdict) continue;
     verdict->count = flow.count;
-    return add_dropped(sent, flow.last, nullptr, std::move(*verdict), findings);
+    return add_dropped(sent, flow.last, receiver->life.ended ? nullptr : receiver, std::move(*verdict), findings);
   }
 }
 

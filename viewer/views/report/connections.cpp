@@ -47,6 +47,7 @@ class Linker {
     const Qp& qp = *end.figures->qp;
     if (qp.dest_qp_num && !qp.is_datagram()) join(qp, qp.peer, end.health, end.figures->counts.bytes_sent);
     for (const model::Flow& flow : qp.flows) {
+      if (!flow.last.request.has_destination) continue;
       const uint32_t number = flow.last.request.remote_qpn;
       const Qp* target = flow.path ? job_.qp_at(qp, *flow.path, number, flow.last.posted.time) : nullptr;
       join(qp, target, end.health, qp.flows.size() == 1 ? end.figures->counts.bytes_sent : 0);

@@ -60,8 +60,10 @@ function showFindings() {
     ...job.blind_spots,
   ];
   if (findings.items.every((finding) => finding.severity === "note")) {
-    const verdict = gaps.length ? "No error or warning in what was recorded" : "No error or warning";
-    section.append(html("article", "card finding clean", html("h3", "", verdict)));
+    const clean = gaps.length ? "No error or warning in what was recorded" : "No error or warning";
+    const isUnknown = findings.verdict === "unknown";
+    const heading = html("h3", "", isUnknown ? "The verdict is unknown; the notes below say why" : clean);
+    section.append(html("article", isUnknown ? "card finding note" : "card finding clean", heading));
   }
   const cards = findings.items.map(findingCard);
   section.append(...cards.splice(0, LISTED_FINDINGS));

@@ -1,0 +1,179 @@
+// Waits for an event of rdma_cm or of a completion channel, held against what the process is owed and by whom.
+#include <rdma/rdma_cma.h>
+
+#include <algorithm>
+
+#include "tracer/api/constants.hpp"
+#include "viewer/rules/calls/failed_call.hpp"
+
+namespace rdmatrace::rules {
+namespace {
+
+using model::CmId;
+using model::CmState;
+
+/// Where the process waited: in a call, or in something that is not traced, such as poll(2).
+struct EventWait {
+  const Process& process;
+  const Call* call;
+  ObjectId channel;  // 0 if it is not known.
+};
+
+bool is_owed_an_event(const CmId& id) {
+  return id.state != CmState::Idle && id.state != CmState::Bound && id.state != CmState::AddressResolved &&
+         id.state != CmState::RouteResolved && id.state != CmState::Requested && id.state != CmState::Responded;
+}
+
+/// An id that has asked for a connection or accepted one, and whose other end has not taken its next step.
+Verdict unanswered_step(const Context& context, const EventWait& wait, const CmId& id) {
+  const bool connects = id.state == CmState::Connecting;
+  if (!connects && id.state != CmState::Accepting) return std::nullopt;
+  const CmEnd peer = other_end(context, id);
+  const std::string address = describe::socket_address_text(id.destination);
+  if (peer.id != nullptr && peer.id->state == (connects ? CmState::Requested : CmState::Responded) &&
+      peer.process->sees_calls_from(peer.id->life.made.time)) {
+    return Finding{
+        .rule = Rule::CmState,
+        .reason = fmt::format("the peer at {} never called {}", address,
+                              connects ? "rdma_accept or rdma_reject" : "rdma_establish"),
+        .cause = fmt::format("its {} {}, since {}", object_name(peer.id->id), state_text(peer.id->state),
+                             context.when_and_where(*peer.process, peer.id->state_set).substr(3)),
+        .evidence = {last_action_text(context, *peer.process)},
+        .fix =
+            connects
+                ? "answer every RDMA_CM_EVENT_CONNECT_REQUEST"
+                : "make the QP with rdma_create_qp, or else call rdma_establish after RDMA_CM_EVENT_CONNECT_RESPONSE",
+        .blames = peer.process,
+        .culprits = Processes{peer.process}};
+  }
+  if (!connects || wait.call == nullptr) return std::nullopt;
+  return Finding{.rule = Rule::Hang,
+                 .reason = fmt::format("the connection request to {} has had no answer", address),
+                 .cause = "the peer has neither accepted nor rejected it, and the retries have not run out",
+                 .fix = "check that the peer's host is up, and that its server reads its CM events and answers them"};
+}
+
+/// The event that ends its last step went elsewhere, and the connection has not been used since.
+Verdict told_elsewhere(const Context& context, const EventWait& wait, const CmId& id) {
+  const Qp* qp = wait.process.qp(id.qp);
+  const bool is_unused = qp != nullptr && qp->counts.exact && qp->counts.sends == 0 && qp->counts.receives_done == 0;
+  if (id.state != CmState::Established || id.is_passive || id.channel == 0 || id.told_on == id.channel || !is_unused ||
+      qp->counts.receives != 0)
+    return std::nullopt;
+  return Finding{
+      .rule = Rule::CmState,
+      .reason = fmt::format("the RDMA_CM_EVENT_ESTABLISHED of {} had already been delivered", object_name(id.id)),
+      .cause = fmt::format("{} {}, before rdma_migrate_id moved the id to {}",
+                           id.told_on == 0 ? "the id was synchronous, so rdma_connect consumed the event"
+                                           : "it was read from " + object_name(id.told_on),
+                           context.when_and_where(wait.process, id.state_set), object_name(id.channel)),
+      .fix = "call rdma_migrate_id before connecting, or do not wait for that event again"};
+}
+
+Verdict unowed_cm_event(const Context& context, const EventWait& wait) {
+  const Process& process = wait.process;
+  const CmId* latest = nullptr;     // On the channel.
+  const CmId* elsewhere = nullptr;  // In the middle of a step, on another channel.
+  size_t owed = 0;
+  for (const auto& [number, id] : process.ids) {
+    if (id.life.ended) continue;
+    const bool is_own_call = wait.call != nullptr && wait.call->object == id.id;
+    if (wait.channel != 0 && id.channel != wait.channel && !is_own_call) {
+      const bool is_under_way = id.state == CmState::ResolvingAddress || id.state == CmState::ResolvingRoute ||
+                                id.state == CmState::Connecting || id.state == CmState::Accepting;
+      if (is_under_way) elsewhere = &id;
+      continue;
+    }
+    CmId waiting = id;
+    if (is_own_call) waiting.state = wait.call->is(CallId::rdma_connect) ? CmState::Connecting : CmState::Accepting;
+    if (Verdict verdict = unanswered_step(context, wait, waiting)) return verdict;
+    owed += is_owed_an_event(waiting) ? 1 : 0;
+    if (latest == nullptr || id.state_set.time > latest->state_set.time) latest = &id;
+  }
+  // Another thread may yet begin a step, and an id that is missing may be owed anything.
+  if (process.has_several_threads || process.control_whole_from != 0) return std::nullopt;
+  if (Verdict verdict = owed == 1 ? told_elsewhere(context, wait, *latest) : std::nullopt) return verdict;
+  if (owed != 0) return std::nullopt;
+  if (elsewhere != nullptr) {
+    return Finding{
+        .rule = Rule::CmState,
+        .reason = fmt::format("the events of {} go to {}", object_name(elsewhere->id), object_name(elsewhere->channel)),
+        .cause = fmt::format("no id on {} is owed an event", object_name(wait.channel)),
+        .fix = "wait on the id's own channel"};
+  }
+  if (latest == nullptr) return std::nullopt;
+  return Finding{
+      .rule = Rule::CmState,
+      .reason = fmt::format("no event is due, because {} {}", object_name(latest->id), state_text(latest->state)),
+      .cause = fmt::format("it has been so since {}, and the next step is the program's own",
+                           context.when_and_where(process, latest->state_set).substr(3)),
+      .fix = "take the next step before waiting: rdma_listen, rdma_resolve_route, rdma_connect or rdma_accept"};
+}
+
+/// A CQ that was armed, and whose events do not go where the process waits.
+Verdict unowed_cq_event(const Context& context, const EventWait& wait) {
+  const Process& process = wait.process;
+  const model::Cq* armed = nullptr;
+  for (const auto& [id, cq] : process.cqs) {
+    if (cq.life.ended) continue;
+    if (wait.channel != 0 && cq.channel == wait.channel) return std::nullopt;
+    if (cq.last_notify.time > cq.last_event && (wait.channel != 0 || cq.channel == 0)) armed = &cq;
+  }
+  if (armed == nullptr || process.has_several_threads || !process.is_whole) return std::nullopt;
+  return Finding{
+      .rule = Rule::MissedPoll,
+      .reason = armed->channel == 0
+                    ? object_name(armed->id) + " has no completion channel"
+                    : fmt::format("the events of {} go to {}", object_name(armed->id), object_name(armed->channel)),
+      .cause = fmt::format("it was armed {}, and was made {}", context.when_and_where(process, armed->last_notify),
+                           context.when_and_where(process, armed->life.made)),
+      .fix = "give ibv_create_cq the channel that the program waits on"};
+}
+
+void add_unowed_wait(const Context& context, const EventWait& wait, Verdict verdict, Findings& findings) {
+  const Process& process = wait.process;
+  const Moment since = wait.call != nullptr ? wait.call->at : process.last_action.at;
+  const std::optional<Time> until = process.known_until();
+  if (!verdict || until.value_or(since.time) < context.job.since()) return;
+  const std::string lasted = until ? " for " + base::duration_text(*until - since.time) : "";
+  verdict->symptom = wait.call != nullptr
+                         ? fmt::format("stuck in {}{}", wait.call->name(), lasted)
+                         : fmt::format("the process made no call{}, and then {}", lasted, ended_text(process));
+  verdict->likely = true;
+  if (process.fate() == Fate::Running && verdict->rule != Rule::Hang) verdict->severity = Severity::Warning;
+  verdict->process = &process;
+  verdict->at = since;
+  verdict->noticed = std::max(since.time, process.last_progress);
+  verdict->is_wait = true;
+  findings.push_back(std::move(*verdict));
+}
+
+}  // namespace
+
+void find_unowed_waits(const Context& context, Findings& findings) {
+  const std::set<const Process*> explained = affected_by_errors(findings);
+  for (const Process& process : context.job.processes()) {
+    if (!process.sees_end || process.fate() == Fate::Crashed || process.fate() == Fate::Finished) continue;
+    const auto lasted = [&](Time since) {
+      return process.known_until().value_or(read::kEndOfTime) - since >= stuck_after(process);
+    };
+    for (const Call& call : process.unfinished) {
+      if (call.depth != 0 || !lasted(call.at.time) || process.ending().how == read::Ending::How::Exit) continue;
+      const bool awaits_own_step = call.is(CallId::rdma_connect) || call.is(CallId::rdma_accept);
+      const EventWait wait = {process, &call, awaits_own_step ? call.object : call.args["channel"].handle()};
+      if (call.is(CallId::ibv_get_cq_event)) add_unowed_wait(context, wait, unowed_cq_event(context, wait), findings);
+      if (call.is(CallId::rdma_get_cm_event) || awaits_own_step)
+        add_unowed_wait(context, wait, unowed_cm_event(context, wait), findings);
+    }
+    // A program that waits with a timeout does so in poll(2), and then gives up.
+    const read::CallType* last = process.last_action.call;
+    if (process.fate() != Fate::GaveUp || last == nullptr || !lasted(process.last_seen) || explained.contains(&process))
+      continue;
+    const EventWait wait = {process, nullptr, 0};
+    Verdict verdict = unowed_cq_event(context, wait);
+    if (!verdict && last->call_class == format::CallClass::Cm) verdict = unowed_cm_event(context, wait);
+    add_unowed_wait(context, wait, std::move(verdict), findings);
+  }
+}
+
+}  // namespace rdmatrace::rules
