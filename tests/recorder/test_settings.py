@@ -106,6 +106,8 @@ def test_the_settings_of_rdma_libraries_are_recorded_and_secrets_are_not(standin
     [
         ("--password=hunter2 -n 3", "--password=*** -n 3"),
         ("--api-key hunter2 --size 3", "--api-key *** --size 3"),
+        ("--s3-secret hunter2 --oauth2-token=hunter2", "--s3-secret *** --oauth2-token=***"),
+        ("-auth -password hunter2", "-auth *** ***"),
         ("--no-auth --size 3", "--no-auth --size 3"),
         ("--requirepass hunter2", "--requirepass ***"),
         ("HF_TOKEN=hunter2 train.py", "HF_TOKEN=*** train.py"),

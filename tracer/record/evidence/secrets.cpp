@@ -16,8 +16,10 @@ constexpr std::string_view kHidden = "***";
 
 /// Whether the word is only the name of an option or a setting, such as --api-key, whose value is the next word.
 bool is_bare_name(std::string_view word) {
+  // Without the dash, a word with digits is more likely a secret itself.
+  const std::string_view signs = word.starts_with('-') ? "-_.0123456789" : "-_.";
   return std::ranges::all_of(
-      word, [](char c) { return c == '-' || c == '_' || c == '.' || ((c | 32) >= 'a' && (c | 32) <= 'z'); });
+      word, [&](char c) { return signs.find(c) != std::string_view::npos || ((c | 32) >= 'a' && (c | 32) <= 'z'); });
 }
 
 }  // namespace
@@ -42,7 +44,7 @@ std::vector<std::string> arguments_without_secrets(std::string_view command_line
     const bool is_program = words.empty() && word.find_first_of(" =") == std::string_view::npos;
     const bool is_suspect = !is_program && may_hold_a_secret(std::string(word) + '=');
     const bool is_value = follows_secret_name && !word.starts_with("--");
-    follows_secret_name = is_suspect && is_bare_name(word) && !is_value;
+    follows_secret_name = is_suspect && is_bare_name(word) && (!is_value || word.starts_with('-'));
     const std::string_view name = word.substr(0, word.find('='));
     if (!is_value && (!is_suspect || (follows_secret_name && word.starts_with('-')))) {
       words.emplace_back(word);
