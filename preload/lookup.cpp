@@ -79,7 +79,8 @@ void* look_in_glibc(void* handle, const char* name, const char* version) {
 
 template <bool Versioned>
 Lookup choose(void* handle, const char* name, const char* version, uintptr_t caller) {
-  if (name != nullptr && handle != RTLD_DEFAULT && libc_hook_named(name) != nullptr)
+  // dlsym finds our export by itself. dlvsym passes over it, since it has no version.
+  if (name != nullptr && (Versioned || handle != RTLD_DEFAULT) && libc_hook_named(name) != nullptr)
     return handle != RTLD_NEXT || is_glibc_next(name, caller) ? look_in_glibc<Versioned> : real_lookup<Versioned>();
   const api::Call* call = name != nullptr ? export_named(name, Versioned ? version : nullptr) : nullptr;
   if (call == nullptr) return real_lookup<Versioned>();

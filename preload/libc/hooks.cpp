@@ -88,9 +88,7 @@ void before_user_change(uid_t user) {
       if (first == SECCOMP_SET_MODE_FILTER) record::before_seccomp_filter(filter);
       if (first == SECCOMP_SET_MODE_STRICT && second == 0 && c == 0) record::before_losing_clock();
       return;
-    case SYS_sigaltstack:
-      if (a != 0) record::note_alternate_stack(*reinterpret_cast<const stack_t*>(a));
-      return;
+    case SYS_sigaltstack: return record::before_alternate_stack(reinterpret_cast<const stack_t*>(a));
     case SYS_exit_group:
       // Only getpid tells a child of vfork from its parent.
       if (!record::are_system_calls_restricted()) record::record_exit(first);

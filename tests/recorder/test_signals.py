@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from harness.build import PLUGINS
 from harness.viewer import pick
 
 SIGSEGV, SIGTERM, SIGABRT = 128 + signal.SIGSEGV, 128 + signal.SIGTERM, 128 + signal.SIGABRT
@@ -79,6 +80,24 @@ def test_the_ending_names_a_handled_signal_only_if_that_bears_on_it(standin, rdm
 def test_a_wild_pointer_and_a_truncated_trace_never_reach_the_program(standin, how, when):
     result = standin.trace_unchanged("host_handlers", "tracers_faults", how, when, stdout="done\n", most_warnings=1)
     assert "tracing has stopped" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "scenario, stdout",
+    [
+        ("asked_during_system", "got 2, on alternate stack 0\n"),
+        ("asked_by_version", "default\n"),
+        ("ignored_across_exec", "alive\n"),
+        ("wild_alternate_stack", "refused\n"),
+    ],
+)
+def test_rarer_uses_of_actions_work_as_untraced(standin, scenario, stdout):
+    standin.trace_unchanged("host_handlers", scenario, stdout=stdout)
+
+
+def test_a_library_that_bypasses_our_hooks_can_chain_to_the_programs_handler(standin):
+    stdout = "library got 15\ngot 15, on alternate stack 0\n" * 2
+    standin.trace_unchanged("host_handlers", "chained_unseen", PLUGINS / "libhost_chaining_plugin.so", stdout=stdout)
 
 
 def under_ucx(standin, traced, *scenario):

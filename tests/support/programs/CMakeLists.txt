@@ -30,6 +30,9 @@ target_link_libraries(host_confined PRIVATE seccomp)
 target_link_libraries(host_own_ring PRIVATE mlx5)
 target_link_libraries(host_runtimes PRIVATE ${CMAKE_DL_LIBS})
 
+target_link_libraries(host_handlers PRIVATE ${CMAKE_DL_LIBS})
+add_library(host_chaining_plugin MODULE chaining_plugin.c)
+
 add_library(host_marker MODULE marker.c)
 target_link_libraries(host_marker PRIVATE ${CMAKE_DL_LIBS})
 

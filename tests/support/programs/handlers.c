@@ -1,10 +1,12 @@
 /* Hosts that look at their signals' actions and masks, or that have handlers of their own. */
+#include <dlfcn.h>
 #include <execinfo.h>
 #include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -147,6 +149,57 @@ static void vfork_then_crash(char** args) {
   fault_at(0x34);
 }
 
+/* Actions that the tracer does not see being set, and actions that other programs inherit. */
+
+/* Takes a library that chains a handler of SIGTERM to the one before. */
+static void chained_unseen(char** args) {
+  short_session(1);
+  signal(SIGTERM, print_delivery);
+  NEED(dlopen(args[0], RTLD_NOW | RTLD_DEEPBIND));
+  raise(SIGTERM);
+  NEED(!sigaction(SIGTERM, NULL, &earlier));
+  raise(SIGTERM);
+}
+
+static void* ask_for_action(void* pipe_ends) {
+  char byte;
+  NEED(read(((int*)pipe_ends)[0], &byte, 1) == 1 && !sigaction(SIGINT, NULL, &earlier));
+  NEED(write(((int*)pipe_ends)[3], "\n", 1) == 1);
+  return NULL;
+}
+
+/* system() ignores SIGINT while its command runs, and then restores what it found. */
+static void asked_during_system(char** args) {
+  int ends[4];
+  char* command;
+  pthread_t thread;
+  short_session(1);
+  NEED(!pipe(ends) && !pipe(ends + 2) && asprintf(&command, "echo >&%d; read line <&%d", ends[1], ends[2]) > 0);
+  signal(SIGINT, print_delivery);
+  NEED(!pthread_create(&thread, NULL, ask_for_action, ends) && !system(command) && !pthread_join(thread, NULL));
+  raise(SIGINT);
+}
+
+static void asked_by_version(char** args) {
+  short_session(1);
+  __typeof__(&sigaction) function = dlvsym(RTLD_DEFAULT, "sigaction", "GLIBC_2.2.5");
+  if (!function) function = dlvsym(RTLD_DEFAULT, "sigaction", "GLIBC_2.17");
+  NEED(!function(SIGTERM, NULL, &earlier));
+  puts(name_of(earlier.sa_handler));
+}
+
+static void ignored_across_exec(char** args) {
+  short_session(1);
+  signal(SIGBUS, SIG_IGN);
+  signal(SIGSEGV, SIG_IGN);
+  execlp("sh", "sh", "-c", "kill -BUS $$; kill -SEGV $$; echo alive", NULL);
+}
+
+static void wild_alternate_stack(char** args) {
+  short_session(1);
+  puts(syscall(SYS_sigaltstack, 1L << 20, NULL) != 0 && errno == EFAULT ? "refused" : "taken");
+}
+
 /* Crash handlers. */
 
 static const char* last_step;
@@ -279,6 +332,17 @@ static void count_terms(char** args) {
   }
 }
 
+static void print_value(int number, siginfo_t* info, void* context) {
+  dprintf(STDOUT_FILENO, "%d\n", info->si_value.sival_int);
+}
+
+/* Prints the value of each SIGRTMIN that comes within two seconds. */
+static void queued_values(char** args) {
+  NEED(!sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = print_value, .sa_flags = SA_SIGINFO}, NULL));
+  say("ready\n");
+  for (struct timespec left = {2, 0}; nanosleep(&left, &left);) continue;
+}
+
 /* NOLINTEND(bugprone-signal-handler) */
 
 int main(int argc, char** argv) {
@@ -287,6 +351,12 @@ int main(int argc, char** argv) {
                                           SCENARIO(unblocked_in_ppoll),
                                           SCENARIO(small_alternate_stack),
                                           SCENARIO(vfork_then_crash),
+                                          SCENARIO(chained_unseen),
+                                          SCENARIO(asked_during_system),
+                                          SCENARIO(asked_by_version),
+                                          SCENARIO(ignored_across_exec),
+                                          SCENARIO(wild_alternate_stack),
+                                          SCENARIO(queued_values),
                                           SCENARIO(crash_handler),
                                           SCENARIO(abort_handler_returns),
                                           SCENARIO(exit_after_sigterm),

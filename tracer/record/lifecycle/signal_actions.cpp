@@ -12,6 +12,7 @@
 #include "tracer/record/runtime/atomics.hpp"
 #include "tracer/record/runtime/mutex.hpp"
 #include "tracer/record/runtime/per_process.hpp"
+#include "tracer/record/runtime/probe.hpp"
 
 namespace rdmatrace::record {
 namespace {
@@ -34,6 +35,8 @@ struct Action {
 
 /// Changed under `actions_mutex`. Our handler reads `handler` and `flags` without it.
 constinit std::array<Action, SIGTERM + 1> programs_actions{};
+/// Whether we left our handler in the kernel. Changed under `actions_mutex`.
+constinit std::array<std::atomic<bool>, SIGTERM + 1> was_in_front{};
 RDMATRACE_PER_PROCESS Mutex actions_mutex;
 /// False in a forked child until it has a trace, although the child inherits our handler.
 RDMATRACE_PER_PROCESS std::atomic<bool> watches_here = false;
@@ -71,22 +74,28 @@ void install_ours(int signal, const Action& own) {
   reinterpret_cast<decltype(&sigaction)>(libcs.load())(signal, &ours, nullptr);
 }
 
-void step_aside(int signal) {
-  if (swap_action(signal, nullptr).is_ours()) swap_action(signal, &programs_actions[signal]);
+/// Returns whether our handler was there.
+bool step_aside(int signal) {
+  const bool is_in_front = swap_action(signal, nullptr).is_ours();
+  if (is_in_front) swap_action(signal, &programs_actions[signal]);
+  return is_in_front;
 }
 
 /// Only the process that owns the table may `remember` a new action. A child of vfork would change its parent's.
-void step_in_front(int signal, bool remember) {
+/// Returns whether our handler is there now.
+bool step_in_front(int signal, bool remember) {
   const Action own = swap_action(signal, nullptr);
   Action& kept = programs_actions[signal];
-  if (own.is_ours() || (!remember && own != kept)) return;
+  if (own.is_ours() || (!remember && own != kept)) return own.is_ours();
   if (remember) {
     kept.restorer = own.restorer;
     kept.mask = own.mask;
     store_relaxed(kept.flags, own.flags);
     store_release(kept.handler, own.handler);
   }
-  if (is_worth_watching(signal, own)) install_ours(signal, own);
+  if (!is_worth_watching(signal, own)) return false;
+  install_ours(signal, own);
+  return true;
 }
 
 }  // namespace
@@ -100,17 +109,33 @@ void with_programs_action(int signal, Work call, bool uses_mask) {
   if (!is_watched) return;
 
   const AllowSystemCalls allow;
-  const bool owns_table = watches_here && may_make_system_calls() && !is_in_parents_state();
+  const bool owns_table = may_make_system_calls() && !is_in_parents_state();
   // A handler that set an action meanwhile would wait for its own thread.
   std::optional<BlockedSignals> blocked;
   if (!uses_mask) blocked.emplace();
   const int errno_before = errno;
   const bool is_locked = owns_table && actions_mutex.lock();
   errno = errno_before;
-  step_aside(signal);
+  // Whoever replaced our handler unseen, as system() does, may call it or put it back. The table must then still have
+  // the action that it stood for.
+  const bool is_displaced = !step_aside(signal) && was_in_front[signal];
   call();
-  step_in_front(signal, is_locked);
-  if (is_locked) actions_mutex.unlock();
+  const bool is_in_front = is_displaced || step_in_front(signal, is_locked && watches_here);
+  if (!is_locked) return;
+  was_in_front[signal] = is_in_front;
+  actions_mutex.unlock();
+}
+
+void with_ignored_signals_ignored(Work exec) {
+  const auto step_aside_if_ignored = [](int signal) {
+    const bool is_ignored = load_acquire(programs_actions[signal].handler) == SIG_IGN;
+    return is_ignored && !are_system_calls_forbidden() && step_aside(signal);
+  };
+  const bool ignores_segv = step_aside_if_ignored(SIGSEGV);
+  const bool ignores_bus = step_aside_if_ignored(SIGBUS);
+  exec();
+  if (ignores_segv) step_in_front(SIGSEGV, false);
+  if (ignores_bus) step_in_front(SIGBUS, false);
 }
 
 void watch_signals() {
@@ -123,13 +148,14 @@ void watch_signals() {
   for (const int signal : kFatalSignals) with_programs_action(signal, [] {});
 }
 
-void note_alternate_stack(const stack_t& stack) {
+void before_alternate_stack(const stack_t* stack) {
+  if (!is_readable(stack, sizeof *stack)) return;
   // The kernel's frame for a signal, and then what our handler needs before it moves to a stack of ours.
   constexpr size_t kOurFrames = 2048;
   constexpr size_t kUsualFrame = 4096;
   const size_t kernels_frame = getauxval(AT_MINSIGSTKSZ);
-  const bool is_small = stack.ss_size < std::max(kernels_frame, kUsualFrame) + kOurFrames;
-  if ((stack.ss_flags & SS_DISABLE) != 0 || !is_small || has_small_alternate_stack.exchange(true)) return;
+  const bool is_small = stack->ss_size < std::max(kernels_frame, kUsualFrame) + kOurFrames;
+  if ((stack->ss_flags & SS_DISABLE) != 0 || !is_small || has_small_alternate_stack.exchange(true)) return;
   for (const int signal : kFatalSignals) with_programs_action(signal, [] {});
 }
 

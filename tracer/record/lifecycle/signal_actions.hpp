@@ -17,8 +17,11 @@ void watch_signals();
 /// does and returns what it would untraced. Signals are blocked meanwhile, unless the call `uses_mask`.
 void with_programs_action(int signal, Work call, bool uses_mask = false);
 
-/// To be called before a thread sets an alternate signal stack.
-void note_alternate_stack(const stack_t& stack);
+/// Runs `exec` without our handler in front of an ignored signal, which the next program is to inherit as ignored.
+void with_ignored_signals_ignored(Work exec);
+
+/// To be called before a thread sets an alternate signal stack. `stack` may be a wild pointer.
+void before_alternate_stack(const stack_t* stack);
 
 /// The handler that the program has for `signal`, or SIG_DFL or SIG_IGN. SA_RESETHAND takes its effect.
 sighandler_t take_programs_handler(int signal);

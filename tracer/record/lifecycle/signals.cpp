@@ -80,12 +80,25 @@ void send_to_this_thread(siginfo_t& info) {
   return nullptr;
 }
 
+/// For a call from a handler that replaced ours unseen, and passes the signal on with nothing but its number.
+[[gnu::noinline]] SignalHandler dispatch_bare(int signal) {
+  const KeepErrno keep;
+  const sighandler_t handler = take_programs_handler(signal);
+  if (handler == SIG_IGN) return nullptr;
+  if (handler != SIG_DFL) return reinterpret_cast<SignalHandler>(reinterpret_cast<void*>(handler));
+  restore_default_action(signal);
+  syscall(SYS_tgkill, getpid(), current_tid(), signal);
+  return nullptr;
+}
+
 }  // namespace
 
 void on_fatal_signal(int signal, siginfo_t* info, void* context) {
+  const bool has_details = is_on_stack(info) && is_on_stack(context) && info->si_signo == signal;
+  const SignalHandler handler =
+      has_details ? dispatch(signal, *info, *static_cast<ucontext_t*>(context)) : dispatch_bare(signal);
   // A tail call, so that the program's handler has all of its stack, and finds no frame of ours in a backtrace.
-  if (const SignalHandler handler = dispatch(signal, *info, *static_cast<ucontext_t*>(context)))
-    handler(signal, info, context);
+  if (handler != nullptr) handler(signal, info, context);
 }
 
 }  // namespace rdmatrace::record
