@@ -101,6 +101,23 @@ def test_a_filter_that_allows_our_system_calls_costs_no_evidence(standin, rdmatr
     assert "seccomp" not in rdmatrace("diagnose", result.traces).stdout
 
 
+def test_a_program_that_inherits_a_deadly_filter_is_not_traced(standin):
+    standin.trace_unchanged("host_confined", "launch", "kill", PROGRAMS / "host_traffic", "writes", 1, stdout="done\n")
+
+
+@pytest.mark.parametrize("action, kept", [("kill", "libm.so.6 libdl.so.2"), ("refuse", f"libm.so.6 {PRELOAD}:libdl.so.2")])
+def test_only_a_deadly_filter_takes_us_out_of_ld_preload(standin, action, kept):
+    # In another locale, printenv itself makes a shared mapping.
+    env = standin.env(standin.new_folder(), LC_ALL="C") | {"LD_PRELOAD": f"libm.so.6 {PRELOAD}:libdl.so.2"}
+    assert standin.run("host_confined", "launch", action, "printenv", "LD_PRELOAD", env=env).stdout == kept + "\n"
+
+
+def test_behind_a_filter_the_exec_of_a_vfork_child_is_not_taken_for_its_parents(standin, rdmatrace):
+    result = standin.trace("host_confined", "without", "fallocate", "later", "vfork")
+    assert result.status == 128 + signal.SIGKILL
+    assert "ended without a record" in rdmatrace("diagnose", result.traces).stdout
+
+
 def test_strict_mode_stops_tracing_and_not_the_program(standin, rdmatrace):
     result = standin.trace_unchanged("host_confined", "strict", stdout="done\n")
     assert "tracing stopped" in rdmatrace("diagnose", result.traces).stdout
@@ -118,6 +135,12 @@ def test_under_a_limit_on_address_space_the_trace_leaves_room(standin, rdmatrace
     assert "cannot grow" in result.stderr
     assert 2 << 20 <= result.trace_files[0].stat().st_size <= 6 << 20
     assert posted_ids(rdmatrace.show(result.traces))[-1] == 500_000
+
+
+@pytest.mark.parametrize("kib, traces", [(400, 0), (2000, 0), (8000, 0), (40_000, 1)])
+def test_with_little_address_space_left_the_program_keeps_it(standin, kib, traces):
+    result = standin.trace_unchanged("host_confined", "little_address_space", kib, stdout="done\n", most_warnings=1)
+    assert len(result.trace_files) == traces
 
 
 # These need root, so they run in the lab, on the stand-in.

@@ -30,6 +30,14 @@ static void only(char** args) {
   NEED(!execvp(args[1], args + 1));
 }
 
+/* launch kill|refuse PROGRAM [ARGUMENT...]: a sandbox whose filter objects to shared mappings, such as a trace. */
+static void launch(char** args) {
+  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+  const uint32_t action = strcmp(args[0], "kill") == 0 ? SCMP_ACT_KILL_PROCESS : SCMP_ACT_ERRNO(EPERM);
+  NEED(!seccomp_rule_add(filter, action, SCMP_SYS(mmap), 1, SCMP_A3(SCMP_CMP_MASKED_EQ, MAP_SHARED, MAP_SHARED)));
+  NEED(!seccomp_load(filter) && !execvp(args[1], args + 1));
+}
+
 static void fail_and_exit(struct loop* loop) {
   loop_writes(loop, 1, MANY_WRITES);
   NEED(!loop_post_overrun(loop, 4242));
@@ -37,7 +45,7 @@ static void fail_and_exit(struct loop* loop) {
   exit(1);
 }
 
-/* without CALLS first|later [crash|term|fork] */
+/* without CALLS first|later [crash|term|fork|vfork] */
 static void without(char** args) {
   if (strcmp(args[1], "later") == 0) short_session(1);
   install_filter(SCMP_ACT_ALLOW, SCMP_ACT_KILL_PROCESS, args[0]);
@@ -54,6 +62,11 @@ static void without(char** args) {
       _exit(0);
     }
     NEED(wait(&status) > 0 && status == 0);
+  }
+  if (strcmp(then, "vfork") == 0) {
+    if (vfork() == 0) execlp("true", "true", NULL); /* NOLINT(bugprone-*,clang-analyzer-*) */
+    wait(NULL);
+    raise(SIGKILL);
   }
   fail_and_exit(&loop);
 }
@@ -94,6 +107,17 @@ static void address_space(char** args) {
   uses_memory((char*[]){"1", "500000", "32"});
 }
 
+/* Takes the KiB that a forked child has left. It needs half of them after its traffic. */
+static void little_address_space(char** args) {
+  int status;
+  if (fork() != 0) exit(wait(&status) > 0 && status == 0 ? 0 : 1);
+  const rlim_t limit = (status_kib("VmSize:") + number(args[0])) << 10;
+  NEED(!setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}));
+  short_session(100000);
+  NEED(mmap(NULL, number(args[0]) << 9, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+  puts("done");
+}
+
 static int write_in_child(void* loop) {
   loop_writes(loop, 1, 3000);
   _exit(0);
@@ -115,8 +139,8 @@ static void bare_child(char** args) {
 }
 
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(only),      SCENARIO(without),     SCENARIO(strict),
-                                          SCENARIO(change),    SCENARIO(uses_memory), SCENARIO(address_space),
-                                          SCENARIO(bare_child)};
+  static const struct scenario table[] = {SCENARIO(only),       SCENARIO(without),     SCENARIO(strict),
+                                          SCENARIO(change),     SCENARIO(uses_memory), SCENARIO(address_space),
+                                          SCENARIO(bare_child), SCENARIO(launch),      SCENARIO(little_address_space)};
   return RUN_SCENARIO(table, argc, argv);
 }

@@ -1,10 +1,15 @@
 #include "tracer/record/lifecycle/confinement.hpp"
 
+#include <unistd.h>
+
+#include <string>
+
 #include "tracer/record/evidence/modules.hpp"
 #include "tracer/record/lifecycle/seccomp_filter.hpp"
 #include "tracer/record/lifecycle/signal_actions.hpp"
 #include "tracer/record/loader/elf.hpp"
 #include "tracer/record/runtime/arena.hpp"
+#include "tracer/record/runtime/atomics.hpp"
 #include "tracer/record/runtime/environment.hpp"
 #include "tracer/record/runtime/probe.hpp"
 #include "tracer/record/state/session.hpp"
@@ -40,6 +45,31 @@ void stop_making_system_calls() {
   if (file != nullptr && environment().settings.signals) watch_signals();
 }
 
+std::string_view file_name_of(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+/// A filter outlasts exec, and in the next program this library could not know what it forbids.
+void leave_ld_preload() {
+  constexpr std::string_view kVariable = "LD_PRELOAD=";
+  std::string_view own_name;
+  each_module([&](const LoadedModule& module) {
+    if (module.is_ours()) own_name = file_name_of(module.info().dlpi_name);
+    return !module.is_ours();
+  });
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    std::string_view list = *entry;
+    if (!list.starts_with(kVariable)) continue;
+    // Never freed, and put in place with one store, since other threads may be reading the environment.
+    auto* others = new std::string(kVariable);
+    for (list.remove_prefix(kVariable.size()); !list.empty();) {
+      const std::string_view library = list.substr(0, list.find_first_of(": "));
+      const std::string_view with_separator = list.substr(0, library.size() + 1);
+      if (file_name_of(library) != own_name) others->append(with_separator);
+      list.remove_prefix(with_separator.size());
+    }
+    store_release(*entry, others->data());
+  }
+}
+
 }  // namespace
 
 void before_losing_files() {
@@ -51,9 +81,12 @@ void before_losing_files() {
 void before_seccomp_filter(const sock_fprog* filter) {
   const KeepErrno keep;
   // libseccomp asks the kernel for its features with a null filter.
-  if (are_system_calls_forbidden() || !is_readable(filter, sizeof *filter) || filter->len == 0) return;
+  if (!is_readable(filter, sizeof *filter) || filter->len == 0) return;
   const std::span<const sock_filter> steps(filter->filter, filter->len);
-  if (is_readable(steps.data(), steps.size_bytes()) && !allows_our_system_calls(steps)) stop_making_system_calls();
+  if (!is_readable(steps.data(), steps.size_bytes())) return;
+  const Treatment treatment = treatment_of_our_system_calls(steps);
+  if (treatment != Treatment::Allows) stop_making_system_calls();
+  if (treatment == Treatment::MayKill && are_system_calls_forbidden()) leave_ld_preload();
 }
 
 void before_losing_clock() {

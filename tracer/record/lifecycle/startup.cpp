@@ -69,6 +69,9 @@ bool ensure_started(Thread& first) {
   if (trace_file() != nullptr || has_given_up()) return !has_given_up();
   const AllowSystemCalls allow;
   if (!may_make_system_calls()) give_up("a seccomp filter forbids making a trace");
+  // The pool is most of what any trace costs.
+  if (!has_given_up() && spare_address_space() < arena::kEmergencyBytes)
+    give_up("the program may need the address space that its limit (ulimit -v) leaves");
   if (!has_given_up() && !arena::map_emergency_pool()) give_up("there is no memory left");
   if (has_given_up()) return false;
   on_private_stack([&] {

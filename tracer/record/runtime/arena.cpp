@@ -28,18 +28,18 @@ struct alignas(16) Block {
 constexpr size_t kLargestSmall = 128;
 constexpr size_t kLargestInSlab = 128 << 10;
 constexpr size_t kSlabBytes = 1 << 20;
-constexpr size_t kEmergencyBytes = 4 << 20;
 constexpr size_t kAheadBytes = 64 << 20;
 
-// It lets a process that makes no RDMA call start without a system call.
+// It lets a process start without a system call, and say why it cannot trace. A forked child gets what is left of it.
 alignas(Block) constinit std::array<std::byte, 256 << 10> first_slab{};
+constinit size_t first_slab_used = 0;  // Under `mutex`.
 // Mapped only at the first RDMA call: untouched memory too counts against `ulimit -v`, and at mlockall.
 constinit std::atomic<std::byte*> emergency_pool = nullptr;
 constinit std::atomic<size_t> emergency_used = 0;
 
 // A forked child abandons the free blocks, since another thread may have been changing their lists.
 RDMATRACE_PER_PROCESS Mutex mutex;
-RDMATRACE_PER_PROCESS std::span<std::byte> slab = first_slab;
+RDMATRACE_PER_PROCESS std::span<std::byte> slab;
 RDMATRACE_PER_PROCESS std::span<std::byte> mapped_ahead;
 RDMATRACE_PER_PROCESS std::array<Block*, kLargestSmall / sizeof(Block) + 65> free_lists{};
 
@@ -62,6 +62,8 @@ void* cut_from(std::span<std::byte>& memory, size_t size) {
 void* from_slab(size_t size) {
   if (Block*& first_free = free_list(size); first_free != nullptr)
     return std::exchange(first_free, first_free->next_free);
+  if (first_slab_used + size <= first_slab.size())
+    return &first_slab[std::exchange(first_slab_used, first_slab_used + size)];
   if (slab.size() < size && !may_make_system_calls()) return cut_from(mapped_ahead, size);
   if (slab.size() < size) slab = map(kSlabBytes);
   return cut_from(slab, size);

@@ -6,6 +6,8 @@
 
 namespace rdmatrace::record::arena {
 
+inline constexpr size_t kEmergencyBytes = 4 << 20;
+
 void* allocate(size_t size);
 void release(void* block);
 size_t size_of(const void* block);
