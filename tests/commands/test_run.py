@@ -1,5 +1,6 @@
 """`rdmatrace run`: it starts a command as a shell would, and says what became of the trace."""
 
+import ctypes
 import os
 import signal
 import stat
@@ -126,6 +127,24 @@ def test_each_signal_reaches_the_command_once(standin, host, senders):
         for send in senders:
             send(running.pid)
             assert running.stdout.readline() == b"1 ready\n", send.__name__
+
+
+def test_a_burst_of_queued_signals_arrives_whole_and_with_its_values(standin):
+    argv = [VIEWER, "run", "--quiet", "--", PROGRAMS / "host_handlers", "queued_values"]
+    with process.started(argv, standin.env(), stdout=subprocess.PIPE) as running:
+        assert running.stdout.readline() == b"ready\n"
+        for value in range(40):
+            assert ctypes.CDLL(None).sigqueue(running.pid, signal.SIGRTMIN, ctypes.c_void_p(value)) == 0
+        assert [int(line) for line in running.stdout] == list(range(40))
+
+
+def test_a_script_that_still_runs_keeps_the_traces_of_its_finished_steps(standin, rdmatrace, home):
+    argv = [VIEWER, "run", "--quiet", "--", "sh", "-c", f"{TRAFFIC} writes 1 >/dev/null; echo; read line"]
+    with process.started(argv, standin.env(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        assert running.stdout.readline() == b"\n"
+        assert "nothing to remove" in rdmatrace.text("clean", "--all")
+        running.communicate(b"\n")
+    assert "(1 trace, " in rdmatrace.text("clean", "--all")
 
 
 def test_an_existing_preload_is_kept(run, rdmatrace):

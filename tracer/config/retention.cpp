@@ -43,6 +43,19 @@ bool may_be_running(const StoredRun& run) {
   });
 }
 
+/// The run's folder may not exist yet, so its mark is a lock on a byte of `home`, which the name chooses.
+struct flock mark_of(const std::string& run, short type) {
+  uint64_t hash = 0;  // Not std::hash, since the preload and the viewer may have different C++ runtimes.
+  for (const unsigned char c : run) hash = hash * 131 + c;
+  return {
+      .l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(hash % INT64_MAX), .l_len = 1, .l_pid = 0};
+}
+
+bool is_marked_running(int home, const StoredRun& run) {
+  struct flock mark = mark_of(run.name, F_WRLCK);
+  return fcntl(home, F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK;
+}
+
 /// Puts them in the order of removal. With `spare_latest`, it takes out the latest that ended badly and the latest that
 /// had a failure: healthy programs have failures too, and must not displace a crash.
 void arrange(std::vector<Candidate>& candidates, bool spare_latest) {
@@ -87,7 +100,7 @@ std::vector<Removal> remove_first(int home, const std::vector<Candidate>& candid
     if (candidate.only_trace.empty()) {
       // A process may have joined the run since it was listed.
       update_run(home, run, kQuickSteps);
-      if (may_be_running(run)) continue;
+      if (may_be_running(run) || is_marked_running(home, run)) continue;
       // If this process cannot remove them all, what is left is what explains a failure.
       std::ranges::stable_sort(run.traces, {}, Candidate::gravity_of);
     }
@@ -141,6 +154,11 @@ void remove_old_traces(int home, StoredRun& run, const Retention& retention, siz
 }
 
 }  // namespace
+
+void mark_running(int home, const std::string& run) {
+  struct flock mark = mark_of(run, F_RDLCK);
+  fcntl(home, F_OFD_SETLK, &mark);
+}
 
 std::vector<Removal> prune(int home, const Retention& retention) {
   std::vector<StoredRun> runs = find_runs(home);

@@ -20,6 +20,10 @@ struct Removal {
   uint64_t bytes;
 };
 
+/// Keeps the run called `run` from being removed while the descriptor `home` stays open. A script may go on long after
+/// the last of its traced processes has ended.
+void mark_running(int home, const std::string& run);
+
 /// Removes finished runs from the open folder `home` until it is within `retention`: healthy ones first, the oldest
 /// first. A run with a live process stays whole, and so does the latest that failed. Only the caller's own trace files
 /// are removed, and the folders that this empties.

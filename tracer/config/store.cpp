@@ -34,6 +34,19 @@ std::string default_home_of(uint32_t uid) { return std::string(kParentOfHomes) +
 
 std::string home_folder(const std::string& chosen) { return chosen.empty() ? default_home_of(geteuid()) : chosen; }
 
+void make_folder(int parent, const std::string& path, unsigned trace_mode) {
+  const unsigned readers = trace_mode & 0044;
+  const unsigned mode = 0700 | readers | readers >> 2;
+  if (mkdirat(parent, path.c_str(), mode) == 0) fchmodat(parent, path.c_str(), mode, 0);
+}
+
+void make_folders(const std::string& path, unsigned trace_mode) {
+  for (size_t slash = 0; slash != std::string::npos;) {
+    slash = path.find('/', slash + 1);
+    make_folder(AT_FDCWD, path.substr(0, slash), trace_mode);
+  }
+}
+
 int open_own_folder(int parent, const char* path) {
   const int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   struct stat folder {};

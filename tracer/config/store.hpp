@@ -16,6 +16,11 @@ std::string default_home_of(uint32_t uid);
 /// `chosen`, or if that is empty, the default folder of the effective user.
 std::string home_folder(const std::string& chosen);
 
+/// Makes a folder for traces of mode `trace_mode`. Whoever may read them may list it, whatever the umask is.
+void make_folder(int parent, const std::string& path, unsigned trace_mode);
+/// The same, with the folders above it.
+void make_folders(const std::string& path, unsigned trace_mode);
+
 /// Opens a folder that must be the caller's own: not a link, not another user's, not writable by others.
 /// Returns -1 with errno otherwise; EPERM stands for the last two.
 int open_own_folder(int parent, const char* path);

@@ -21,19 +21,7 @@ Placement refuse(const std::string& folder, const std::string& reason) {
   return {};
 }
 
-/// Whoever may read the traces may list their folder. The program's umask has no say in it.
-void make_folder(int parent, const std::string& path) {
-  const unsigned readers = environment().settings.mode & 0044;
-  const unsigned mode = 0700 | readers | readers >> 2;
-  if (mkdirat(parent, path.c_str(), mode) == 0) fchmodat(parent, path.c_str(), mode, 0);
-}
-
-void make_folders(const std::string& path) {
-  for (size_t slash = 0; slash != std::string::npos;) {
-    slash = path.find('/', slash + 1);
-    make_folder(AT_FDCWD, path.substr(0, slash));
-  }
-}
+void make_folders(const std::string& path) { config::make_folders(path, environment().settings.mode); }
 
 /// Closes the descriptor `folder`.
 Placement create_in(int folder, const std::string& folder_path, const std::string& stem) {
@@ -101,7 +89,7 @@ Placement place_in_home(const std::string& stem, const config::Launcher& launche
   const uint64_t budget = std::min(settings.budget, is_crowding ? charge->budget() : UINT64_MAX);
   config::prune_quickly(home, {budget - std::min(budget, wanted), floor_plus(wanted)}, run, launcher.rank >= 0);
   const bool has_room = config::free_bytes(home) >= floor_plus(needed);
-  if (has_room) make_folder(home, run);
+  if (has_room) config::make_folder(home, run, settings.mode);
   const int folder = has_room ? config::open_own_folder(home, run.c_str()) : -1;
   const int error = errno;
   close(home);

@@ -10,7 +10,6 @@
 
 #include <chrono>
 #include <cstring>
-#include <thread>
 
 #include "viewer/read/source.hpp"
 
@@ -83,10 +82,10 @@ Child::Child(const std::vector<std::string>& argv) {
   if (start_error_ == 0) witness_.emplace();
 }
 
-/// Returns the signals that the command has been sent directly, and discards this process's copies of them.
-uint64_t Child::drop_shared_signals() {
+/// Discards this process's copies of the signals that the command has been sent directly.
+void Child::drop_shared_signals() {
   const uint64_t shared = witness_->take_signals();
-  if (shared == 0 || getpgid(pid_) != getpgrp()) return 0;
+  if (shared == 0 || getpgid(pid_) != getpgrp()) return;
   sigset_t copies{};
   sigemptyset(&copies);
   for (int signal = 1; signal < NSIG; ++signal) {
@@ -94,43 +93,41 @@ uint64_t Child::drop_shared_signals() {
   }
   while (sigtimedwait(&copies, nullptr, &kAtOnce) > 0) {
   }
-  return shared;
+  std::erase_if(held_, [&](const Held& held) { return sigismember(&copies, held.signal.si_signo) == 1; });
 }
 
-/// timeout(1), Slurm and systemd signal one process after another, so the answer takes a moment.
-bool Child::was_sent_to_both(int signal) {
+void Child::hold(const siginfo_t& signal) {
   using namespace std::chrono_literals;
-  const auto deadline = std::chrono::steady_clock::now() + 100ms;
-  while ((drop_shared_signals() >> (signal - 1) & 1) == 0) {
-    if (!witness_->is_present() || getpgid(pid_) != getpgrp() || std::chrono::steady_clock::now() > deadline)
-      return false;
-    std::this_thread::sleep_for(2ms);
-  }
-  return true;
-}
-
-void Child::pass_on(const siginfo_t& signal) {
   // The terminal signals the whole process group, but when it hangs up, only the leader of its session.
   const bool sent_here =
       signal.si_code <= 0 ? signal.si_pid != pid_ : signal.si_signo == SIGHUP && getsid(0) == getpid();
-  if (signal.si_signo == SIGCHLD) return;
-  if (!sent_here) return void(drop_shared_signals());
-  if (was_sent_to_both(signal.si_signo)) return;
-  senders_.at(signal.si_signo) = signal.si_code <= 0 ? signal.si_pid : 0;
-  kill(pid_, signal.si_signo);
+  if (!sent_here || signal.si_signo == SIGCHLD) return;
+  // timeout(1), Slurm and systemd signal one process after another.
+  const bool may_be_shared = witness_->is_present() && getpgid(pid_) == getpgrp();
+  held_.push_back({signal, std::chrono::steady_clock::now() + (may_be_shared ? 100ms : 0ms)});
+}
+
+void Child::pass_on_due_signals() {
+  for (; !held_.empty() && held_.front().due <= std::chrono::steady_clock::now(); held_.pop_front()) {
+    const siginfo_t& signal = held_.front().signal;
+    senders_.at(signal.si_signo) = signal.si_code <= 0 ? signal.si_pid : 0;
+    if (signal.si_code != SI_QUEUE || sigqueue(pid_, signal.si_signo, signal.si_value) != 0)
+      kill(pid_, signal.si_signo);
+  }
 }
 
 std::optional<int> Child::wait(bool block) {
   constexpr timespec kSecond = {1, 0};
+  constexpr timespec kMoment = {0, 2'000'000};
   int status = 0;
   for (siginfo_t signal{}; waitpid(pid_, &status, WNOHANG) == 0;) {
-    if (sigtimedwait(&watched_, &signal, block ? &kSecond : &kAtOnce) > 0) {
-      pass_on(signal);
-      continue;
-    }
-    // A signal that went to this process's children alone must not be taken for the twin of a later one.
+    const timespec& longest = block ? kSecond : kAtOnce;
+    const bool has_signal = sigtimedwait(&watched_, &signal, held_.empty() ? &longest : &kMoment) > 0;
+    if (has_signal) hold(signal);
+    // Also when idle: a signal that went to this process's children alone must not pass for the twin of a later one.
     drop_shared_signals();
-    if (!block) return std::nullopt;
+    pass_on_due_signals();
+    if (!block && !has_signal && held_.empty()) return std::nullopt;
   }
   witness_.reset();
   // What is pending was meant for the command, and must not cut short what remains to be done.

@@ -4,7 +4,9 @@
 #include <sys/types.h>
 
 #include <array>
+#include <chrono>
 #include <csignal>
+#include <deque>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,13 +32,20 @@ class Child {
   [[nodiscard]] pid_t sender_of(int signal) const { return senders_.at(signal); }
 
  private:
-  void pass_on(const siginfo_t& signal);
-  bool was_sent_to_both(int signal);
-  uint64_t drop_shared_signals();
+  /// A signal that waits to be passed on, in case the command is about to be sent it too.
+  struct Held {
+    siginfo_t signal;
+    std::chrono::steady_clock::time_point due;
+  };
+
+  void hold(const siginfo_t& signal);
+  void drop_shared_signals();
+  void pass_on_due_signals();
 
   pid_t pid_ = -1;
   int start_error_ = 0;
   std::array<pid_t, NSIG> senders_{};
+  std::deque<Held> held_;
   sigset_t watched_{};
   sigset_t mask_before_{};
   std::optional<SignalWitness> witness_;

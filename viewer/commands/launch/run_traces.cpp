@@ -12,6 +12,7 @@
 
 #include "tracer/config/launcher.hpp"
 #include "tracer/config/liveness.hpp"
+#include "tracer/config/retention.hpp"
 #include "tracer/config/store.hpp"
 #include "viewer/base/error.hpp"
 #include "viewer/describe/values.hpp"
@@ -47,6 +48,7 @@ void copy(const read::Trace& trace, const std::string& path, mode_t mode) {
 
 RunTraces::RunTraces(const config::Settings& settings)
     : settings_(settings), home_(config::home_folder(settings.home)), began_(read::now()), set_(base::say) {
+  if (settings_.dir.empty() || is_dir_on_network()) protect_from_budget();
   if (!is_dir_on_network()) return;
   // If this process is killed, the note is all that tells where the traces are.
   std::array<char, 256> host{};
@@ -57,6 +59,15 @@ RunTraces::RunTraces(const config::Settings& settings)
   std::filesystem::create_directories(settings_.dir, error);
   std::ofstream(note_) << fmt::format("the traces of a run that is going on, or was killed, are in {} on {}\n", home_,
                                       host.data());
+}
+
+void RunTraces::protect_from_budget() const {
+  config::make_folders(home_, settings_.mode);
+  // It stays open until this process ends.
+  const int home = config::open_own_folder(AT_FDCWD, home_.c_str());
+  if (home < 0) return;
+  const std::string job = config::find_launcher().job;
+  config::mark_running(home, job.empty() ? settings_.run : "job-" + job);
 }
 
 bool RunTraces::is_dir_on_network() const {

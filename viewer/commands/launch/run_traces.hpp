@@ -24,6 +24,7 @@ class RunTraces {
   [[nodiscard]] const read::TraceSet& set() const { return set_; }
 
  private:
+  void protect_from_budget() const;
   [[nodiscard]] std::vector<std::string> folders() const;
   [[nodiscard]] bool is_dir_on_network() const;
 
