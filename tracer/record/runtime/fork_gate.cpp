@@ -5,7 +5,7 @@
 namespace rdmatrace::record {
 namespace {
 
-constexpr int kLongestWait = 5000;  // In pauses, so about a second.
+constexpr int kLongestWaitAtGate = 5000;  // In pauses, so about a second.
 
 // Each side raises its own count and then reads the other's, in sequential order.
 constinit std::atomic<int> walkers = 0;
@@ -17,7 +17,7 @@ constinit std::atomic<int> forkers = 0;
 NoFork::NoFork() {
   if (depth++ != 0) return;
   ++walkers;
-  for (int pauses = 0; forkers != 0 && pauses < kLongestWait; ++pauses) {
+  for (int pauses = 0; forkers != 0 && pauses < kLongestWaitAtGate; ++pauses) {
     --walkers;
     pause_briefly();
     ++walkers;
@@ -32,7 +32,7 @@ void close_fork_gate() {
   // The program's own fork handlers may call verbs, and must not wait for themselves.
   const int own = depth++ != 0 ? 1 : 0;
   ++forkers;
-  for (int pauses = 0; walkers > own && pauses < kLongestWait; ++pauses) pause_briefly();
+  for (int pauses = 0; walkers > own && pauses < kLongestWaitAtGate; ++pauses) pause_briefly();
 }
 
 void open_fork_gate() {
