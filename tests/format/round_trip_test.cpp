@@ -55,10 +55,10 @@ class Program {
   }
 
   template <class Wr>
-  static void add_buffers(const Wr& wr, Numbers& numbers) {
+  static void add_buffers(const Wr& wr, Numbers& numbers, bool has_lkeys = true) {
     numbers.push_back(wr.wr_id);
     for (const ibv_sge& sge : std::span(wr.sg_list, wr.num_sge))
-      numbers.insert(numbers.end(), {sge.addr, sge.length, sge.lkey});
+      numbers.insert(numbers.end(), {sge.addr, sge.length, has_lkeys ? sge.lkey : 0});
   }
 
   Numbers send() {
@@ -69,8 +69,11 @@ class Program {
       wr.opcode = static_cast<ibv_wr_opcode>(random_() % IBV_WR_ATOMIC_CMP_AND_SWP);
       wr.send_flags = random_() % 16;
       wr.wr.rdma = {random_(), static_cast<uint32_t>(random_())};
-      add_buffers(wr, numbers);
-      numbers.insert(numbers.end(), {wr.opcode, wr.send_flags, wr.wr.rdma.remote_addr, wr.wr.rdma.rkey});
+      // What the request leaves undefined is recorded as 0.
+      const bool is_remote = wr.opcode != IBV_WR_SEND && wr.opcode != IBV_WR_SEND_WITH_IMM;
+      add_buffers(wr, numbers, (wr.send_flags & IBV_SEND_INLINE) == 0 || wr.opcode == IBV_WR_RDMA_READ);
+      numbers.insert(numbers.end(), {wr.opcode, wr.send_flags, is_remote ? wr.wr.rdma.remote_addr : 0,
+                                     is_remote ? wr.wr.rdma.rkey : 0});
     }
     ibv_send_wr* bad = nullptr;
     record::post_send(&qp_, requests.data(), &bad, provider);

@@ -150,7 +150,7 @@ def test_a_wrong_clock_does_not_change_who_ended_first(job, error_s):
     assert job.verdict() == [("error", "peer-gone", [ranks[2]])]
 
 
-@pytest.mark.parametrize("silent_s, is_blamed", [(1.1, True), (0.05, False)])
+@pytest.mark.parametrize("silent_s, is_blamed", [(1.1, True), (0.3, True), (0.05, False)])
 def test_under_mpirun_a_missing_record_counts_only_if_the_others_outlived_it(job, silent_s, is_blamed):
     ranks = job.ranks(4, **MPI)
     job.ring(ranks, srq=True)
@@ -208,3 +208,33 @@ def test_a_rank_that_gave_up_on_a_failed_peer_is_not_first_whatever_its_clock_sa
         qp.complete_send(status)
         qp.process.exit(1)
     assert job.verdict() == [("error", "unexplained", [faulty])]
+
+
+@pytest.mark.parametrize("killed", [4, 5, 7])
+def test_ranks_that_were_killed_before_the_launcher_stopped_the_rest_are_culprits_however_many(job, killed):
+    ranks = job.ranks(8)
+    job.ring(ranks)
+    [rank.killed_by(SIGKILL) for rank in ranks[:killed]]
+    job.wait(0.1)
+    stop(*ranks[killed:])
+    assert job.verdict() == [("error", "peer-gone", ranks[:killed])]
+    assert job.problems()[0]["likely"] == (killed > 4)
+
+
+@pytest.mark.parametrize(
+    "lead_s, spread_s, is_blamed", [(0.51, 0, True), (0.49, 0, True), (0.49, 0.1, False), (0.1, 0, False)]
+)
+def test_a_short_lead_counts_if_the_others_ended_together(job, lead_s, spread_s, is_blamed):
+    ranks = job.ranks(4)
+    job.ring(ranks)
+    ranks[2].exit(1)
+    job.wait(lead_s - 2 * spread_s)
+    for rank in others(ranks, ranks[2]):
+        rank.exit(1)
+        job.wait(spread_s)
+    assert job.verdict() == [("error", "peer-gone", [ranks[2]])] * is_blamed
+
+
+def test_a_seccomp_kill_says_that_the_recorder_may_be_the_cause(job):
+    job.process().killed_by(SIGSYS)
+    assert "seccomp" in job.findings()[0]["fix"]

@@ -66,8 +66,16 @@ CASES = [
     FieldCase("cq_destroyed_twice", "exit=13[49]|ibv_destroy_cq: ", "used-after-destroy", "ibv_destroy_cq, cq#1", **ONE),
     FieldCase("network_drops_large_packets", "status (12|5)", "path-mtu", "1024, 100, 4096", "", where=ROUTED_ALONE),
     FieldCase("device_removed", "DEVICE_REMOVAL", "device-failed", "rxe_spare, removed", where=ALONE, **ONE),
+    FieldCase("pd_of_other_device", "exit=1", "object-mismatch", "rxe_b, rxe0, id->verbs", where=ROUTED, **ONE),
+    FieldCase("completion_after_destroy", "exit=134", "used-after-destroy", "qp#1, destroyed, LAST_WQE_REACHED", **ONE),
+    FieldCase("migrate_after_connect", "exit=142", "cm-state", "ESTABLISHED, synchronous, rdma_migrate_id", **ONE),
 ]
-ADVICE = FieldCase("send_buffer_reused", "", "send-buffer-reused", "7001, 7002", culprits="", severity="note")
+NOTE = {"culprits": "", "severity": "note"}
+ADVICE = [
+    FieldCase("send_buffer_reused", "", "send-buffer-reused", "7001, 7002", **NOTE),
+    FieldCase("one_read_at_a_time", "", "read-depth", "max_rd_atomic is 1, 8", **NOTE),
+]
+BAD_DATA = FieldCase("chunks_written_to_one_place", "exit=1", "remote-range-shared", "7001, 7002", **NOTE, **ONE)
 # The client gives up only after more than a minute.
 SLOW = FieldCase("backlog_too_small", "UNREACHABLE", "cm-address", "backlog, 2, rdma_listen", culprits="", **ONE)
 # fmt: on
@@ -77,7 +85,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 @pytest.fixture(scope="module")
 def recordings(lab):
-    return field.record(lab, [*CASES, ADVICE])
+    return field.record(lab, [*CASES, *ADVICE, BAD_DATA])
 
 
 def check_finding(finding, case, facts):
@@ -89,7 +97,7 @@ def check_finding(finding, case, facts):
 
 def test_every_case_has_a_row():
     listed = process.run([built(PROGRAMS / "field_cases")]).stdout.split()
-    assert sorted(listed) == sorted(case.name for case in [*CASES, ADVICE, SLOW])
+    assert sorted(listed) == sorted(case.name for case in [*CASES, *ADVICE, BAD_DATA, SLOW])
 
 
 @each_case
@@ -116,15 +124,25 @@ def test_a_full_backlog(rdmatrace, lab):
     test_the_control_works_and_is_quiet(rdmatrace, recordings, SLOW)
 
 
-def test_advice_is_given_only_when_asked_for(rdmatrace, recordings):
+@pytest.mark.parametrize("case", ADVICE, ids=lambda case: case.name)
+def test_advice_is_given_only_when_asked_for(rdmatrace, recordings, case):
     def advice(variant, *options):
-        findings = rdmatrace.findings(*options, recordings[ADVICE.name, variant].traces)
+        findings = rdmatrace.findings(*options, recordings[case.name, variant].traces)
         assert problems(findings) == []
-        return [finding for finding in findings if finding.get("advice") or finding["rule"] == ADVICE.rule]
+        return [finding for finding in findings if finding.get("advice") or finding["rule"] == case.rule]
 
     assert advice("faulty") == advice("fixed", "--advice") == []
     (given,) = advice("faulty", "--advice")
     assert given["advice"] is True
-    recorded = recordings[ADVICE.name, "faulty"]
-    check_finding(given, ADVICE, recorded.facts)
-    assert "send-buffer-reused" in rdmatrace.text("diagnose", "--advice", recorded.traces)
+    recorded = recordings[case.name, "faulty"]
+    check_finding(given, case, recorded.facts)
+    assert case.rule in rdmatrace.text("diagnose", "--advice", recorded.traces)
+
+
+def test_advice_on_buffers_is_given_unasked_after_a_bad_ending(rdmatrace, recordings):
+    recorded = recordings[BAD_DATA.name, "faulty"]
+    diagnosis = rdmatrace.diagnose(recorded.traces)
+    (given,) = (finding for finding in diagnosis["findings"] if finding["advice"])
+    check_finding(given, BAD_DATA, recorded.facts)
+    assert diagnosis["verdict"] == "unknown"
+    assert rdmatrace.findings("--advice", recordings[BAD_DATA.name, "fixed"].traces) == []

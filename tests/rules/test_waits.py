@@ -235,3 +235,16 @@ def test_only_the_queue_that_a_program_takes_over_is_hidden(job, rdmatrace, take
     a.killed_by(SIGKILL)
     assert job.verdict() == [("error", "no-receive-posted", [b])] * (not takes_the_cq)
     assert ("is not visible" in job.text()) == takes_the_cq
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_the_rank_that_skipped_a_send_in_a_two_way_ring_is_the_likely_culprit(job, skips):
+    ranks = job.ranks(4)
+    links = job.ring(ranks) + job.ring(ranks[::-1])
+    for link in links:
+        if not (skips and link is links[2]):
+            link.deliver()
+    [rank.spin() for rank in ranks]
+    job.wait(40)
+    [rank.killed_by(SIGTERM) for rank in ranks]
+    assert job.verdict() == [("error", "peer-silent", [ranks[2]]) if skips else ("error", "hang", [])]

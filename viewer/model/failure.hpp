@@ -57,7 +57,7 @@ struct Operand {
   std::string_view field;
   ObjectId id = 0;
   LiveObject object;
-  uint64_t unpolled = 0;  // Of a CQ: the signalled sends whose completions had not been polled.
+  uint64_t unpolled = 0;  // The signalled sends of a CQ, or the receives of an SRQ, that had not been polled.
 };
 
 /// The earlier calls from the same line that succeeded.

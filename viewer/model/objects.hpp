@@ -169,6 +169,7 @@ struct Cq {
   Time last_event = 0;
   Time last_completion = 0;
   Moment last_empty_poll;
+  Moment open_poll;  // An ibv_start_poll that gave a completion, and that ibv_end_poll has not ended.
 
   uint64_t empty_polls = 0;
   uint64_t polling_ticks = 0;  // Spent in loops that poll it. 0 in a trace of version 1.
@@ -183,6 +184,7 @@ struct AsyncEvent {
   uint32_t port = 0;
   Moment got;
   uint64_t count = 1;
+  Time last_time = 0;
 };
 
 /// The states of an rdma_cm id, as far as its program has been told of them.

@@ -91,6 +91,8 @@ std::vector<Operand> Process::operands(const read::Value& args) const {
     if (object == nullptr || all.size() == kMostOperands) return;
     Operand& operand = all.emplace_back(Operand{field.member()->name, field.handle(), *object});
     if (const CmId* id = find_in(ids, operand.id)) operand.object.context = id->context;
+    const Srq* srq = find_in(srqs, operand.id);
+    if (srq != nullptr && traffic_whole_from == 0) operand.unpolled = srq->receives.pending.size();
     const Cq* cq = find_in(cqs, operand.id);
     for (const Qp* user : cq != nullptr ? std::span(cq->qps) : std::span<Qp* const>()) {
       const Counts& counts = user->counts;

@@ -66,6 +66,8 @@ struct Process {
 
   Action last_action;                // Its last call that did more than find nothing.
   bool has_several_threads = false;  // That made such calls.
+  Action empty_channel;              // Its first call that found a non-blocking channel empty.
+  Action null_extension;             // Its last ibv_qp_to_qp_ex that returned NULL.
   Time last_progress = 0;            // Its last post, successful completion or connection.
   Time last_creation = 0;
   uint64_t traffic_seen = 0;    // Sends and successful receives in the records that were kept.

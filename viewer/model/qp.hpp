@@ -93,6 +93,7 @@ struct Srq {
   std::optional<uint64_t> max_wr;
   std::optional<uint64_t> max_sge;
   Life life;
+  Time limit_armed = 0;
   WorkQueue receives;
   Counts counts;
   bool is_hidden = false;  // The program writes its entries itself.

@@ -173,6 +173,97 @@ CASE(network_drops_large_packets) {
   pair.at_a(write_and_reap);
 }
 
+// https://github.com/apache/brpc/issues/1183
+// The PD is made on a configured device, and the address resolves to another. Needs with-router.
+CASE(pd_of_other_device) {
+  rdma_cm_id* id = resolved_id(7502);
+  ibv_pd* pd = ibv_alloc_pd(faulty_or(open_device("rxe_b"), id->verbs));
+  ibv_qp_init_attr attr{};
+  attr.qp_type = IBV_QPT_RC;
+  attr.cap = {16, 16, 1, 1, 0};
+  if (rdma_create_qp(id, pd, &attr) != 0) give_up("rdma_create_qp");
+}
+
+// https://github.com/spdk/spdk/issues/903
+// A QP is destroyed while its completions are still in the CQ, and the program aborts on a qp_num that it does not
+// know.
+CASE(completion_after_destroy) {
+  Pair pair({.srq = true}, {});
+  pair.connect();
+  pair.at_a([](End& a) { a.receive(100); });
+  pair.at_b([](End& b) {
+    b.send(100);
+    b.succeed();
+  });
+  pair.at_a([](End& a) {
+    if (options.fixed) a.succeed();
+    NEED(ibv_destroy_qp(a.qp) == 0);
+    if (ibv_wc wc{}; a.poll(wc)) abort();
+  });
+}
+
+// https://github.com/pmem/rpma/pull/101
+// A synchronous rdma_connect consumes ESTABLISHED. The id is then moved to a channel, and the event is awaited there.
+CASE(migrate_after_connect) {
+  std::array<int, 2> ready{};
+  uint16_t port = 0;
+  NEED(pipe(ready.data()) == 0);
+  if (fork() == 0) {
+    rdma_cm_id* listener = listener_with_backlog(1);
+    port = ntohs(rdma_get_src_port(listener));
+    NEED(write(ready[1], &port, sizeof port) == sizeof port);
+    accept_next(listener);
+    expect(listener, RDMA_CM_EVENT_ESTABLISHED);
+    expect(listener, RDMA_CM_EVENT_DISCONNECTED);
+    exit(0);
+  }
+  NEED(read(ready[0], &port, sizeof port) == sizeof port);
+  rdma_cm_id* id = resolved_id(port);
+  rdma_event_channel* channel = rdma_create_event_channel();
+  if (options.fixed) NEED(rdma_migrate_id(id, channel) == 0);
+  NEED(try_create_qp(id) == 0 && rdma_connect(id, nullptr) == 0);
+  if (!options.fixed) {
+    NEED(rdma_migrate_id(id, channel) == 0);
+    alarm(3);
+  }
+  expect(id, RDMA_CM_EVENT_ESTABLISHED);
+  sleep_ms(300);
+  NEED(rdma_disconnect(id) == 0);
+}
+
+// https://github.com/chimera-nas/chimera/issues/950
+// Each chunk of a reply is written to the first of the peer's buffers, and the program finds its data wrong.
+CASE(chunks_written_to_one_place) {
+  Pair pair;
+  pair.connect();
+  pair.at_a([](End& a) {
+    for (uint64_t chunk = 0; chunk < 4; ++chunk) {
+      Request write = a.request(IBV_WR_RDMA_WRITE, 1024, send_id + chunk);
+      write.sges.front().addr += chunk * 1024;
+      write.wr.wr.rdma.remote_addr += options.fixed ? chunk * 1024 : 0;
+      a.post(write);
+    }
+    a.succeed(4);
+  });
+  if (!options.fixed) exit(1);
+}
+
+// https://github.com/bytedance/InfiniStore/pull/160
+// Eight reads are kept posted, and max_rd_atomic lets one be in flight.
+CASE(one_read_at_a_time) {
+  const auto set_depth = [](ibv_qp_attr& attr) { attr.max_rd_atomic = attr.max_dest_rd_atomic = faulty_or(1, 8); };
+  Pair pair;
+  pair.connect(set_depth, set_depth);
+  pair.at_a([](End& a) {
+    for (uint64_t read = 0; read < 64; ++read) {
+      Request request = a.request(IBV_WR_RDMA_READ, 512);
+      request.sges.front().addr += read % 8 * 512;
+      a.post(request);
+      if (read % 8 == 7) a.succeed(8);
+    }
+  });
+}
+
 // https://github.com/openvstorage/volumedriver/issues/184
 // More clients connect at once than the listener's backlog holds.
 CASE(backlog_too_small) {

@@ -101,8 +101,11 @@ INLINED void connect_to(struct end* end, const struct end* peer) {
   if (end->qp->qp_type != IBV_QPT_UD) mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
   NEED(ibv_modify_qp(end->qp, &attr, AT(A, mask, "rtr_mask", mask & ~IBV_QP_RQ_PSN)) == 0);
   if (AT(A, false, "skip_rts", true)) return;
+  /* A request that is meant to time out does so soon, and any other has time for a busy guest. */
+  const bool gets_no_answer = is_wrong("qp_type_differs") || is_wrong("peer_skips_rtr") || is_wrong("dest_qp_num") ||
+                              is_wrong("rq_psn") || is_wrong("peer_bad_lkey_unpolled");
   attr = (struct ibv_qp_attr){.qp_state = IBV_QPS_RTS,
-                              .timeout = AT(A, 14, "timeout_99", 99),
+                              .timeout = AT(A, gets_no_answer ? 14 : 19, "timeout_99", 99),
                               .retry_cnt = 3,
                               .rnr_retry = 3,
                               .sq_psn = 5000,

@@ -60,8 +60,15 @@ void Gatherer::add_stack() { evidence_.stack = {stack_.data(), capture_stack(sta
 void Gatherer::add_limits() {
   std::array<char, 8192> buffer{};
   std::string_view status;
-  with_spare_descriptors([&] { status = config::read_small_file("/proc/thread-self/status", buffer); });
-  const bool can_lock = (number_after(status, "\nCapEff:", 16) >> CAP_IPC_LOCK & 1) != 0;
+  std::array<char, 64> map_buffer{};
+  std::string_view uid_map;
+  with_spare_descriptors([&] {
+    status = config::read_small_file("/proc/thread-self/status", buffer);
+    uid_map = config::read_small_file("/proc/self/uid_map", map_buffer);
+  });
+  // The capability counts only in the initial user namespace, which maps every user.
+  const bool is_initial = uid_map.empty() || uid_map.find("4294967295") != std::string_view::npos;
+  const bool can_lock = is_initial && (number_after(status, "\nCapEff:", 16) >> CAP_IPC_LOCK & 1) != 0;
   limits_ = {soft_limit(RLIMIT_NOFILE),
              soft_limit(RLIMIT_MEMLOCK),
              number_after(status, "\nVmPin:", 10) << 10,
@@ -118,7 +125,8 @@ void Gatherer::add_dmabuf(int fd) {
 
 void Gatherer::add_foreign_memory(bool is_device_memory) {
   memory_.peer_memory = exists("/sys/module/nvidia_peermem") || exists("/sys/module/nv_peer_mem") ||
-                        exists("/sys/kernel/mm/memory_peers");
+                        exists("/sys/kernel/mm/memory_peers") || exists("/sys/kernel/memory_peers") ||
+                        exists("/sys/memory_peers");
   memory_.device_memory = is_device_memory;
   evidence_.memory = &memory_;
 }

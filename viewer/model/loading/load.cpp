@@ -69,6 +69,10 @@ void note_action(Process& process, const read::Event& event) {
   if (event.depth != 0 || event.call->is_fact() || event.unfinished) return;
   const bool is_bookkeeping = event.verb ? event.requests.empty() && event.completions.empty()
                                          : event.call->call_class == format::CallClass::Event;
+  if (event.error == EAGAIN && event.call->has(format::kTakesEvent) && process.empty_channel.call == nullptr)
+    process.empty_channel = {event.call, {event.end, event.site}, event.args["channel"].handle(), std::nullopt};
+  if (event.is(CallId::ibv_qp_to_qp_ex) && event.result == 0)
+    process.null_extension = {event.call, {event.end, event.site}, event.object, std::nullopt};
   if (is_bookkeeping || event.error == EAGAIN || event.is_builder()) return;
   if (process.last_action.call != nullptr && process.last_action.tid != event.tid) process.has_several_threads = true;
   process.last_action = {event.call, {event.end, event.site}, event.object, std::nullopt, std::nullopt, event.tid};

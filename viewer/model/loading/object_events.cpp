@@ -135,6 +135,7 @@ void ObjectTracker::take_async_event(const Event& event) {
                       static_cast<uint32_t>(got["port_num"].number()),
                       {event.end, event.site}};
   got.each([&](const Value& field) { taken.element = field.handle() != 0 ? field.handle() : taken.element; });
+  taken.last_time = event.end;
   auto& all = process_.async_events;
   // A port's events are each kept, since their order tells whether it came back.
   const auto same = std::find_if(all.begin(), all.end(), [&](const AsyncEvent& other) {
@@ -143,6 +144,7 @@ void ObjectTracker::take_async_event(const Event& event) {
   });
   if (same != all.end()) {
     ++same->count;
+    same->last_time = event.end;
     return;
   }
   if (all.size() == kMaxAsyncEvents) all.erase(all.begin() + kMaxAsyncEvents / 2);

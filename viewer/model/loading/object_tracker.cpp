@@ -65,6 +65,10 @@ void ObjectTracker::take(const Event& event) {
     if (event.is(CallId::ibv_rereg_mr)) reregister(event);
     if (event.is(CallId::ibv_get_async_event)) take_async_event(event);
     if (event.is(CallId::ibv_attach_mcast) || event.is(CallId::ibv_detach_mcast)) take_membership(event);
+    if (Srq* srq = event.is(CallId::ibv_modify_srq) ? find_in(process_.srqs, event.object) : nullptr) {
+      if (event.args["srq_attr"]["srq_limit"].number() != 0) srq->limit_armed = event.end;
+      if (const Value size = event.args["srq_attr"]["max_wr"]) srq->max_wr = size.number();
+    }
     if (Cq* cq = event.is(CallId::ibv_resize_cq) ? find_in(process_.cqs, event.object) : nullptr)
       cq->cqe = event.args["object"]["cqe"].number();
     const bool hides = event.call->has(format::kHidesQpState) || event.call->has(format::kHidesRequests);
@@ -169,7 +173,7 @@ void ObjectTracker::make(const Event& event, const Value& object) {
   } else if (kind == ObjectKind::Srq) {
     const Value granted = event.args["granted"];
     process_.srqs[id] = {
-        id, related("context"), related("pd"), granted["max_wr"].optional(), granted["max_sge"].optional(), life, {},
+        id, related("context"), related("pd"), granted["max_wr"].optional(), granted["max_sge"].optional(), life, 0, {},
         {}};
   } else if (kind == ObjectKind::Qp) {
     make_qp(event, object, life);

@@ -44,7 +44,8 @@ void TrafficTracker::take(const Event& event) {
   if (Qp* qp = bounds_batch ? objects_.qp(event.object) : nullptr)
     qp->open_batch = event.shape() == read::Shape::BatchStart ? Moment{event.start, event.site} : Moment{};
   if (event.is_post()) return take_post(event);
-  if (event.is_poll()) take_poll(event);
+  if (event.is_poll()) return take_poll(event);
+  if (Cq* polled = event.is(CallId::ibv_end_poll) ? cq(event.object) : nullptr) polled->open_poll = {};
 }
 
 void TrafficTracker::take_frequent(const Event& event) {
@@ -207,6 +208,7 @@ void TrafficTracker::take_poll(const Event& event) {
     return;
   }
   polled->last_completion = event.start;
+  if (event.is(CallId::ibv_start_poll)) polled->open_poll = {event.start, event.site};
   for (const Completion& wc : event.completions) {
     Qp* qp = wc.qp != 0 ? objects_.qp(wc.qp) : nullptr;
     const bool is_guess = qp == nullptr && (event.wc_fields & IBV_WC_EX_WITH_QP_NUM) == 0;

@@ -146,4 +146,14 @@ Verdict address_unreachable(const Context& context, const FailedCall& failed) {
   return finding;
 }
 
+Verdict no_route_header(const Context& /*context*/, const FailedCall& failed) {
+  if (!failed.call.is(CallId::ibv_init_ah_from_wc) || failed.error != EPROTONOSUPPORT) return std::nullopt;
+  return Finding{
+      .rule = Rule::GrhRequired,
+      .reason = "grh does not point to a route header",
+      .cause = "EPROTONOSUPPORT means that those 40 bytes hold neither an IPv4 nor an IPv6 header",
+      .fix =
+          "give the start of the buffer that this completion's datagram was received into, before it is posted again"};
+}
+
 }  // namespace rdmatrace::rules

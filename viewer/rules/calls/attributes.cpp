@@ -88,10 +88,11 @@ MaybeRange active_mtus(const FailedCall& failed) {
 
 MaybeRange unpolled_entries(const FailedCall& failed) {
   const std::vector<model::Operand>& operands = failed.failure.operands;
-  if (!failed.call.is(CallId::ibv_resize_cq) || operands.empty()) return std::nullopt;
+  const bool resizes = failed.call.is(CallId::ibv_resize_cq) || failed.call.is(CallId::ibv_modify_srq);
+  if (!resizes || operands.empty()) return std::nullopt;
   const auto count = static_cast<int64_t>(operands.front().unpolled);
   return Range{count, INT32_MAX,
-               fmt::format("a CQ cannot shrink below what it holds, and {} had not been polled",
+               fmt::format("a queue cannot shrink below what it holds, and {} had not been polled",
                            count_text(count, "completion"))};
 }
 
@@ -179,6 +180,7 @@ constexpr DependentRange kDependentRanges[] = {
     {"comp_vector", completion_vectors},
     {"pkey_index", partitions},
     {"cqe", unpolled_entries},
+    {"max_wr", unpolled_entries},
     {"max_wr", srq_depths},
     {"srq_limit", srq_limits},
     {"timeout_ms", route_timeouts},

@@ -7,6 +7,7 @@
 #include "viewer/rules/calls/failed_call.hpp"
 #include "viewer/rules/engine/sentences.hpp"
 #include "viewer/rules/misuse/destroyed.hpp"
+#include "viewer/rules/misuse/extended.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -235,14 +236,16 @@ void find_crash(const Context& context, const Process& process, Findings& findin
   const bool vanished = ending.how == How::Unknown || (ending.how == How::Exit && ending.status == 128 + SIGSEGV);
   const Time last_call = std::max(process.last_action.at.time, process.unrecorded_until);
   const bool ends_with_it = suspect.failure != nullptr && (suspect.fits || last_call <= suspect.failure->last_time);
-  Verdict destroyed = (is_fault || signal == SIGABRT) && !suspect.fits
-                          ? crash_on_destroyed(context, process, interrupted_call(process))
-                          : std::nullopt;
-  if (destroyed) {
-    destroyed->symptom = "the process was " + describe::ending_text(*process.trace);
-    place(process, *destroyed);
-    destroyed->noticed = destroyed->at.time;
-    findings.push_back(std::move(*destroyed));
+  Verdict misuse = (is_fault || signal == SIGABRT) && !suspect.fits
+                       ? crash_on_destroyed(context, process, interrupted_call(process))
+                       : std::nullopt;
+  if (!misuse && is_fault && is_near_null && !suspect.fits)
+    misuse = crash_in_extended_api(context, process, address.value_or(0));
+  if (misuse) {
+    misuse->symptom = "the process was " + describe::ending_text(*process.trace);
+    place(process, *misuse);
+    misuse->noticed = misuse->at.time;
+    findings.push_back(std::move(*misuse));
     return;
   }
   const Call* interrupted = is_fault && !suspect.fits ? interrupted_call(process) : nullptr;

@@ -143,6 +143,11 @@ class Search {
       finding.evidence.push_back(fmt::format("its last send{} was posted {}", wr_id_text(peer.sends.last_wr_id),
                                              context_.when_and_where(*peer.process, peer.sends.last_post)));
     }
+    if (peer.sends.last_post.time > peer.sends.last_message_time && peer.mix.writes != 0) {
+      finding.evidence.emplace_back(
+          "that request was no message: a write without immediate data gives its target no completion");
+      if (peer.counts.messages == 0) finding.fix = "use IBV_WR_RDMA_WRITE_WITH_IMM, or follow the write with a send";
+    }
     finding.likely = !peer.counts.exact || peer.counts.messages != qp.counts.receives_done;
   }
 

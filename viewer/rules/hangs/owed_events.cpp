@@ -130,6 +130,56 @@ Verdict unowed_cq_event(const Context& context, const EventWait& wait) {
       .fix = "give ibv_create_cq the channel that the program waits on"};
 }
 
+/// An SRQ's limit gives one event.
+Verdict unowed_async_event(const Context& context, const EventWait& wait) {
+  for (const model::AsyncEvent& event : wait.process.async_events) {
+    const model::Srq* srq =
+        event.type == IBV_EVENT_SRQ_LIMIT_REACHED ? find_in(wait.process.srqs, event.element) : nullptr;
+    if (srq == nullptr || srq->life.ended || srq->limit_armed > event.last_time || wait.process.has_several_threads)
+      continue;
+    return Finding{.rule = Rule::MissedPoll,
+                   .reason = fmt::format("the limit of {} is not armed", object_name(srq->id)),
+                   .cause = fmt::format("a limit gives one event, and was not set again after the one at {}",
+                                        context.when(event.last_time)),
+                   .fix = "set srq_limit again with ibv_modify_srq after each IBV_EVENT_SRQ_LIMIT_REACHED"};
+  }
+  return std::nullopt;
+}
+
+/// The provider holds the CQ's lock from ibv_start_poll to ibv_end_poll, and a call that never gets it leaves no
+/// record.
+Verdict poll_left_open(const Context& context, const Process& process) {
+  for (const auto& [id, cq] : process.cqs) {
+    if (cq.life.ended || cq.open_poll.time <= process.traffic_whole_from ||
+        cq.open_poll.time >= process.last_action.at.time || process.has_several_threads)
+      continue;
+    return Finding{.rule = Rule::Hang,
+                   .reason = fmt::format("{} is still locked, so the next poll of it cannot return", object_name(id)),
+                   .cause = fmt::format("ibv_start_poll succeeded {}, and ibv_end_poll was never called",
+                                        context.when_and_where(process, cq.open_poll)),
+                   .fix = "call ibv_end_poll after each ibv_start_poll that returns 0"};
+  }
+  return std::nullopt;
+}
+
+/// An empty channel is no failure, unless the program gave up the first time that it found one.
+Verdict gave_up_on_empty_channel(const Process& process) {
+  const model::Action& empty = process.empty_channel;
+  if (empty.call == nullptr || empty.call->id == CallId::ibv_get_async_event || empty.at.time < process.last_seen ||
+      process.has_several_threads || process.ending().time.value_or(read::kEndOfTime) - empty.at.time >= kWindDown)
+    return std::nullopt;
+  return Finding{
+      .rule = Rule::MissedPoll,
+      .symptom = fmt::format("{} failed with EAGAIN, and the process {}", empty.call->name, ended_text(process)),
+      .reason = "no event had come yet",
+      .cause = "the descriptor is non-blocking, so the call does not wait",
+      .fix = "wait for the descriptor with poll(2) first, and take EAGAIN as \"try again\"",
+      .likely = true,
+      .process = &process,
+      .at = empty.at,
+      .noticed = empty.at.time};
+}
+
 void add_unowed_wait(const Context& context, const EventWait& wait, Verdict verdict, Findings& findings) {
   const Process& process = wait.process;
   const Moment since = wait.call != nullptr ? wait.call->at : process.last_action.at;
@@ -157,21 +207,34 @@ void find_unowed_waits(const Context& context, Findings& findings) {
     const auto lasted = [&](Time since) {
       return process.known_until().value_or(read::kEndOfTime) - since >= stuck_after(process);
     };
+    const size_t before = findings.size();
+    // A thread for events is still in its call when the others exit.
+    const bool has_left_it = process.ending().how == read::Ending::How::Exit && process.has_several_threads;
     for (const Call& call : process.unfinished) {
-      if (call.depth != 0 || !lasted(call.at.time) || process.ending().how == read::Ending::How::Exit) continue;
+      if (call.depth != 0 || !lasted(call.at.time) || has_left_it ||
+          (process.ending().how == read::Ending::How::Exit && call.tid != process.last_action.tid))
+        continue;
       const bool awaits_own_step = call.is(CallId::rdma_connect) || call.is(CallId::rdma_accept);
       const EventWait wait = {process, &call, awaits_own_step ? call.object : call.args["channel"].handle()};
       if (call.is(CallId::ibv_get_cq_event)) add_unowed_wait(context, wait, unowed_cq_event(context, wait), findings);
+      if (call.is(CallId::ibv_get_async_event) && call.tid == process.last_action.tid)
+        add_unowed_wait(context, wait, unowed_async_event(context, wait), findings);
       if (call.is(CallId::rdma_get_cm_event) || awaits_own_step)
         add_unowed_wait(context, wait, unowed_cm_event(context, wait), findings);
     }
-    // A program that waits with a timeout does so in poll(2), and then gives up.
-    const read::CallType* last = process.last_action.call;
-    if (process.fate() != Fate::GaveUp || last == nullptr || !lasted(process.last_seen) || explained.contains(&process))
+    if (findings.size() != before || explained.contains(&process) || process.ending().time < context.job.since())
       continue;
+    const bool gave_up = process.fate() == Fate::GaveUp;
+    if (Verdict verdict = gave_up ? gave_up_on_empty_channel(process) : std::nullopt)
+      findings.push_back(std::move(*verdict));
+    const read::CallType* last = process.last_action.call;
+    if (last == nullptr || !process.ending().time || !lasted(process.last_seen)) continue;
     const EventWait wait = {process, nullptr, 0};
-    Verdict verdict = unowed_cq_event(context, wait);
-    if (!verdict && last->call_class == format::CallClass::Cm) verdict = unowed_cm_event(context, wait);
+    Verdict verdict = poll_left_open(context, process);
+    // A program that waits with a timeout does so in poll(2), and then gives up.
+    if (!verdict && gave_up) verdict = unowed_cq_event(context, wait);
+    if (!verdict && gave_up) verdict = unowed_async_event(context, wait);
+    if (!verdict && gave_up && last->call_class == format::CallClass::Cm) verdict = unowed_cm_event(context, wait);
     add_unowed_wait(context, wait, std::move(verdict), findings);
   }
 }

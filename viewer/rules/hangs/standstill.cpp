@@ -54,7 +54,8 @@ std::vector<Processes> groups_of(const model::Job& job) {
 }
 
 bool waits_for_its_peer(const Qp& qp) {
-  const bool was_used = qp.counts.sends != 0 || qp.counts.receives_done != 0;
+  const bool was_used =
+      qp.counts.sends != 0 || qp.counts.receives_done != 0 || (qp.peer != nullptr && qp.peer->counts.sends != 0);
   return qp.srq == 0 && was_used && !qp.is_datagram() && !qp.is_srd;
 }
 

@@ -212,6 +212,20 @@ Verdict nothing_to_come(const Context& context, const Qp& qp) {
       .fix = "set IBV_SEND_SIGNALED on the request that the program waits for"};
 }
 
+/// The same for its receive CQ.
+Verdict receives_discarded(const Context& context, const Qp& qp) {
+  const Process& process = *qp.process;
+  if (!qp.life.ended || qp.life.ended->time < process.last_progress || qp.drained || qp.failure ||
+      qp.counts.receives <= qp.counts.receives_done || process.last_action.object != qp.id)
+    return std::nullopt;
+  return Finding{
+      .rule = Rule::Hang,
+      .cause = fmt::format("{} was {} {} with {} posted, and that discards them without completions", qp_text(qp),
+                           qp.ended_by_reset ? "reset" : "destroyed", context.when_and_where(process, *qp.life.ended),
+                           count_text(qp.counts.receives - qp.counts.receives_done, "receive")),
+      .fix = "move the QP to the error state, and poll its requests' flushes, before it is reset or destroyed"};
+}
+
 /// The program waits on CQs that have nothing outstanding. An idle poller does too, so that alone is no fault.
 void find_empty_wait(const Context& context, const Process& process, const Wait& wait, Findings& findings) {
   const bool may_be_idle = process.fate() == Fate::Running || process.fate() == Fate::ToldToStop ||
@@ -226,6 +240,7 @@ void find_empty_wait(const Context& context, const Process& process, const Wait&
                                   qp->sends.last_post.time == process.last_progress &&
                                   own->last_empty_poll.time < awaited->posted.time;
     Verdict verdict = is_awaited ? nothing_to_come(context, *qp) : std::nullopt;
+    if (!verdict && std::ranges::count(wait.cqs, qp->recv_cq, &Cq::id) != 0) verdict = receives_discarded(context, *qp);
     if (polls_another_cq) {
       verdict = {.rule = Rule::Hang,
                  .cause = fmt::format("{} on {} completes on {}, which was not polled after it", work_text(*awaited),
@@ -240,8 +255,11 @@ void find_empty_wait(const Context& context, const Process& process, const Wait&
     verdict->is_cut_short = !wait.lasted;
     verdict->culprits = Processes{&process};
     if (process.fate() == Fate::Running) verdict->severity = Severity::Warning;
-    add_wait(process, *qp, qp->open_batch.time != 0 ? qp->open_batch : qp->sends.last_post, std::move(*verdict),
-             findings);
+    add_wait(process, *qp,
+             qp->open_batch.time != 0        ? qp->open_batch
+             : qp->sends.last_post.time != 0 ? qp->sends.last_post
+                                             : wait.at,
+             std::move(*verdict), findings);
   }
 }
 

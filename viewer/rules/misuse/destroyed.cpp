@@ -69,7 +69,9 @@ Finding used(const Context& context, const Process& process, std::string_view ca
           .cause = fmt::format("thread {} destroyed {} with {} {}, and that freed its memory", destruction.tid, name,
                                destruction.call->name, context.when_and_where(process, destruction.at)),
           .fix = is_other_thread ? fmt::format("stop every thread that uses {} before destroying it", name)
-                                 : fmt::format("clear the pointer to {} when it is destroyed", name),
+                 : destruction.call->id == CallId::ibv_destroy_qp && !process.ids.empty()
+                     ? fmt::format("destroy an id's QP with rdma_destroy_qp, and clear any other pointer to {}", name)
+                     : fmt::format("clear the pointer to {} when it is destroyed", name),
           .likely = true};
 }
 
@@ -141,7 +143,12 @@ Verdict last_input_was_stale(const Context& context, const Process& process) {
 }
 
 Verdict crash_on_destroyed(const Context& context, const Process& process, const Call* interrupted) {
-  if (interrupted != nullptr) return given_stranger(context, process, *interrupted);
+  // The object may be reached through another, as an id's QP is.
+  for (const Call& call : process.unfinished) {
+    const bool is_same_thread = interrupted != nullptr && call.tid == interrupted->tid;
+    if (Verdict verdict = is_same_thread ? given_stranger(context, process, call) : std::nullopt) return verdict;
+  }
+  if (interrupted != nullptr) return std::nullopt;
   const auto verb = inline_verb_of(context, process);
   const Destruction* destruction = verb ? context.check<Destructions>().latest(process, verb->second) : nullptr;
   if (destruction == nullptr) return std::nullopt;

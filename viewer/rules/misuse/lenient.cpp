@@ -1,4 +1,6 @@
 // Requests that break the rules of the verbs manual, and that this provider let pass. Another will not.
+#include <algorithm>
+
 #include "tracer/api/requests.hpp"
 #include "viewer/rules/requests/failed_request.hpp"
 
@@ -62,7 +64,14 @@ class LenientProvider : public Check {
   }
 
   void report(const Context& /*context*/, Findings& findings) override {
-    findings.insert(findings.end(), found_.begin(), found_.end());
+    // A request that did not pass after all has its error already.
+    std::set<std::pair<const Process*, Time>> failed;
+    for (const Finding& each : findings) {
+      if (each.severity == Severity::Error) failed.emplace(each.process, each.at.time);
+    }
+    std::ranges::copy_if(found_, std::back_inserter(findings), [&](const Finding& each) {
+      return !failed.contains({each.process, each.at.time});
+    });
   }
 
  private:

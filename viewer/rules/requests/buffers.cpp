@@ -1,4 +1,6 @@
 // Checks a request's buffers against the registrations and the rights at both ends.
+#include <algorithm>
+
 #include "tracer/api/constants.hpp"
 #include "tracer/api/requests.hpp"
 #include "viewer/rules/engine/forks.hpp"
@@ -166,6 +168,22 @@ Verdict check(const Context& context, const Access& access, const std::string& b
   return finding;
 }
 
+/// The peer's trace shows an invalidation only once its program has polled that message.
+Verdict invalidated_by_sender(const Context& context, const FailedRequest& failed) {
+  const auto flow = std::ranges::find_if(failed.qp.flows, [&](const model::Flow& each) {
+    return each.last.request.opcode == IBV_WR_SEND_WITH_INV &&
+           each.last.request.imm_data == failed.work->request.rkey &&
+           each.last.posted.time <= failed.work->posted.time && each.last.position < failed.work->position;
+  });
+  if (flow == failed.qp.flows.end() || !failed.is_any({IBV_WC_REM_ACCESS_ERR})) return std::nullopt;
+  return Finding{.rule = Rule::RemoteBuffer,
+                 .reason = fmt::format("rkey {} is stale", hex_text(failed.work->request.rkey)),
+                 .cause = fmt::format("this QP had invalidated it with {}, {}", work_text(flow->last),
+                                      context.when_and_where(*failed.qp.process, flow->last.posted)),
+                 .fix = "invalidate a key only after the last request that uses it",
+                 .values = {{"rkey", failed.work->request.rkey}}};
+}
+
 }  // namespace
 
 Verdict local_buffer(const Context& context, const FailedRequest& failed) {
@@ -202,6 +220,7 @@ Verdict remote_buffer(const Context& context, const FailedRequest& failed) {
                            model::on_clock_of(*peer, failed.qp, work->posted.time),
                            failed.noticed_at_peer()};
     Verdict verdict = length != 0 ? check(context, access, "the remote buffer", "the peer's") : std::nullopt;
+    if (!verdict) verdict = invalidated_by_sender(context, failed);
     // With status 10, nothing else about the key is wrong.
     if (verdict && failed.is_any({IBV_WC_REM_ACCESS_ERR})) verdict->likely = false;
     // With no status, only an estimate of the other host's clock says that the key was already stale.

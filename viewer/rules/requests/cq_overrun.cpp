@@ -96,6 +96,24 @@ Finding cq_overflowed(const Context& context, const Process& process, const Cq& 
   return finding;
 }
 
+/// A full CQ puts its QPs in the error state, and they then answer nobody.
+Verdict peers_cq_overrun(const Context& context, const FailedRequest& failed) {
+  const Qp* peer = failed.qp.peer;
+  const Cq* cq = peer != nullptr ? find_in(peer->process->cqs, peer->recv_cq) : nullptr;
+  const model::Counts& sent = failed.qp.counts;
+  if (cq == nullptr || cq->cqe == 0 || !sent.exact || !peer->counts.exact || sent.sends != sent.signalled ||
+      sent.sends != sent.messages || sent.sends_done < peer->counts.receives_done + cq->cqe)
+    return std::nullopt;
+  Finding finding = overrun(context, *peer->process, *cq, 0);
+  finding.reason = "at the peer, " + finding.reason;
+  finding.cause = fmt::format("{} had reached {} and were not polled, and its cqe is {}",
+                              count_text(sent.sends_done - peer->counts.receives_done, "message"),
+                              qp_text(*peer, failed.qp), cq->cqe);
+  finding.likely = true;
+  finding.culprits = Processes{peer->process};
+  return finding;
+}
+
 Verdict cq_overrun(const Context& context, const FailedRequest& failed) {
   const Qp& qp = failed.qp;
   const Process& process = *qp.process;

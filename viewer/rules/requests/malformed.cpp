@@ -66,6 +66,10 @@ Verdict wrong_opcode(const Qp& qp, const Work& work) {
     return invalid(work, "is not signalled", "this device takes only requests that ask for a completion",
                    "set IBV_SEND_SIGNALED on every request, or make the QP with sq_sig_all");
   }
+  if (qp.is_datagram() && !work.request.has_destination && !work.is_from_ring) {
+    return invalid(work, "has no destination", "ibv_wr_set_ud_addr was not called for it",
+                   "call ibv_wr_set_ud_addr after each operation on a UD QP");
+  }
   if ((qp.is_datagram() || qp.is_srd) && work.request.has_destination && work.request.ah == 0) {
     return invalid(work, "has no address handle", "wr.ud.ah is NULL",
                    "make one with ibv_create_ah, and check that this succeeds");

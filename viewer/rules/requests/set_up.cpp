@@ -40,11 +40,18 @@ Verdict bad_set_up(const Context& context, const FailedRequest& failed) {
   return failed.qp.peer != nullptr ? bad_setting(context, *failed.qp.peer, failed.qp) : std::nullopt;
 }
 
-/// Some devices never check this, so it explains a failed send and not a lost one.
-Verdict ah_of_other_pd(const Context& /*context*/, const FailedRequest& failed) {
+/// Some devices never check these, so they explain a failed send and not a lost one.
+Verdict bad_address_handle(const Context& /*context*/, const FailedRequest& failed) {
   const Qp& qp = failed.qp;
   if (failed.work == nullptr || !qp.failure || failed.work->request.ah == 0) return std::nullopt;
   const ObjectId ah = failed.work->request.ah;
+  if (ah == format::object_id(ObjectKind::Ah, 0) && qp.process->is_whole) {
+    return Finding{.rule = Rule::UsedAfterDestroy,
+                   .reason = "its address handle is none that was alive",
+                   .cause = "wr.ud.ah points to a handle that was destroyed, or that the process never made",
+                   .fix = "keep an address handle until the last send that uses it has completed",
+                   .likely = qp.process->trace->process().forked};
+  }
   const auto flow = std::ranges::find(qp.flows, ah, [](const model::Flow& each) { return each.last.request.ah; });
   if (flow == qp.flows.end() || qp.process->same_domain(flow->ah_pd, qp.pd) != false) return std::nullopt;
   return Finding{

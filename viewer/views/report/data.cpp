@@ -128,6 +128,7 @@ class Writer {
     text("fix", finding.fix, kLongestSentence);
     json_.field("likely", finding.likely);
     json_.field("injected", finding.injected);
+    json_.field("leaves_open", finding.has(rules::kLeavesOpen));
     json_.field("count", finding.count);
     json_.field("process", id_of(finding.process));
     json_.field("time", finding.at.time != 0 ? std::optional(finding.at.time - job_.start()) : std::nullopt);

@@ -61,7 +61,7 @@ function showFindings() {
   ];
   if (findings.items.every((finding) => finding.severity === "note")) {
     const clean = gaps.length ? "No error or warning in what was recorded" : "No error or warning";
-    const isUnknown = findings.verdict === "unknown";
+    const isUnknown = findings.items.some((finding) => finding.leaves_open);
     const heading = html("h3", "", isUnknown ? "The verdict is unknown; the notes below say why" : clean);
     section.append(html("article", isUnknown ? "card finding note" : "card finding clean", heading));
   }

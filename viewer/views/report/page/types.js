@@ -11,7 +11,8 @@
  *   missing_ranks: string, blind_spots: string[], bytes_sent: number}} Job
  *
  * @typedef {{rule: string, severity: "error" | "warning" | "note", message: string, cause: string, evidence: string[],
- *   fix: string, likely: boolean, injected: boolean, count: number, process: ?number, time: ?number, site: string,
+ *   fix: string, likely: boolean, injected: boolean, leaves_open: boolean,
+ *   count: number, process: ?number, time: ?number, site: string,
  *   stack: string[]}} Finding
  *
  * @typedef {{id: number, name: string, rank: ?number, pid: number, host: string, ending: string,
