@@ -1,6 +1,7 @@
 """The fixtures of every suite. Run them with `./dev test`, or `/usr/bin/python3 -m pytest tests` after a build."""
 
 import resource
+import signal
 
 import pytest
 
@@ -12,6 +13,10 @@ from harness.mlx5 import Mlx5  # noqa: E402
 from harness.standin import Standin  # noqa: E402
 from harness.trace_writer import Schema  # noqa: E402
 from harness.viewer import Viewer  # noqa: E402
+
+
+# A shell's background job ignores SIGINT, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
@@ -28,8 +33,11 @@ def pytest_configure():
 def pytest_collection_modifyitems(config, items):
     for item in items:
         # Each worker would otherwise make its own copy of these slow fixtures.
-        if {"lab", "browser", "thousand"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.xdist_group("lab" if "lab" in item.fixturenames else "large"))
+        if "lab" in item.fixturenames:
+            # The lab takes longer than all else together, so two guests share its tests.
+            item.add_marker(pytest.mark.xdist_group("rules-lab" if item.path.parent.name == "rules" else "lab"))
+        elif {"browser", "thousand"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("large"))
     for marker in ("full", "conda"):
         if not config.getoption(f"--{marker}"):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])

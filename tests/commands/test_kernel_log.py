@@ -86,3 +86,10 @@ def test_the_real_log_of_soft_roce(rdmatrace, lab):
     finally:
         lab.run("rdma link delete rxe_spare; ip link delete spare")
     assert any("rxe_spare" in line for line in logged(rdmatrace, result.traces)), result
+
+
+def test_lines_on_other_qps_and_routine_ones_from_before_the_run_are_no_evidence(standin, rdmatrace, tmp_path):
+    earlier = ["infiniband rxe0: set active", "rxe0: qp#25 make_send_cqe: non-flush error status = 10", DRIVER]
+    log = write_log(tmp_path / "kmsg", *((-1, line) for line in earlier), (1, "rxe0: qp#777777 non-flush error"))
+    run(standin, rdmatrace, tmp_path / "traces", log, FAILS)
+    assert logged(rdmatrace, tmp_path / "traces") == [DRIVER]

@@ -36,7 +36,9 @@ def test_a_pointer_in_a_wr_id_becomes_a_serial_number_and_still_joins(rdmatrace,
     sender.complete_send("IBV_WC_LOC_PROT_ERR")
     pack = redact(job.write())
     calls = rdmatrace.show(pack)
-    expected = [7] + [10**12 + serial for serial in (1, 2, 3, 4, 5, 6, 7, 1, 3)]
+    serials = posted_ids(calls)[1:8]
+    assert sorted(serials) == [10**12 + serial for serial in range(1, 8)]
+    expected = [7, *serials, serials[0], serials[2]]
     assert (posted_ids(calls), [wc["wr_id"] for wc in completions(calls)]) == (expected, expected)
     assert [value for value in TAGGED if struct.pack("<Q", value) in expanded(pack)] == []
     assert [finding["rule"] for finding in rdmatrace.findings(pack)] == ["local-buffer"]

@@ -3,7 +3,7 @@ import pytest
 pytest.register_assert_rewrite("findings", "harness.views")
 
 from harness.views import ComparingViewer  # noqa: E402
-from recording import Recorder  # noqa: E402
+from recording import Recorder, Run  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ def rdmatrace(home, compared):
 @pytest.fixture(scope="session")
 def recorder(request, lab):
     parameters = (item.callspec.params for item in request.session.items if hasattr(item, "callspec"))
-    return Recorder(lab, [row["recorded"] for row in parameters if "recorded" in row])
+    return Recorder(lab, [row["recorded"] for row in parameters if isinstance(row.get("recorded"), Run)])
 
 
 @pytest.fixture

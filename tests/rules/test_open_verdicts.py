@@ -5,6 +5,7 @@ from signal import SIGTERM
 import pytest
 
 from findings import text_of
+from harness.viewer import Viewer
 
 
 def verdict(job, rdmatrace):
@@ -63,3 +64,15 @@ def test_a_failed_request_gives_what_differs_from_the_qps_that_worked(job):
     (finding,) = job.problems()
     assert finding["rule"] == "unexplained"
     assert "timeout is 18 here, and was 14 in 2 QPs from the same line that worked" in text_of(finding)
+
+
+def test_a_trace_that_is_cut_short_is_not_ok(job, rdmatrace):
+    ends = job.processes(2)
+    job.connect(*ends)[0].deliver()
+    [process.exit(0) for process in ends]
+    folder = job.write()
+    assert Viewer.diagnose(rdmatrace, folder)["verdict"] == "ok"
+    trace = next(folder.glob("*.rdmatrace"))
+    trace.write_bytes(trace.read_bytes()[:-100])
+    diagnosis = Viewer.diagnose(rdmatrace, folder)
+    assert (diagnosis["verdict"], diagnosis["findings"][-1]["rule"]) == ("unknown", "not-seen")

@@ -125,6 +125,7 @@ int run(const RunOptions& options) {
   if (options.given.contains("DIR")) check_can_be_made(recording.settings.dir);
   if (recording.settings.run.empty()) recording.set("RUN", fresh_run_name());
   export_variables(recording);
+  read::KernelLog kernel_log(recording.settings.kernel_log);
 
   RunTraces traces(recording.settings);
   Child child(options.command);
@@ -151,7 +152,6 @@ int run(const RunOptions& options) {
     traces.look();
     traces.record_wait(child, *status, ended);
     if (live) live->print(true);
-    read::KernelLog kernel_log(recording.settings.kernel_log);
     traces.attach([&](const read::Trace& trace) { return kernel_log.chunk_for(trace); });
     ports.finish();
     traces.attach([&](const read::Trace& trace) { return ports.chunk_for(trace); });

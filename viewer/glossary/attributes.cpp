@@ -64,6 +64,12 @@ constexpr Entry kAttributes[] = {
      "Keep it within the device's max_sge."},
     {"max_inline_data",
      "The most bytes that a send with IBV_SEND_INLINE may carry. Devices have a limit, but do not report it."},
+    {"ibv_qp_ex",
+     "A QP as the ibv_wr_ calls take it. ibv_qp_to_qp_ex gives it for a QP that was made with send_ops_flags."},
+    {"ibv_wr_opcode", "The enum of a send request's operations, such as IBV_WR_SEND. Its 0 is IBV_WR_RDMA_WRITE."},
+    {"invalidate_rkey", "The key of the memory window that an IBV_WR_LOCAL_INV or an IBV_WR_SEND_WITH_INV unbinds."},
+    {"RDMA_OPTION_ID_REUSEADDR, RDMA_OPTION_ID_AFONLY",
+     "Options of rdma_set_option that correspond to a socket's SO_REUSEADDR and IPV6_V6ONLY. Set them before binding."},
     {"sq_sig_all",
      "If it is 1, every send gives a completion. Otherwise only those with IBV_SEND_SIGNALED, and those that fail, "
      "do."},

@@ -96,7 +96,7 @@ struct Device {
   std::optional<uint64_t> comp_vectors;
   read::KeptValue limits;  // struct ibv_device_attr
   std::map<uint32_t, Port> ports;
-  bool is_closed = false;
+  std::optional<Moment> closed;
 };
 
 struct Pd {
@@ -171,6 +171,7 @@ struct Cq {
   Moment last_empty_poll;
   Moment open_poll;  // An ibv_start_poll that gave a completion, and that ibv_end_poll has not ended.
 
+  int64_t unacknowledged_events = 0;  // In the records that were kept.
   uint64_t empty_polls = 0;
   uint64_t polling_ticks = 0;  // Spent in loops that poll it. 0 in a trace of version 1.
   bool is_hidden = false;      // The program reads its entries itself.

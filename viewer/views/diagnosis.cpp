@@ -79,12 +79,9 @@ class TextWriter {
                   : fmt::format("Not shown: {} with other errors.", base::count_text(log.left_out, "line")));
   }
 
-  /// For a run with no error or warning. The notes that leave it open follow.
-  void quiet_verdict(const Verdict& verdict, bool is_clean) {
-    if (verdict.severity || is_clean) out_.line();
-    if (verdict.severity)
-      return out_.line(out_.paint(base::Style::Bold, fit("The verdict is unknown: " + verdict.message + ".", 2)));
-    if (is_clean) out_.line(out_.paint(base::Style::Good, verdict.text()));
+  void verdict(base::Style style, const std::string& text) {
+    out_.line();
+    out_.line(out_.paint(style, fit(text, 2)));
   }
 
   void finding(const Finding& finding) {
@@ -241,17 +238,19 @@ void write_diagnosis(base::Terminal& out, const model::Job& job, const rules::Di
   if (diagnosis.saw) writer.answer(*diagnosis.saw);
   if (diagnosis.saw_log) writer.answers(*diagnosis.saw_log);
   const rules::Findings& findings = diagnosis.findings;
-  const bool has_problem = !findings.empty() && findings.front().severity != Severity::Note;
   if (diagnosis.ignored != 0) {
     out.line();
     out.line(fmt::format("--ignore left out {}.", base::count_text(diagnosis.ignored, "finding")));
   }
-  if (!has_problem) writer.quiet_verdict(verdict_of(diagnosis), diagnosis.ignored == 0);
+  const Verdict verdict = verdict_of(diagnosis);
+  if (!verdict.severity && diagnosis.ignored == 0) writer.verdict(base::Style::Good, verdict.text());
   for (const Finding& finding : findings) {
     const bool matters =
         finding.severity != Severity::Note || (finding.has(rules::kTellsVerdict) && !diagnosis.has_error());
     if (least ? finding.severity <= *least : matters) writer.finding(finding);
   }
+  if (verdict.severity == Severity::Note)
+    writer.verdict(base::Style::Bold, "The verdict is unknown: " + verdict.message + ".");
 }
 
 void write_diagnosis_json(base::Output& out, const model::Job& job, const rules::Diagnosis& diagnosis,

@@ -61,6 +61,7 @@ static struct rdma_cm_id* start_connecting(int port) {
     await_event(id, RDMA_CM_EVENT_ADDR_RESOLVED);
   }
   if (is_wrong("resolve_twice")) NEED(rdma_resolve_addr(id, NULL, (struct sockaddr*)&address, 2000) == 0);
+  if (is_wrong("wait_without_a_step")) await_event(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
   if (!is_wrong("skip_resolve_route")) {
     NEED(rdma_resolve_route(id, OR_WRONG(2000, "route_timeout_0", 0)) == 0);
     await_event(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
@@ -79,7 +80,7 @@ static struct rdma_cm_id* accept_client(struct rdma_cm_id* listener) {
   NEED(rdma_create_qp(OR_WRONG(id, "qp_on_listener", listener), NULL, &init) == 0);
   struct rdma_conn_param answer = parameters();
   answer.responder_resources = OR_WRONG(1, "responder_resources_huge", 200);
-  NEED(rdma_accept(OR_WRONG(id, "accept_on_listener", listener), &answer) == 0);
+  if (!is_wrong("never_accepts")) NEED(rdma_accept(OR_WRONG(id, "accept_on_listener", listener), &answer) == 0);
   return id;
 }
 

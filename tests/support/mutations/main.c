@@ -20,6 +20,7 @@ struct ibv_pd* other_pd;
 struct ibv_pd* pd_of_other_context;
 struct ibv_cq* cq_of_other_context;
 union ibv_gid own_gid;
+union ibv_gid own_group;
 
 static const char* mistake;
 static bool is_last_round;
@@ -70,13 +71,15 @@ static void open_device(void) {
   NEED(other_context && (pd_of_other_context = ibv_alloc_pd(other_context)));
   NEED(cq_of_other_context = ibv_create_cq(other_context, 16, NULL, NULL, 0));
   NEED(ibv_query_gid(context, 1, 1, &own_gid) == 0);
+  own_group = (union ibv_gid){{0xff, 0x0e, [14] = getpid() >> 8, [15] = getpid()}};
 }
 
 int main(int argc, char** argv) {
   static const struct {
     const char* name;
     void (*run)(void);
-  } kinds[] = {{"rc", run_rc}, {"mw", run_mw}, {"uc", run_uc}, {"ud", run_ud}, {"srq", run_srq}, {"cm", run_cm}};
+  } kinds[] = {{"rc", run_rc},   {"mw", run_mw}, {"uc", run_uc}, {"ud", run_ud},
+               {"srq", run_srq}, {"cm", run_cm}, {"ex", run_ex}, {"events", run_events}};
   const char* kind = argc > 1 ? strsep(&argv[1], ".") : "";
   mistake = argc > 1 ? argv[1] : NULL;
   void (*run)(void) = NULL;

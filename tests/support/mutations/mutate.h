@@ -36,6 +36,7 @@ extern struct ibv_pd* other_pd;
 extern struct ibv_pd* pd_of_other_context;
 extern struct ibv_cq* cq_of_other_context;
 extern union ibv_gid own_gid;
+extern union ibv_gid own_group; /* A multicast group that no other process joins. */
 
 void run_rc(void);
 void run_mw(void);
@@ -43,3 +44,5 @@ void run_uc(void);
 void run_ud(void);
 void run_srq(void);
 void run_cm(void);
+void run_ex(void);
+void run_events(void);

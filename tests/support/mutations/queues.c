@@ -89,7 +89,7 @@ INLINED void connect_to(struct end* end, const struct end* peer) {
   struct ibv_qp_attr attr = {
       .qp_state = IBV_QPS_RTR,
       .path_mtu = AT(A, AT(B, IBV_MTU_1024, "path_mtu_differs", IBV_MTU_256), "path_mtu_bytes", 1024),
-      .dest_qp_num = peer->qp_num + AT(A, 0, "dest_qp_num", 50000),
+      .dest_qp_num = AT(A, peer, "own_qp_num", end)->qp_num + AT(A, 0, "dest_qp_num", 50000),
       .rq_psn = AT(B, 5000, "rq_psn", 77),
       .max_dest_rd_atomic = AT(B, AT(A, 1, "max_dest_rd_atomic_huge", 255), "max_dest_rd_atomic_0", 0),
       .min_rnr_timer = 12,
@@ -103,7 +103,7 @@ INLINED void connect_to(struct end* end, const struct end* peer) {
   if (AT(A, false, "skip_rts", true)) return;
   /* A request that is meant to time out does so soon, and any other has time for a busy guest. */
   const bool gets_no_answer = is_wrong("qp_type_differs") || is_wrong("peer_skips_rtr") || is_wrong("dest_qp_num") ||
-                              is_wrong("rq_psn") || is_wrong("peer_bad_lkey_unpolled");
+                              is_wrong("rq_psn") || is_wrong("peer_never_polls") || is_wrong("peer_bad_lkey_unpolled");
   attr = (struct ibv_qp_attr){.qp_state = IBV_QPS_RTS,
                               .timeout = AT(A, gets_no_answer ? 14 : 19, "timeout_99", 99),
                               .retry_cnt = 3,
@@ -179,15 +179,21 @@ static void post_with_bad_lkey(const struct end* end, const struct end* peer) {
   usleep(200000);
 }
 
-static const union ibv_gid kGroup = {{0xff, 0x0e, [15] = 1}};
-
 static void resize_and_destroy(const struct end* end, const struct end* peer) {
   for (int i = 0; i < 4; ++i) post(end, one_sided(IBV_WR_RDMA_WRITE, peer->buffer, peer->rkey));
   usleep(is_wrong("resize_below_contents") ? 300000 : 20000);
   NEED(ibv_resize_cq(end->cq, OR_WRONG(32, "resize_below_contents", 1)) == 0);
-  if (is_wrong("attach_rc_to_group")) NEED(ibv_attach_mcast(end->qp, &kGroup, 0) == 0);
+  if (is_wrong("attach_rc_to_group")) NEED(ibv_attach_mcast(end->qp, &own_group, 0) == 0);
   if (!is_wrong("destroy_cq_first")) NEED(ibv_destroy_qp(end->qp) == 0);
   NEED(ibv_destroy_cq(end->cq) == 0);
+}
+
+/* More messages than the receiver's CQ holds. */
+static void flood(const struct end* a, const struct end* b) {
+  for (int i = 0; i < 40; ++i) {
+    STEP(B, post_receive(b));
+    STEP(A, post_and_await(a, plain(IBV_WR_SEND), 64));
+  }
 }
 
 void run_rc(void) {
@@ -197,6 +203,7 @@ void run_rc(void) {
   STEP(B, post_receive(b));
   STEP(A, post_and_await(a, plain(OR_WRONG(OR_WRONG(IBV_WR_SEND, "opcode_junk", 99), "opcode_tso", IBV_WR_TSO)), 2048));
   STEP(B, await_success(b));
+  if (is_wrong("peer_never_polls")) flood(a, b);
   if (is_wrong("peer_bad_lkey_unpolled")) STEP(B, post_with_bad_lkey(b, a));
   STEP(A, post_and_await(a, to_buffer_of(b, IBV_WR_RDMA_WRITE), 64));
   STEP(A, post_and_await(a, one_sided(IBV_WR_RDMA_READ, b->buffer, b->rkey), 64));
@@ -230,6 +237,10 @@ void run_mw(void) {
   STEP(A, post_and_await(a, one_sided(IBV_WR_RDMA_WRITE, address, OR_WRONG(key, "old_window_key", earlier_key)), 64));
   STEP(B, post_receive(b));
   if (is_wrong("send_inv_bad_key")) STEP(A, post_and_await(a, invalidation(IBV_WR_SEND_WITH_INV, key ^ WRONG_BITS), 8));
+  if (is_wrong("write_after_send_inv")) {
+    STEP(A, post_and_await(a, invalidation(IBV_WR_SEND_WITH_INV, key), 8);
+         post_and_await(a, one_sided(IBV_WR_RDMA_WRITE, address, key), 64));
+  }
   if (is_wrong("dereg_under_window")) STEP(B, NEED(ibv_dereg_mr(b->mr) == 0));
   STEP(B, post_and_await(b, invalidation(IBV_WR_LOCAL_INV, key ^ OR_WRONG(0, "local_inv_bad_key", WRONG_BITS)), 0));
   if (is_wrong("write_after_invalidate")) STEP(A, post_and_await(a, one_sided(IBV_WR_RDMA_WRITE, b->buffer, key), 64));
@@ -242,7 +253,8 @@ void run_uc(void) {
   STEP(B, post_receive(b));
   STEP(A, post_and_await(a, plain(OR_WRONG(IBV_WR_SEND, "read_on_uc", IBV_WR_RDMA_READ)), 2048));
   STEP(B, await_success(b); post_receive(b));
-  STEP(A, post_and_await(a, to_buffer_of(b, IBV_WR_RDMA_WRITE_WITH_IMM), 64));
+  STEP(A, post_and_await(
+              a, to_buffer_of(b, OR_WRONG(IBV_WR_RDMA_WRITE_WITH_IMM, "write_without_imm", IBV_WR_RDMA_WRITE)), 64));
   STEP(B, await_success(b));
 }
 
@@ -257,8 +269,8 @@ INLINED void send_datagram(const struct end* end, const struct end* peer) {
 
 INLINED void join_and_leave_group(const struct end* end) {
   if (!is_wrong("detach_unattached"))
-    NEED(ibv_attach_mcast(end->qp, OR_WRONG(&kGroup, "attach_unicast_gid", &own_gid), 0) == 0);
-  NEED(ibv_detach_mcast(end->qp, &kGroup, 0) == 0);
+    NEED(ibv_attach_mcast(end->qp, OR_WRONG(&own_group, "attach_unicast_gid", &own_gid), 0) == 0);
+  NEED(ibv_detach_mcast(end->qp, &own_group, 0) == 0);
 }
 
 void run_ud(void) {

@@ -435,7 +435,7 @@ void ObjectTracker::destroy(const Event& event) {
   } else if (Pd* pd = find_in(process_.pds, id)) {
     pd->is_dead = true;
   } else if (Device* device = find_in(process_.devices, id)) {
-    device->is_closed = true;
+    device->closed = moment;
   } else {
     addresses_.erase(id);
     allocated_windows_.erase(id);
@@ -454,7 +454,7 @@ void ObjectTracker::forget_old_objects() {
   erase_oldest(process_.srqs, keep, has_ended);
   erase_oldest(process_.ids, keep, has_ended);
   erase_oldest(process_.pds, keep, [](const auto& entry) { return entry.second.is_dead; });
-  erase_oldest(process_.devices, keep / 8, [](const auto& entry) { return entry.second.is_closed; });
+  erase_oldest(process_.devices, keep / 8, [](const auto& entry) { return entry.second.closed.has_value(); });
   const size_t before = process_.qps.size();
   const auto may_go = [](const auto& each) { return each->life.ended && !each->is_named; };
   auto surplus = std::count_if(process_.qps.begin(), process_.qps.end(), may_go) - static_cast<ptrdiff_t>(keep);

@@ -63,6 +63,9 @@ void TrafficTracker::take_frequent(const Event& event) {
     armed->solicited_only = event.args["solicited_only"].number() != 0;
   } else if (Cq* woken = event.is(CallId::ibv_get_cq_event) ? cq(event.args["cq"].handle()) : nullptr) {
     woken->last_event = event.end;
+    ++woken->unacknowledged_events;
+  } else if (Cq* acknowledged = event.is(CallId::ibv_ack_cq_events) ? cq(event.object) : nullptr) {
+    acknowledged->unacknowledged_events -= static_cast<uint32_t>(event.args["nevents"].number());
   } else if (const Qp* binder = event.is(CallId::ibv_bind_mw) ? objects_.qp(event.object) : nullptr) {
     const read::Value info = event.args["mw_bind"]["bind_info"];
     const ObjectId mw = event.args["mw"].handle();

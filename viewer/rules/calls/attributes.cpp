@@ -90,7 +90,14 @@ MaybeRange unpolled_entries(const FailedCall& failed) {
   const std::vector<model::Operand>& operands = failed.failure.operands;
   const bool resizes = failed.call.is(CallId::ibv_resize_cq) || failed.call.is(CallId::ibv_modify_srq);
   if (!resizes || operands.empty()) return std::nullopt;
-  const auto count = static_cast<int64_t>(operands.front().unpolled);
+  auto count = static_cast<int64_t>(operands.front().unpolled);
+  // Only the peer's trace tells how many messages have arrived, and only as of its end.
+  for (const auto& qp : failed.process.qps) {
+    const bool is_known = qp->peer != nullptr && qp->peer->counts.exact && qp->counts.exact &&
+                          failed.process.last_progress < failed.call.at.time;
+    if (is_known && qp->recv_cq == failed.call.object && qp->peer->counts.messages > qp->counts.receives_done)
+      count += static_cast<int64_t>(qp->peer->counts.messages - qp->counts.receives_done);
+  }
   return Range{count, INT32_MAX,
                fmt::format("a queue cannot shrink below what it holds, and {} had not been polled",
                            count_text(count, "completion"))};

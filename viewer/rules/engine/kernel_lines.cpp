@@ -13,38 +13,38 @@ constexpr size_t kLinesShown = 4;
 
 /// The number that follows `marker` in `text`, in decimal or with 0x.
 std::optional<uint64_t> number_after(const std::string& text, std::string_view marker) {
-  const size_t at = text.find(marker);
-  if (at == std::string::npos || std::isdigit(static_cast<unsigned char>(text[at + marker.size()])) == 0)
-    return std::nullopt;
-  return std::strtoull(text.c_str() + at + marker.size(), nullptr, 0);
+  size_t at = text.find(marker);
+  if (at != std::string::npos) at = text.find_first_not_of(' ', at + marker.size());
+  if (at == std::string::npos || std::isdigit(static_cast<unsigned char>(text[at])) == 0) return std::nullopt;
+  return std::strtoull(text.c_str() + at, nullptr, 0);
 }
 
-/// Whether the line is about a QP or a device that no traced process of that host had.
-bool is_about_others(const Context& context, const Process& process, const std::string& text) {
+/// Whether the line is about a QP or a card that no traced process of that host had at the time.
+bool is_about_others(const Context& context, const Process& process, const KernelLine& line) {
   std::optional<uint64_t> qp_num;
-  for (const std::string_view marker : {"qp#", "QPN ", "qpn ", "QP "})
-    qp_num = qp_num ? qp_num : number_after(text, marker);
-  const std::optional<uint64_t> card = number_after(text, "mlx5_");
+  for (const std::string_view marker : {"qp#", "QPN", "qpn", "QP"})
+    qp_num = qp_num ? qp_num : number_after(line.text, marker);
+  const std::optional<uint64_t> card = number_after(line.text, "mlx5_");
   if (!qp_num && !card) return false;
+  bool has_such_cards = false;
   for (const Process& other : context.job.processes()) {
-    if (!model::share_a_clock(process, other)) continue;
-    const auto is_it = [&](const auto& qp) { return qp->qp_num == qp_num; };
-    const auto is_card = [&](const auto& entry) { return number_after(entry.second.name, "mlx5_") == card; };
-    if (qp_num ? std::ranges::any_of(other.qps, is_it) || other.forgotten_qps != 0
-               : std::ranges::any_of(other.devices, is_card) || other.devices.empty())
+    if (!model::share_a_clock(process, other) || (qp_num && line.time < other.trace->start())) continue;
+    if (qp_num && (other.forgotten_qps != 0 ||
+                   std::ranges::any_of(other.qps, [&](const auto& qp) { return qp->qp_num == qp_num; })))
       return false;
+    for (const auto& [id, device] : other.devices) {
+      if (!qp_num && number_after(device.name, "mlx5_") == card) return false;
+      has_such_cards = has_such_cards || device.name.starts_with("mlx5_");
+    }
   }
-  return true;
+  return qp_num || has_such_cards;
 }
 
 void add_lines_of(const Context& context, const Process& process, Time noticed, Finding& finding) {
   std::vector<KernelLine> lines = read::attached_kernel_lines(*process.trace);
   std::erase_if(lines, [&](const KernelLine& line) {
-    // What was logged before the process began can explain only a device or a port that it found unusable.
-    const bool found_it_so =
-        finding.rule == Rule::DeviceMissing || finding.rule == Rule::DeviceFailed || finding.rule == Rule::PortDown;
     return line.time < noticed - kKernelLineBefore || line.time > noticed + kKernelLineAfter ||
-           (line.time < process.trace->start() && !found_it_so) || is_about_others(context, process, line.text);
+           is_about_others(context, process, line);
   });
   std::stable_sort(lines.begin(), lines.end(), [&](const KernelLine& a, const KernelLine& b) {
     return std::abs(a.time - noticed) < std::abs(b.time - noticed);

@@ -184,10 +184,14 @@ class Search {
   [[nodiscard]] Finding within_one_process(const Witness& witness) const {
     const Qp& qp = *witness.qp;
     if (qp.peer->closed()) return seen_by(witness, closed_peer(qp));
-    Finding finding{.rule = Rule::PeerSilent,
-                    .reason = fmt::format("its peer, {}, sent nothing more", qp_text(*qp.peer)),
-                    .fix = "find why the program does not post the send that it waits for",
-                    .culprits = Processes{qp.process}};
+    const bool was_sent = qp.peer->counts.messages > qp.counts.receives_done;
+    Finding finding{
+        .rule = Rule::PeerSilent,
+        .reason = fmt::format("its peer, {}, {}", qp_text(*qp.peer),
+                              was_sent ? "sent a message that was never polled" : "sent nothing more"),
+        .fix = was_sent ? "check which CQ that receive completes on, and on UC whether the network lost the message"
+                        : "find why the program does not post the send that it waits for",
+        .culprits = Processes{qp.process}};
     add_last_send(qp, finding);
     return seen_by(witness, std::move(finding));
   }

@@ -94,6 +94,7 @@ Verdict unowed_cm_event(const Context& context, const EventWait& wait) {
   if (process.has_several_threads || process.control_whole_from != 0) return std::nullopt;
   if (Verdict verdict = owed == 1 ? told_elsewhere(context, wait, *latest) : std::nullopt) return verdict;
   if (owed != 0) return std::nullopt;
+  if (elsewhere != nullptr && wait.call == nullptr) return std::nullopt;
   if (elsewhere != nullptr) {
     return Finding{
         .rule = Rule::CmState,
@@ -108,6 +109,13 @@ Verdict unowed_cm_event(const Context& context, const EventWait& wait) {
       .cause = fmt::format("it has been so since {}, and the next step is the program's own",
                            context.when_and_where(process, latest->state_set).substr(3)),
       .fix = "take the next step before waiting: rdma_listen, rdma_resolve_route, rdma_connect or rdma_accept"};
+}
+
+/// That of the id which took the last step.
+ObjectId latest_channel(const Process& process) {
+  const auto latest =
+      std::ranges::max_element(process.ids, {}, [](const auto& entry) { return entry.second.state_set.time; });
+  return latest != process.ids.end() ? latest->second.channel : 0;
 }
 
 /// A CQ that was armed, and whose events do not go where the process waits.
@@ -146,9 +154,19 @@ Verdict unowed_async_event(const Context& context, const EventWait& wait) {
   return std::nullopt;
 }
 
-/// The provider holds the CQ's lock from ibv_start_poll to ibv_end_poll, and a call that never gets it leaves no
+/// The provider holds a queue's lock during a batch or an extended poll, and a call that never gets it leaves no
 /// record.
-Verdict poll_left_open(const Context& context, const Process& process) {
+Verdict lock_left_held(const Context& context, const Process& process) {
+  for (const auto& qp : process.qps) {
+    if (qp->life.ended || qp->open_batch.time <= process.traffic_whole_from || process.has_several_threads) continue;
+    return Finding{
+        .rule = Rule::Hang,
+        .reason = fmt::format("the batch on {} is still open, so nothing is posted and the next one cannot begin",
+                              qp_text(*qp)),
+        .cause = fmt::format("ibv_wr_start was called {}, and neither ibv_wr_complete nor ibv_wr_abort after it",
+                             context.when_and_where(process, qp->open_batch)),
+        .fix = "end every batch, even an empty one"};
+  }
   for (const auto& [id, cq] : process.cqs) {
     if (cq.life.ended || cq.open_poll.time <= process.traffic_whole_from ||
         cq.open_poll.time >= process.last_action.at.time || process.has_several_threads)
@@ -166,7 +184,7 @@ Verdict poll_left_open(const Context& context, const Process& process) {
 Verdict gave_up_on_empty_channel(const Process& process) {
   const model::Action& empty = process.empty_channel;
   if (empty.call == nullptr || empty.call->id == CallId::ibv_get_async_event || empty.at.time < process.last_seen ||
-      process.has_several_threads || process.ending().time.value_or(read::kEndOfTime) - empty.at.time >= kWindDown)
+      process.has_several_threads || process.ending().time.value_or(read::kEndOfTime) - empty.at.time >= kStuckAfter)
     return std::nullopt;
   return Finding{
       .rule = Rule::MissedPoll,
@@ -230,11 +248,12 @@ void find_unowed_waits(const Context& context, Findings& findings) {
     const read::CallType* last = process.last_action.call;
     if (last == nullptr || !process.ending().time || !lasted(process.last_seen)) continue;
     const EventWait wait = {process, nullptr, 0};
-    Verdict verdict = poll_left_open(context, process);
+    Verdict verdict = lock_left_held(context, process);
     // A program that waits with a timeout does so in poll(2), and then gives up.
     if (!verdict && gave_up) verdict = unowed_cq_event(context, wait);
     if (!verdict && gave_up) verdict = unowed_async_event(context, wait);
-    if (!verdict && gave_up && last->call_class == format::CallClass::Cm) verdict = unowed_cm_event(context, wait);
+    if (!verdict && gave_up && last->call_class == format::CallClass::Cm)
+      verdict = unowed_cm_event(context, {process, nullptr, latest_channel(process)});
     add_unowed_wait(context, wait, std::move(verdict), findings);
   }
 }

@@ -12,6 +12,15 @@ using How = read::Ending::How;
 Verdict unacked_event(const Context& context, const Process& process, const Call& call) {
   const uint64_t completion_events = call.args["unacked_cq_events"].number();
   const uint64_t count = completion_events != 0 ? completion_events : call.args["unacked_events"].number();
+  const model::Cq* cq = find_in(process.cqs, call.object);
+  if (cq != nullptr && cq->unacknowledged_events < 0 && process.traffic_whole_from == 0) {
+    return Finding{
+        .rule = Rule::UnackedEvent,
+        .reason =
+            fmt::format("{} more than had come were acknowledged", count_text(-cq->unacknowledged_events, "event")),
+        .cause = "the call waits until the number that ibv_ack_cq_events was given in all equals the number of events",
+        .fix = "give ibv_ack_cq_events only the events since its last call"};
+  }
   if (count == 0) return std::nullopt;
   const model::CmId* id = find_in(process.ids, call.object);
   // A synchronous id holds its last event, and acknowledges that itself.
@@ -53,7 +62,7 @@ Verdict explain_stuck(const Context& context, const Process& process, const Call
     return std::nullopt;
   return Finding{
       .rule = Rule::Hang,
-      .reason = "the trace does not show why",
+      .reason = "it waits for nothing that the trace holds",
       .cause = "the call has not returned",
       .evidence = {call_text(call)},
       .fix = "look at the thread's kernel stack in /proc/PID/task/TID/stack, and in the kernel's log (dmesg)",

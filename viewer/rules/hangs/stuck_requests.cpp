@@ -166,13 +166,22 @@ void find_missed_receive(const Context& context, const Qp& qp, const Wait& wait,
   if (receive == nullptr || cq == nullptr) return;
   const Qp* peer = qp.peer;
   const bool is_unarmed = cq->last_notify.time <= cq->last_event;
-  const bool has_arrived = peer != nullptr && peer->counts.exact && peer->counts.messages > qp.counts.receives_done &&
-                           peer->counts.sends_done == peer->counts.signalled && peer->counts.signalled != 0 &&
-                           !peer->failure &&
-                           (is_unarmed || cq->solicited_only ||
-                            model::on_clock_of(qp, *peer, peer->sends.last_message_time) < cq->last_notify.time);
+  const bool is_delivered = peer != nullptr && peer->was_acknowledged() && peer->counts.exact &&
+                            peer->counts.messages > qp.counts.receives_done &&
+                            peer->counts.sends_done == peer->counts.signalled && peer->counts.signalled != 0 &&
+                            !peer->failure;
+  const bool has_arrived =
+      is_delivered && (is_unarmed || cq->solicited_only ||
+                       model::on_clock_of(qp, *peer, peer->sends.last_message_time) < cq->last_notify.time);
   Verdict verdict =
       has_arrived || is_unarmed ? missed_poll(context, *qp.process, *cq, *receive, has_arrived) : std::nullopt;
+  if (!verdict && is_delivered && wait.how == Wait::How::Outside && qp.process->fate() == Fate::GaveUp) {
+    verdict = {.rule = Rule::MissedPoll,
+               .reason = fmt::format("its event is due on {}, and was never read", object_name(cq->channel)),
+               .cause = "the CQ was armed, and the peer's message was acknowledged after that",
+               .fix = "wait on that channel's own descriptor, and then call ibv_get_cq_event",
+               .likely = true};
+  }
   const bool may_be_elsewhere = wait.how == Wait::How::Outside && (qp.process->fate() != Fate::GaveUp || is_unarmed);
   if (!verdict || (may_be_elsewhere && !has_arrived)) return;
   if (may_be_elsewhere) verdict->likely = true;
@@ -268,7 +277,8 @@ void stuck_requests_of(const Context& context, const Process& process, Findings&
 
   const size_t before = findings.size();
   std::optional<Wait> wait = wait_of(process);
-  if (const std::optional<Wait> unarmed = wait && wait->is_long ? std::nullopt : unarmed_wait(process)) wait = unarmed;
+  const std::optional<Wait> unarmed = wait && wait->is_long ? std::nullopt : unarmed_wait(process);
+  if (unarmed) wait = unarmed;
   for (const auto& qp : process.qps) {
     if (!qp->failure || qp->drained) find_stuck_send(context, *qp, wait, findings);
   }
@@ -279,7 +289,7 @@ void stuck_requests_of(const Context& context, const Process& process, Findings&
   }
   const bool has_open_batch =
       std::ranges::any_of(process.qps, [&](const auto& qp) { return qp->open_batch.time > process.last_progress; });
-  if (listeners.empty() || has_open_batch) find_empty_wait(context, process, *wait, findings);
+  if (!unarmed && (listeners.empty() || has_open_batch)) find_empty_wait(context, process, *wait, findings);
 }
 
 }  // namespace

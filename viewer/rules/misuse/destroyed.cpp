@@ -125,6 +125,16 @@ std::optional<std::pair<std::string, ObjectKind>> inline_verb_of(const Context& 
 std::unique_ptr<Check> destructions() { return std::make_unique<Destructions>(); }
 
 Verdict used_after_destroy(const Context& context, const FailedCall& failed) {
+  for (const model::Operand& operand : failed.failure.operands) {
+    const model::Device* device = failed.process.device(operand.object.context);
+    if (device == nullptr || !device->closed || device->closed->time > failed.failure.call.at.time) continue;
+    return Finding{.rule = Rule::UsedAfterDestroy,
+                   .reason = fmt::format("the context of {} had been closed", object_name(operand.id)),
+                   .cause = fmt::format("{} was closed {}, and the kernel then destroyed all its objects",
+                                        context_text(failed.process, operand.object.context),
+                                        context.when_and_where(failed.process, *device->closed)),
+                   .fix = "close the device last"};
+  }
   return given_stranger(context, failed.process, failed.failure.call);
 }
 
