@@ -146,6 +146,8 @@ MISTAKES = {
     "mw.write_after_send_inv": ("remote-buffer", "invalidated"),
     "uc.write_without_imm": ("peer-silent", "without immediate data"),
     "rc.peer_never_polls": ("cq-overrun", "at the peer"),
+    "rc.closed_before_send": ("post-wrong-state", "after the program had closed"),
+    "ex.polls_other_cq": ("hang", "own recv_cq"),
     "rc.own_qp_num": ("peer-mismatch", "wrong dest_qp_num"),
     "uc.own_qp_num": ("peer-mismatch", "wrong dest_qp_num"),
     "ex.batch_left_open": ("hang", "is still open"),

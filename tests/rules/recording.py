@@ -19,7 +19,7 @@ VARIANTS = {
     "bare-two": ("--extended-bare", "--two-processes"),
     "wrapped-two": ("--two-processes", *WARM_UP),
     "wrapped-bare-two": ("--extended-bare", "--two-processes", *WARM_UP),
-    "supervised": (),  # Under `rdmatrace run`, which sees how the process ended.
+    "supervised": (),  # Under `rdmatrace run`, which alone sees how the process ended.
 }
 
 # These run under with-wire, one at a time.
@@ -50,7 +50,7 @@ class Run:
     def script(self):
         """Leaves the traces in a folder of the run's name, and the output and exit status beside it."""
         if self.variant == "supervised":
-            tracer = ["rdmatrace", "run", "--quiet", "-o", f"out/{self}", "--"]
+            tracer = ["env", "RDMATRACE_SIGNALS=0", "rdmatrace", "run", "--quiet", "-o", f"out/{self}", "--"]
         else:
             tracer = ["env", f"LD_PRELOAD={built(PRELOAD)}", f"RDMATRACE_DIR=out/{self}"]
         if self.variant.startswith("wrapped"):

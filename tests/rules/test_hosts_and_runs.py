@@ -57,3 +57,8 @@ def test_a_window_of_time_leaves_out_a_failure(rdmatrace, recorded):
     assert problems(rdmatrace.findings("--until", f"{time - 0.0001:.6f}", recorded.traces)) == []
     assert problems(rdmatrace.findings("--last", "1us", recorded.traces)) == []
     assert_first(rdmatrace.findings("--since", f"{time - 0.0001:.6f}", recorded.traces), "mr-access-flags")
+
+
+def test_the_limit_on_locked_memory_holds_for_the_root_of_a_user_namespace(rdmatrace, lab):
+    result = lab.trace("ulimit -l 256; unshare --map-root-user ibv_rc_pingpong -g 1 -s 4000000")
+    assert [finding["rule"] for finding in problems(rdmatrace.findings(result.traces))] == ["memlock-limit"]

@@ -73,6 +73,6 @@ def test_a_trace_that_is_cut_short_is_not_ok(job, rdmatrace):
     folder = job.write()
     assert Viewer.diagnose(rdmatrace, folder)["verdict"] == "ok"
     trace = next(folder.glob("*.rdmatrace"))
-    trace.write_bytes(trace.read_bytes()[:-100])
+    trace.write_bytes(trace.read_bytes()[: trace.stat().st_size // 2])
     diagnosis = Viewer.diagnose(rdmatrace, folder)
     assert (diagnosis["verdict"], diagnosis["findings"][-1]["rule"]) == ("unknown", "not-seen")

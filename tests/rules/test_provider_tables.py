@@ -6,6 +6,7 @@ import re
 import pytest
 
 from findings import assert_first, assert_mentions, problems, text_of
+from harness.build import SOURCE
 from harness.builder import CONNECTX
 from harness.mlx5 import ROCE
 
@@ -25,11 +26,12 @@ def test_vendor_err_is_given_in_both_bases_and_found_by_either(mlx5, rdmatrace):
     "device, status, is_explained",
     [
         (CONNECTX, "IBV_WC_LOC_PROT_ERR", True),
+        (CONNECTX | {"name": "mlx5_0", "vendor_id": 0x119F}, "IBV_WC_LOC_PROT_ERR", True),
         (CONNECTX, "IBV_WC_LOC_QP_OP_ERR", False),
         (CONNECTX | {"vendor_part_id": 4099}, "IBV_WC_LOC_PROT_ERR", False),
         ({}, "IBV_WC_LOC_PROT_ERR", False),
     ],
-    ids=["mlx5", "another status", "ConnectX-3", "another vendor"],
+    ids=["mlx5", "another brand", "another status", "ConnectX-3", "another vendor"],
 )
 def test_a_vendor_err_has_its_meaning_only_on_its_own_provider(job, device, status, is_explained):
     out, _ = job.connect(*job.processes(2, device=device))
@@ -140,3 +142,33 @@ def test_the_counters_that_rose_most_are_shown_first(job):
     risen = re.findall(r"(\w+) rose by (\d+)", job.problems()[0]["evidence"])
     assert risen[:3] == [("roce_adp_retrans", "900"), ("missing_resp", "40"), ("unresponsive_remote_events", "30")]
     assert risen[10:] == [("port_xmit_wait", "1000000000")]
+
+
+@pytest.mark.parametrize(
+    "error, words",
+    [("ENOMEM", "limit"), ("EAGAIN", "resources"), ("EINVAL", "parameter"), ("ETIMEDOUT", "did not answer")],
+)
+def test_a_firmware_command_that_gives_only_an_errno_has_a_likely_cause(job, error, words):
+    process = job.process(device=CONNECTX)
+    process.call("mlx5dv_devx_obj_create", process.context, error, context=process.context, opcode=0x500)
+    process.exit(1)
+    assert assert_first(job.findings(), "firmware-refused", words)["likely"]
+
+
+def test_explain_knows_every_variable_that_a_fix_names(rdmatrace):
+    names = set(re.findall(r"\b(?:NCCL|UCX|FI|OMPI)_\w+", (SOURCE / "viewer/rules/engine/middleware.cpp").read_text()))
+    assert len(names) > 20
+    assert [name for name in sorted(names) if rdmatrace("explain", name).status != 0] == []
+
+
+@pytest.mark.parametrize("library, is_advised", [("/lib/libnccl.so.2", True), ("/lib/libnvshmem.so", False)])
+def test_a_librarys_variable_is_advised_only_for_its_own_calls(job, library, is_advised):
+    a, b = job.processes(2, library=library, environment=["NCCL_IB_TIMEOUT=14"])
+    out, _ = job.connect(a, b)
+    out.deliver()
+    out.send()
+    job.wait(1)
+    out.complete_send("IBV_WC_RETRY_EXC_ERR")
+    b.still_runs()
+    finding = assert_first(job.findings(), "path-lost")
+    assert ("NCCL_IB_TIMEOUT" in finding["fix"], finding["likely"]) == (is_advised, True)

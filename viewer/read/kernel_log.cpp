@@ -35,9 +35,10 @@ bool bears_on_rdma(std::string_view text) {
                      [&](auto part) { return text.find(part) != std::string_view::npos; });
 }
 
-/// Of the lines from before a run, only those on a fault can bear on it.
-bool is_routine(std::string_view text) {
-  constexpr std::string_view kParts[] = {"set active", ": added ", "Link up", "Link is Up", "loaded"};
+/// Whether the line is routine, or about one object or call. From before a run, only a fault of the device bears on it.
+bool is_of_its_moment(std::string_view text) {
+  constexpr std::string_view kParts[] = {"set active", ": added ", "Link up",      "Link is Up",
+                                         "loaded",     "#",        "returned err", "failed, status"};
   return std::ranges::any_of(kParts, [&](auto part) { return text.find(part) != std::string_view::npos; });
 }
 
@@ -150,7 +151,7 @@ std::string KernelLog::chunk_for(const Trace& trace) {
   std::vector<std::pair<Time, const KernelLine*>> by_distance;
   for (const KernelLine& line : lines()) {
     if (line.time < trace.start() - kMargin || line.time > until) continue;
-    if (line.time < std::min(made_, trace.start()) && is_routine(line.text)) continue;
+    if (line.time < std::min(made_, trace.start()) && is_of_its_moment(line.text)) continue;
     Time distance = kEndOfTime;
     for (const Time moment : moments) distance = std::min(distance, std::abs(line.time - moment));
     by_distance.emplace_back(distance, &line);

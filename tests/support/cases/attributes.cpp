@@ -196,11 +196,9 @@ CASE(ok_destroys_in_order) {
 
 // Failures that no rule is about
 
-CASE(detach_never_attached) {
-  End end({.type = IBV_QPT_UD});
-  ibv_gid group{};
-  NEED(inet_pton(AF_INET6, "ff0e::1", group.raw) == 1);
-  if (ibv_detach_mcast(end.qp, &group, 0)) perror("ibv_detach_mcast");
+CASE(reregister_nothing) {
+  End end;
+  if (ibv_rereg_mr(end.mr, 0, nullptr, nullptr, 0, 0) != 0) perror("ibv_rereg_mr");
 }
 
 // The library answers this by itself, and leaves errno as it was.

@@ -105,6 +105,7 @@ static void use_extended_api(void) {
     receive(&loop);
     send_message(&loop, NULL);
     NEED(await_completion(loop.send_cq).status == IBV_WC_SUCCESS);
+    if (is_wrong("polls_other_cq")) await_completion(loop.send_cq);
     signal(SIGALRM, give_up);
     alarm(OR_WRONG(0, "no_end_poll", 3));
     while (ibv_start_poll(loop.recv_cq, &(struct ibv_poll_cq_attr){0}) != 0) usleep(1000);

@@ -201,6 +201,8 @@ void run_rc(void) {
   struct end* b = a + 1;
   make_and_connect(a, b, IBV_QPT_RC);
   STEP(B, post_receive(b));
+  if (is_wrong("closed_before_send"))
+    STEP(A, NEED(ibv_modify_qp(a->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) == 0));
   STEP(A, post_and_await(a, plain(OR_WRONG(OR_WRONG(IBV_WR_SEND, "opcode_junk", 99), "opcode_tso", IBV_WR_TSO)), 2048));
   STEP(B, await_success(b));
   if (is_wrong("peer_never_polls")) flood(a, b);

@@ -106,7 +106,7 @@ void find_bad_endings(const Context& context, Findings& findings) {
         {.rule = Rule::EndedBadly,
          .reason = fmt::format("{} {}, with no RDMA failure before it{}", subject_text(processes), ending,
                                sees_all ? "" : " in the calls that were visible"),
-         .cause = "no call or request failed, and the contents of messages are not recorded",
+         .cause = "no call or request accounts for it, and the contents of messages are not recorded",
          .evidence = {place_text(context, first)},
          .fix = "read the program's own output, and look in the kernel's log (dmesg) and the scheduler's",
          .process = &first,

@@ -236,11 +236,11 @@ void find_crash(const Context& context, const Process& process, Findings& findin
   const bool vanished = ending.how == How::Unknown || (ending.how == How::Exit && ending.status == 128 + SIGSEGV);
   const Time last_call = std::max(process.last_action.at.time, process.unrecorded_until);
   const bool ends_with_it = suspect.failure != nullptr && (suspect.fits || last_call <= suspect.failure->last_time);
-  Verdict misuse = (is_fault || signal == SIGABRT) && !suspect.fits
-                       ? crash_on_destroyed(context, process, interrupted_call(process))
+  Verdict misuse = is_fault && is_near_null && !suspect.fits
+                       ? crash_in_extended_api(context, process, address.value_or(0))
                        : std::nullopt;
-  if (!misuse && is_fault && is_near_null && !suspect.fits)
-    misuse = crash_in_extended_api(context, process, address.value_or(0));
+  if (!misuse && (is_fault || signal == SIGABRT) && !suspect.fits)
+    misuse = crash_on_destroyed(context, process, interrupted_call(process));
   if (misuse) {
     misuse->symptom = "the process was " + describe::ending_text(*process.trace);
     place(process, *misuse);

@@ -82,6 +82,8 @@ Verdict unowed_cm_event(const Context& context, const EventWait& wait) {
       const bool is_under_way = id.state == CmState::ResolvingAddress || id.state == CmState::ResolvingRoute ||
                                 id.state == CmState::Connecting || id.state == CmState::Accepting;
       if (is_under_way) elsewhere = &id;
+      // With no call to name the channel, it is only a guess.
+      if (Verdict verdict = wait.call == nullptr ? unanswered_step(context, wait, id) : std::nullopt) return verdict;
       continue;
     }
     CmId waiting = id;

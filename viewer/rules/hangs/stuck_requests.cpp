@@ -159,6 +159,13 @@ void find_stuck_send(const Context& context, const Qp& qp, const std::optional<W
   add_wait(process, qp, work != nullptr ? work->posted : Moment{since, 0}, std::move(finding), findings);
 }
 
+/// Whether a message of the peer's was acknowledged, and has not been polled.
+bool holds_a_message(const Qp& qp) {
+  const Qp* peer = qp.peer;
+  return peer != nullptr && peer->was_acknowledged() && peer->counts.exact && qp.counts.exact && !peer->failure &&
+         peer->counts.messages > qp.counts.receives_done && peer->counts.sends_done == peer->counts.signalled;
+}
+
 /// The peer's message has arrived, and the program sleeps on.
 void find_missed_receive(const Context& context, const Qp& qp, const Wait& wait, Findings& findings) {
   const Work* receive = qp.receive_queue().oldest_awaited();
@@ -166,10 +173,7 @@ void find_missed_receive(const Context& context, const Qp& qp, const Wait& wait,
   if (receive == nullptr || cq == nullptr) return;
   const Qp* peer = qp.peer;
   const bool is_unarmed = cq->last_notify.time <= cq->last_event;
-  const bool is_delivered = peer != nullptr && peer->was_acknowledged() && peer->counts.exact &&
-                            peer->counts.messages > qp.counts.receives_done &&
-                            peer->counts.sends_done == peer->counts.signalled && peer->counts.signalled != 0 &&
-                            !peer->failure;
+  const bool is_delivered = holds_a_message(qp);
   const bool has_arrived =
       is_delivered && (is_unarmed || cq->solicited_only ||
                        model::on_clock_of(qp, *peer, peer->sends.last_message_time) < cq->last_notify.time);
@@ -250,6 +254,16 @@ void find_empty_wait(const Context& context, const Process& process, const Wait&
                                   own->last_empty_poll.time < awaited->posted.time;
     Verdict verdict = is_awaited ? nothing_to_come(context, *qp) : std::nullopt;
     if (!verdict && std::ranges::count(wait.cqs, qp->recv_cq, &Cq::id) != 0) verdict = receives_discarded(context, *qp);
+    const Cq* inbox = find_in(process.cqs, qp->recv_cq);
+    if (!verdict && inbox != nullptr && std::ranges::count(wait.cqs, inbox) == 0 && holds_a_message(*qp) &&
+        !qp->closed() &&
+        std::max(inbox->last_empty_poll.time, inbox->last_completion) < wait.at.time - wait.lasted.value_or(0)) {
+      verdict = {.rule = Rule::Hang,
+                 .cause = fmt::format(
+                     "the peer's message has reached {}, and completes on {}, which the process does not wait on",
+                     qp_text(*qp), object_name(inbox->id)),
+                 .fix = "poll or arm the QP's own recv_cq"};
+    }
     if (polls_another_cq) {
       verdict = {.rule = Rule::Hang,
                  .cause = fmt::format("{} on {} completes on {}, which was not polled after it", work_text(*awaited),

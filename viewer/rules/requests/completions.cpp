@@ -205,12 +205,28 @@ Finding drained(const Context& context, const Process& process, const QpFailure&
           .noticed = failure.first_time};
 }
 
+/// A program that drains a QP posts an empty request after closing it. One that gives up on the flush meant to send.
+Verdict sent_after_closing(const Context& context, const Qp& qp, const QpFailure& failure, Moment closed) {
+  const Process& process = *qp.process;
+  const model::CmId* id = find_in(process.ids, qp.cm_id);
+  if (!failure.work || failure.work->is_receive || failure.work->request.length == 0 ||
+      failure.work->posted.time <= closed.time || process.fate() != Fate::GaveUp ||
+      process.last_action.at.time != failure.polled.time || (id != nullptr && id->lost))
+    return std::nullopt;
+  return Finding{
+      .rule = Rule::PostWrongState,
+      .reason = "it was posted after the program had closed the QP",
+      .cause = "the QP was moved to the error state, or disconnected, " + context.when_and_where(process, closed),
+      .fix = "close a QP only after its last request has completed"};
+}
+
 Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failure) {
   const Process& process = *qp.process;
   const std::optional<Moment> closed = closed_at(qp, failure);
-  if (closed) return drained(context, process, failure, *closed);
+  Verdict verdict = closed ? sent_after_closing(context, qp, failure, *closed) : std::nullopt;
+  if (closed && !verdict) return drained(context, process, failure, *closed);
   const Work* work = failure.work ? &*failure.work : nullptr;
-  Verdict verdict = failure.injected ? std::nullopt : explain_any_namesake(context, qp, failure, work);
+  if (!verdict && !failure.injected) verdict = explain_any_namesake(context, qp, failure, work);
   if (!verdict && !failure.injected)
     verdict = any_broken_requirement(context, {qp, work, failure.wc.status, failure.polled.time});
   Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);

@@ -111,8 +111,9 @@ Verdict no_receive(const Context& context, const Sent& sent, const Qp& receiver,
 /// Asks every requirement of the last request of each kind that a UC QP sent, unless that request is seen to arrive.
 void find_dropped_on_uc(const Context& context, const Qp& qp, Findings& findings) {
   // With the wrong destination, the QP that waits for it is not its peer.
-  const bool has_partner = qp.pointed_at_by.empty() || std::ranges::count(qp.pointed_at_by, qp.peer) != 0;
-  const Qp* receiver = has_partner ? qp.peer : qp.pointed_at_by.front();
+  const auto other = std::ranges::find_if(qp.pointed_at_by, [&](const Qp* each) { return each != qp.peer; });
+  const bool is_paired = qp.peer != nullptr && qp.peer != &qp && qp.peer->peer == &qp;
+  const Qp* receiver = is_paired || other == qp.pointed_at_by.end() ? qp.peer : *other;
   if (receiver == nullptr || receiver->failure || qp.is_opaque) return;
   for (const Flow& flow : qp.flows) {
     const Sent sent = {&qp, &flow};

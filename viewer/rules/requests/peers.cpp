@@ -137,13 +137,16 @@ std::string untraced_peer_text(const Context& context, const Qp& qp) {
 
 Verdict wrong_destination(const Context& context, const FailedRequest& failed) {
   const Qp& qp = failed.qp;
-  if (qp.is_opaque || (qp.peer != nullptr && model::points_back(*qp.peer, qp))) return std::nullopt;
+  // A QP may be connected to itself on purpose, but then no other is connected to it.
+  const bool took_own_number = qp.peer == &qp && qp.pointed_at_by.size() > 1;
+  if (qp.is_opaque || (qp.peer != nullptr && model::points_back(*qp.peer, qp) && !took_own_number)) return std::nullopt;
   // A QP that is connected to ours, and that ours is not connected to.
   const auto sender_to_us = std::find_if(qp.pointed_at_by.begin(), qp.pointed_at_by.end(),
                                          [&](const Qp* other) { return other != qp.peer && other != &qp; });
   if (sender_to_us != qp.pointed_at_by.end() && !qp.was_acknowledged())
     return misaddressed(context, qp, **sender_to_us, qp);
-  if (qp.peer == nullptr || !qp.peer->connected || qp.peer->is_opaque || qp.was_acknowledged()) return std::nullopt;
+  if (qp.peer == nullptr || took_own_number || !qp.peer->connected || qp.peer->is_opaque || qp.was_acknowledged())
+    return std::nullopt;
   const Qp* rival = qp.peer->peer;
   if (rival == nullptr || rival->peer != qp.peer) return misaddressed(context, *qp.peer, qp, qp);
   return disagreement(fmt::format("{} has the dest_qp_num of a QP that is connected to another", qp_text(qp)),
