@@ -28,7 +28,8 @@ constexpr Entry kSettings[] = {
      "How far apart a GPU and a card may be for the card to reach GPU memory directly. With LOC or 0, data goes "
      "through host "
      "memory."},
-    {"NCCL_DMABUF_ENABLE", "With 0, NCCL registers GPU memory by address, through a peer-memory module, and not as a dma-buf."},
+    {"NCCL_DMABUF_ENABLE",
+     "With 0, NCCL registers GPU memory by address, through a peer-memory module, and not as a dma-buf."},
     {"NCCL_SOCKET_IFNAME", "The interfaces for the TCP sockets over which NCCL sets up its connections."},
     {"NCCL_DEBUG", "How much NCCL prints. WARN gives its errors, and INFO also the devices that it chose."},
     {"UCX_TLS",
@@ -38,7 +39,8 @@ constexpr Entry kSettings[] = {
     {"UCX_IB_GID_INDEX", "The GID index that UCX uses on RoCE. By default it chooses one itself."},
     {"UCX_RC_TIMEOUT, UCX_RC_RETRY_COUNT", "The timeout of UCX's RC QPs, as a time such as 1s, and their retry_cnt."},
     {"UCX_RC_RNR_TIMEOUT", "The min_rnr_timer of UCX's RC QPs, as a time such as 1ms."},
-    {"UCX_IB_PATH_MTU", "The path_mtu of UCX's QPs, in bytes from 512 to 4096. By default it is the port's active MTU."},
+    {"UCX_IB_PATH_MTU",
+     "The path_mtu of UCX's QPs, in bytes from 512 to 4096. By default it is the port's active MTU."},
     {"UCX_IB_TX_MIN_INLINE", "The least max_inline_data that UCX asks for."},
     {"UCX_UD_TIMEOUT", "How long UCX waits for a peer to acknowledge datagrams before it gives that peer up."},
     {"UCX_UD_VERBS_ETH_DGID_CHECK",
@@ -54,19 +56,24 @@ constexpr Entry kSettings[] = {
      "The number of peers that libfabric prepares for. Its rxm provider sizes CQs by it, and the default can be more "
      "than a device's max_cqe.",
      "Set it to the number of ranks."},
-    {"FI_VERBS_GID_IDX", "The GID index of the datagram endpoints of libfabric's verbs provider. Connected ones get theirs from the address of FI_VERBS_IFACE."},
+    {"FI_VERBS_GID_IDX",
+     "The GID index of the datagram endpoints of libfabric's verbs provider. Connected ones get theirs from the "
+     "address of FI_VERBS_IFACE."},
     {"FI_VERBS_IFACE", "The network interface whose device libfabric's verbs provider uses."},
     {"FI_VERBS_TX_SIZE, FI_VERBS_RX_SIZE", "The depths of the send and receive queues of libfabric's verbs provider."},
     {"FI_OFI_RXM_MSG_TX_SIZE, FI_OFI_RXM_MSG_RX_SIZE",
-     "The same depths under libfabric's rxm provider, as MPI uses it. They replace FI_VERBS_TX_SIZE and FI_VERBS_RX_SIZE."},
+     "The same depths under libfabric's rxm provider, as MPI uses it. They replace FI_VERBS_TX_SIZE and "
+     "FI_VERBS_RX_SIZE."},
     {"FI_VERBS_MIN_RNR_TIMER", "The min_rnr_timer of the QPs of libfabric's verbs provider."},
     {"FI_VERBS_INLINE_SIZE", "The max_inline_data that libfabric's verbs provider asks for."},
-    {"FI_EFA_USE_DATA_PATH_DIRECT", "With 0, libfabric's efa provider posts and polls through the verbs, whose traffic is traced."},
+    {"FI_EFA_USE_DATA_PATH_DIRECT",
+     "With 0, libfabric's efa provider posts and polls through the verbs, whose traffic is traced."},
     {"OMPI_MCA_btl_openib_gid_index", "The GID index that Open MPI's openib component uses."},
     {"OMPI_MCA_btl_openib_if_include", "The devices and ports that Open MPI's openib component may use."},
     {"OMPI_MCA_btl_openib_ib_timeout", "The timeout of the QPs of Open MPI's openib component, as an exponent."},
     {"OMPI_MCA_btl_openib_cq_size", "The size of the CQs of Open MPI's openib component."},
-    {"OMPI_MCA_btl_openib_receive_queues", "The kinds, buffer sizes and depths of the receive queues of Open MPI's openib component."},
+    {"OMPI_MCA_btl_openib_receive_queues",
+     "The kinds, buffer sizes and depths of the receive queues of Open MPI's openib component."},
     {"FI_PROVIDER", "The providers that libfabric may use, such as verbs or tcp."},
     {"RDMAV_FORK_SAFE, IBV_FORK_SAFE",
      "Makes libibverbs keep registered memory out of forked children, as ibv_fork_init does. Kernels since 5.12 do not "

@@ -221,7 +221,8 @@ struct CmId {
   Life life;
   bool is_passive = false;  // A connection request brought it.
   bool is_connecting = false;
-  Moment last_step;  // The latest call that starts something: resolving, connecting or accepting.
+  bool may_get_other_events = false;  // It joined a group or looked a name up, and its state does not follow those.
+  Moment last_step;                   // The latest call that starts something: resolving, connecting or accepting.
   std::optional<Moment> listened;
   int64_t backlog = 0;
   std::optional<Moment> rejected;

@@ -180,6 +180,9 @@ void ObjectTracker::take_cm(const Event& event) {
   }
   if (event.failed) return;
   advance(id, event);
+  if (event.is(CallId::rdma_join_multicast) || event.is(CallId::rdma_join_multicast_ex) ||
+      event.is(CallId::rdma_resolve_addrinfo))
+    id.may_get_other_events = true;
   if (event.is(CallId::rdma_connect)) id.is_connecting = true;
   if (event.is(CallId::rdma_listen))
     std::tie(id.listened, id.backlog) = std::pair(now, event.args["backlog"].integer());

@@ -19,6 +19,11 @@ constexpr int kConsumerReject = 28;
 constexpr int kServiceUnsupported = 1;  // The status of a lookup in the UDP port space.
 constexpr int kLookupRejected = 2;
 
+struct End {
+  const Process* process = nullptr;
+  const CmId* id = nullptr;
+};
+
 /// Both families keep the port in the same place.
 std::string_view port_of(std::string_view address) {
   return address.substr(std::min(address.size(), offsetof(sockaddr_in, sin_port)), sizeof(in_port_t));
@@ -33,8 +38,8 @@ std::string address_text(std::string_view address) {
 
 /// The id nearest in time for which `match` holds.
 template <class Match>
-CmEnd nearest(const Context& context, Time time, const Match& match) {
-  CmEnd best;
+End nearest(const Context& context, Time time, const Match& match) {
+  End best;
   for (const Process& process : context.job.processes()) {
     for (const auto& [number, id] : process.ids) {
       const bool is_nearer =
@@ -45,16 +50,23 @@ CmEnd nearest(const Context& context, Time time, const Match& match) {
   return best;
 }
 
+End other_end(const Context& context, const CmId& id) {
+  if (id.source.empty() || id.destination.empty()) return {};
+  return nearest(context, id.life.made.time, [&](const CmId& other) {
+    return other.is_passive != id.is_passive && other.source == id.destination && other.destination == id.source;
+  });
+}
+
 std::string reason_text(int status) {
   const glossary::Term* term = glossary::find(glossary::Topic::RejectReason, status);
   return fmt::format("reject reason {}{}", status, term != nullptr ? fmt::format(" ({})", term->printed) : "");
 }
 
 void add_listener(const Context& context, const CmId& id, Time time, Finding& finding) {
-  const CmEnd same_port = nearest(context, time, [&](const CmId& other) {
+  const End same_port = nearest(context, time, [&](const CmId& other) {
     return other.listened && port_of(other.source) == port_of(id.destination);
   });
-  const CmEnd unheard = nearest(context, time, [&](const CmId& other) {
+  const End unheard = nearest(context, time, [&](const CmId& other) {
     return other.state == model::CmState::Bound && !other.life.ended_before(time) &&
            port_of(other.source) == port_of(id.destination);
   });
@@ -63,9 +75,9 @@ void add_listener(const Context& context, const CmId& id, Time time, Finding& fi
                                            process_text(*unheard.process), object_name(unheard.id->id)));
     return;
   }
-  const CmEnd any = same_port.id != nullptr
-                        ? same_port
-                        : nearest(context, time, [](const CmId& other) { return other.listened.has_value(); });
+  const End any = same_port.id != nullptr
+                      ? same_port
+                      : nearest(context, time, [](const CmId& other) { return other.listened.has_value(); });
   if (any.id == nullptr) return;
   const std::string until = any.id->life.ended ? " until " + context.when(any.id->life.ended->time) : "";
   finding.evidence.push_back(fmt::format("{} listened on {} from {}{}", process_text(*any.process),
@@ -85,7 +97,7 @@ void add_listener(const Context& context, const CmId& id, Time time, Finding& fi
 
 /// The kernel drops a request unanswered while as many as the backlog wait for the listener to take them.
 Verdict backlog_full(const Context& context, const CmId& id, Time gave_up) {
-  const CmEnd listener = nearest(context, id.life.made.time, [&](const CmId& other) {
+  const End listener = nearest(context, id.life.made.time, [&](const CmId& other) {
     const bool is_wildcard =
         address_text(other.source).starts_with("0.0.0.0 ") || address_text(other.source).starts_with("[::] ");
     return other.listened && !other.life.ended_before(gave_up) &&
@@ -139,13 +151,6 @@ Finding unresolved(const std::string& address, int error, bool is_route) {
 
 }  // namespace
 
-CmEnd other_end(const Context& context, const CmId& id) {
-  if (id.source.empty() || id.destination.empty()) return {};
-  return nearest(context, id.life.made.time, [&](const CmId& other) {
-    return other.is_passive != id.is_passive && other.source == id.destination && other.destination == id.source;
-  });
-}
-
 Verdict device_removed(const Context& context, const FailedCall& failed) {
   const std::optional<model::CmEvent>& event = failed.failure.event;
   if (!event || event->type != RDMA_CM_EVENT_DEVICE_REMOVAL) return std::nullopt;
@@ -182,7 +187,7 @@ Verdict cm_rejected(const Context& context, const FailedCall& failed) {
       glossary::find(glossary::Topic::RejectReason, is_lookup ? kConsumerReject : event.status);
   const std::string reason =
       event.status > 0 && !is_lookup ? reason_text(event.status) : fmt::format("status {}", event.status);
-  const CmEnd peer = other_end(context, event.id);
+  const End peer = other_end(context, event.id);
   const std::string who =
       address_text(event.id.destination) + (peer.id != nullptr ? ", " + process_text(*peer.process) + "," : "");
   Finding finding{.rule = Rule::CmRejected,
@@ -230,7 +235,7 @@ Verdict cm_address(const Context& context, const FailedCall& failed) {
     if (type == RDMA_CM_EVENT_ADDR_ERROR || type == RDMA_CM_EVENT_ROUTE_ERROR)
       return unresolved(address, failed.error, type == RDMA_CM_EVENT_ROUTE_ERROR);
     if (type != RDMA_CM_EVENT_UNREACHABLE) return std::nullopt;
-    const CmEnd peer = other_end(context, failure.event->id);
+    const End peer = other_end(context, failure.event->id);
     if (Verdict verdict = peer.id == nullptr ? backlog_full(context, failure.event->id, failed.call.end) : std::nullopt)
       return verdict;
     Finding finding{.rule = Rule::CmAddress,
@@ -261,7 +266,7 @@ Verdict cm_address(const Context& context, const FailedCall& failed) {
                     .reason = address_text(local) + " is in use",
                     .cause = "EADDRINUSE: another rdma_cm id is bound to it",
                     .fix = "choose another port, or end its holder; `rdma resource show cm_id` lists them"};
-    const CmEnd holder = nearest(context, call.end, [&](const CmId& other) {
+    const End holder = nearest(context, call.end, [&](const CmId& other) {
       return other.id != call.object && port_of(other.source) == port_of(local) && !other.life.ended_before(call.end) &&
              other.life.made.time <= call.end;
     });
@@ -283,7 +288,7 @@ Verdict cm_address(const Context& context, const FailedCall& failed) {
 
 void find_lost_connections(const Context& context, Findings& findings) {
   // Only an end that neither closed nor outlived its connection can have taken it down by dying.
-  std::map<std::pair<std::string_view, std::string_view>, CmEnd> abandoned;
+  std::map<std::pair<std::string_view, std::string_view>, End> abandoned;
   for (const Process& process : context.job.processes()) {
     const read::Ending& ending = process.ending();
     using How = read::Ending::How;

@@ -41,13 +41,6 @@ bool did_no_harm(const Process& process, const model::Failure& failure);
 #define CALL_GUESS(function) CALL(function)
 #include "viewer/rules/engine/rules.def"
 
-struct CmEnd {
-  const Process* process = nullptr;
-  const model::CmId* id = nullptr;
-};
-/// Null if the other end of the id's connection is in none of the traces.
-CmEnd other_end(const Context& context, const model::CmId& id);
-
 /// The first requirement that a call which never returned is seen to break.
 Verdict broken_requirement(const Context& context, const Process& process, const Call& call);
 

@@ -1,10 +1,7 @@
 // Waits for an event of rdma_cm or of a completion channel, held against what the process is owed and by whom.
-#include <rdma/rdma_cma.h>
-
 #include <algorithm>
 
-#include "tracer/api/constants.hpp"
-#include "viewer/rules/calls/failed_call.hpp"
+#include "viewer/rules/engine/context.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -12,14 +9,41 @@ namespace {
 using model::CmId;
 using model::CmState;
 
+struct Debtor {
+  const Process* process;
+  const CmId* id;
+};
+/// The ids that owe their peer the next step of a connection, by their own address and the peer's.
+using Debtors = std::map<std::pair<std::string_view, std::string_view>, Debtor>;
+
+Debtors debtors_of(const model::Job& job) {
+  Debtors debtors;
+  for (const Process& process : job.processes()) {
+    for (const auto& [number, id] : process.ids) {
+      const bool owes = id.state == CmState::Requested || id.state == CmState::Responded;
+      if (owes && !id.life.ended && !id.source.empty() && process.sees_end &&
+          id.life.made.time > process.control_whole_from)
+        debtors[{id.source, id.destination}] = {&process, &id};
+    }
+  }
+  return debtors;
+}
+
 /// Where the process waited: in a call, or in something that is not traced, such as poll(2).
 struct EventWait {
   const Process& process;
   const Call* call;
   ObjectId channel;  // 0 if it is not known.
+  const Debtors& debtors;
+
+  /// If not, another thread may yet take the step that brings the event.
+  [[nodiscard]] bool is_alone() const {
+    return !process.has_several_threads && (call == nullptr || call->tid == process.last_action.tid);
+  }
 };
 
 bool is_owed_an_event(const CmId& id) {
+  if (id.may_get_other_events) return true;
   return id.state != CmState::Idle && id.state != CmState::Bound && id.state != CmState::AddressResolved &&
          id.state != CmState::RouteResolved && id.state != CmState::Requested && id.state != CmState::Responded;
 }
@@ -28,10 +52,10 @@ bool is_owed_an_event(const CmId& id) {
 Verdict unanswered_step(const Context& context, const EventWait& wait, const CmId& id) {
   const bool connects = id.state == CmState::Connecting;
   if (!connects && id.state != CmState::Accepting) return std::nullopt;
-  const CmEnd peer = other_end(context, id);
+  const auto debtor = wait.debtors.find({id.destination, id.source});
   const std::string address = describe::socket_address_text(id.destination);
-  if (peer.id != nullptr && peer.id->state == (connects ? CmState::Requested : CmState::Responded) &&
-      peer.process->sees_calls_from(peer.id->life.made.time)) {
+  if (debtor != wait.debtors.end()) {
+    const Debtor& peer = debtor->second;
     return Finding{
         .rule = Rule::CmState,
         .reason = fmt::format("the peer at {} never called {}", address,
@@ -92,8 +116,8 @@ Verdict unowed_cm_event(const Context& context, const EventWait& wait) {
     owed += is_owed_an_event(waiting) ? 1 : 0;
     if (latest == nullptr || id.state_set.time > latest->state_set.time) latest = &id;
   }
-  // Another thread may yet begin a step, and an id that is missing may be owed anything.
-  if (process.has_several_threads || process.control_whole_from != 0) return std::nullopt;
+  // An id that is missing may be owed anything.
+  if (!wait.is_alone() || process.control_whole_from != 0) return std::nullopt;
   if (Verdict verdict = owed == 1 ? told_elsewhere(context, wait, *latest) : std::nullopt) return verdict;
   if (owed != 0) return std::nullopt;
   if (elsewhere != nullptr && wait.call == nullptr) return std::nullopt;
@@ -129,7 +153,7 @@ Verdict unowed_cq_event(const Context& context, const EventWait& wait) {
     if (wait.channel != 0 && cq.channel == wait.channel) return std::nullopt;
     if (cq.last_notify.time > cq.last_event && (wait.channel != 0 || cq.channel == 0)) armed = &cq;
   }
-  if (armed == nullptr || process.has_several_threads || !process.is_whole) return std::nullopt;
+  if (armed == nullptr || !wait.is_alone() || !process.is_whole) return std::nullopt;
   return Finding{
       .rule = Rule::MissedPoll,
       .reason = armed->channel == 0
@@ -145,8 +169,7 @@ Verdict unowed_async_event(const Context& context, const EventWait& wait) {
   for (const model::AsyncEvent& event : wait.process.async_events) {
     const model::Srq* srq =
         event.type == IBV_EVENT_SRQ_LIMIT_REACHED ? find_in(wait.process.srqs, event.element) : nullptr;
-    if (srq == nullptr || srq->life.ended || srq->limit_armed > event.last_time || wait.process.has_several_threads)
-      continue;
+    if (srq == nullptr || srq->life.ended || srq->limit_armed > event.last_time || !wait.is_alone()) continue;
     return Finding{.rule = Rule::MissedPoll,
                    .reason = fmt::format("the limit of {} is not armed", object_name(srq->id)),
                    .cause = fmt::format("a limit gives one event, and was not set again after the one at {}",
@@ -222,6 +245,7 @@ void add_unowed_wait(const Context& context, const EventWait& wait, Verdict verd
 
 void find_unowed_waits(const Context& context, Findings& findings) {
   const std::set<const Process*> explained = affected_by_errors(findings);
+  const Debtors debtors = debtors_of(context.job);
   for (const Process& process : context.job.processes()) {
     if (!process.sees_end || process.fate() == Fate::Crashed || process.fate() == Fate::Finished) continue;
     const auto lasted = [&](Time since) {
@@ -235,9 +259,9 @@ void find_unowed_waits(const Context& context, Findings& findings) {
           (process.ending().how == read::Ending::How::Exit && call.tid != process.last_action.tid))
         continue;
       const bool awaits_own_step = call.is(CallId::rdma_connect) || call.is(CallId::rdma_accept);
-      const EventWait wait = {process, &call, awaits_own_step ? call.object : call.args["channel"].handle()};
+      const EventWait wait = {process, &call, awaits_own_step ? call.object : call.args["channel"].handle(), debtors};
       if (call.is(CallId::ibv_get_cq_event)) add_unowed_wait(context, wait, unowed_cq_event(context, wait), findings);
-      if (call.is(CallId::ibv_get_async_event) && call.tid == process.last_action.tid)
+      if (call.is(CallId::ibv_get_async_event))
         add_unowed_wait(context, wait, unowed_async_event(context, wait), findings);
       if (call.is(CallId::rdma_get_cm_event) || awaits_own_step)
         add_unowed_wait(context, wait, unowed_cm_event(context, wait), findings);
@@ -249,13 +273,13 @@ void find_unowed_waits(const Context& context, Findings& findings) {
       findings.push_back(std::move(*verdict));
     const read::CallType* last = process.last_action.call;
     if (last == nullptr || !process.ending().time || !lasted(process.last_seen)) continue;
-    const EventWait wait = {process, nullptr, 0};
+    const EventWait wait = {process, nullptr, 0, debtors};
     Verdict verdict = lock_left_held(context, process);
     // A program that waits with a timeout does so in poll(2), and then gives up.
     if (!verdict && gave_up) verdict = unowed_cq_event(context, wait);
     if (!verdict && gave_up) verdict = unowed_async_event(context, wait);
     if (!verdict && gave_up && last->call_class == format::CallClass::Cm)
-      verdict = unowed_cm_event(context, {process, nullptr, latest_channel(process)});
+      verdict = unowed_cm_event(context, {process, nullptr, latest_channel(process), debtors});
     add_unowed_wait(context, wait, std::move(verdict), findings);
   }
 }
