@@ -17,16 +17,26 @@ add_custom_command(OUTPUT ${report_page} DEPENDS views/report/embed.cmake ${repo
 # All of the viewer but its command line, so that tests and the fuzzer can link to it.
 file(GLOB_RECURSE viewer_sources CONFIGURE_DEPENDS
      base/*.cpp read/*.cpp describe/*.cpp glossary/*.cpp symbols/*.cpp model/*.cpp stats/*.cpp rules/*.cpp views/*.cpp)
-add_library(rdmatrace_viewer STATIC ${viewer_sources} ${report_page})
-target_include_directories(rdmatrace_viewer SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(rdmatrace_viewer PUBLIC rdmatrace_api fmt::fmt
-                      PRIVATE PkgConfig::DW PkgConfig::ZSTD PkgConfig::CURSES Threads::Threads)
-compile_by_folder(rdmatrace_viewer)
+# These folders run once for each finding or page, and not for each record. They compile faster with -O1.
+set(cold_folders "/viewer/(glossary|rules/(calls|endings|engine|hangs|pace|saw)|views/(diff|live|report|summary))/[^/]+$")
+set(cold_sources ${viewer_sources})
+list(FILTER cold_sources INCLUDE REGEX ${cold_folders})
+list(FILTER viewer_sources EXCLUDE REGEX ${cold_folders})
+add_library(rdmatrace_viewer_cold OBJECT ${cold_sources})
+target_compile_options(rdmatrace_viewer_cold PRIVATE $<$<CONFIG:Release>:-O1>)
+add_library(rdmatrace_viewer STATIC ${viewer_sources} ${report_page} $<TARGET_OBJECTS:rdmatrace_viewer_cold>)
+foreach(part rdmatrace_viewer rdmatrace_viewer_cold)
+  target_include_directories(${part} SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+  target_link_libraries(${part} PUBLIC rdmatrace_api fmt::fmt
+                        PRIVATE PkgConfig::DW PkgConfig::ZSTD PkgConfig::CURSES Threads::Threads)
+  compile_by_folder(${part})
+endforeach()
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS commands/*.cpp)
 add_executable(rdmatrace ${command_sources})
 target_include_directories(rdmatrace SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
 target_link_libraries(rdmatrace PRIVATE rdmatrace_viewer Threads::Threads)
+target_compile_options(rdmatrace PRIVATE $<$<CONFIG:Release>:-O1>)
 compile_by_folder(rdmatrace)
 # The parser runs once. Not -O0: the linker would use its copies of inline functions for the whole program.
 set_source_files_properties(commands/main.cpp PROPERTIES
@@ -44,8 +54,10 @@ if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
                      COMMAND list_field_names field_names.new
                      COMMAND ${CMAKE_COMMAND} -E copy_if_different field_names.new field_names.inc)
   add_custom_target(rdmatrace_field_names DEPENDS field_names.new)
-  add_dependencies(rdmatrace_viewer rdmatrace_field_names)
-  target_include_directories(rdmatrace_viewer PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  foreach(part rdmatrace_viewer rdmatrace_viewer_cold)
+    add_dependencies(${part} rdmatrace_field_names)
+    target_include_directories(${part} PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  endforeach()
 
   set(rules_page ${PROJECT_BINARY_DIR}/man/rdmatrace-rules.7)
   add_custom_command(OUTPUT ${rules_page} DEPENDS rdmatrace VERBATIM
