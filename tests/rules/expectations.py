@@ -84,7 +84,7 @@ FAULTS = [
           "EPERM, UNREACHABLE, 1, 7472"),
     Fault("moderation_unsupported", ALONE, NO_SPACE, "errno-stale",
           "ibv_modify_cq, EOPNOTSUPP, ENOSPC, ibv_open_device"),
-    Fault("reregister_nothing", ALONE, INVALID, "unexplained", "ibv_rereg_mr, mr#1, ibv_reg_mr"),
+    Fault("reregister_nothing", ALONE, "not supported", "unexplained", "ibv_rereg_mr, mr#1, ibv_reg_mr"),
 
     # Devices and descriptors
     Fault("channels_out_of_fds", ALONE, "Too many open files", "descriptor-limit", "EMFILE, RLIMIT_NOFILE, 32"),

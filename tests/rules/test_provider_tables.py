@@ -9,6 +9,7 @@ from findings import assert_first, assert_mentions, problems, text_of
 from harness.build import SOURCE
 from harness.builder import CONNECTX
 from harness.mlx5 import ROCE
+from harness.trace_writer import FACTS
 
 
 def test_vendor_err_is_given_in_both_bases_and_found_by_either(mlx5, rdmatrace):
@@ -163,7 +164,8 @@ def test_explain_knows_every_variable_that_a_fix_names(rdmatrace):
 
 @pytest.mark.parametrize("library, is_advised", [("/lib/libnccl.so.2", True), ("/lib/libnvshmem.so", False)])
 def test_a_librarys_variable_is_advised_only_for_its_own_calls(job, library, is_advised):
-    a, b = job.processes(2, library=library, environment=["NCCL_IB_TIMEOUT=14"])
+    a, b = job.processes(2, library=library)
+    a.trace.call(job.tick(), "@variables", {"environment": ["NCCL_IB_TIMEOUT=14"]}, stream=FACTS)
     out, _ = job.connect(a, b)
     out.deliver()
     out.send()
@@ -171,4 +173,4 @@ def test_a_librarys_variable_is_advised_only_for_its_own_calls(job, library, is_
     out.complete_send("IBV_WC_RETRY_EXC_ERR")
     b.still_runs()
     finding = assert_first(job.findings(), "path-lost")
-    assert ("NCCL_IB_TIMEOUT" in finding["fix"], finding["likely"]) == (is_advised, True)
+    assert ("NCCL_IB_TIMEOUT; it is 14 now" in finding["fix"], finding["likely"]) == (is_advised, True)

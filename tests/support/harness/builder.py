@@ -115,7 +115,7 @@ class Process:
     """It has opened a RoCE device, and made a PD, a CQ and an MR. With `library`, its calls come from that file."""
 
     def __init__(
-        self, job, pid, rank=-1, world_size=-1, host="node0", clock_error_s=0, library=None, cqe=64, device=None, **facts
+        self, job, pid, rank=-1, world_size=-1, host="node0", clock_error_s=0, library=None, cqe=64, device=None
     ):
         self.job = job
         self.pid = pid
@@ -126,7 +126,7 @@ class Process:
         self._numbers = collections.Counter()
         self._spins = self._ended = False
         self._last_empty_poll = self._polled_ns = 0
-        facts |= {"rank": rank, "world_size": world_size, "ppid": 1, "signals": 1, "exe": "/bin/app", "argv": ["app"]}
+        facts = {"rank": rank, "world_size": world_size, "ppid": 1, "signals": 1, "exe": "/bin/app", "argv": ["app"]}
         self.trace.call(job.tick(), "@process", facts | ({"job": "job"} if rank >= 0 else {}), stream=FACTS)
         module = {"bias": self.base, "start": self.base, "end": self.base + MODULE_SIZE, "path": library or "app"}
         self.trace.call(job.tick(), "@module", module | {"build_id": b"built"}, stream=FACTS)
