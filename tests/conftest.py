@@ -83,3 +83,14 @@ def schema(tmp_path_factory):
 def job(schema, tmp_path, rdmatrace):
     """An empty job to build traces of."""
     return Job(schema, tmp_path / "built", rdmatrace)
+
+
+@pytest.fixture
+def redacted(rdmatrace, tmp_path):
+    """Makes a redacted pack of some traces."""
+
+    def make(traces):
+        rdmatrace.text("pack", "--redact", "-o", tmp_path / "job.zst", traces)
+        return tmp_path / "job.zst"
+
+    return make

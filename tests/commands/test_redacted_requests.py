@@ -1,10 +1,8 @@
 """What a request must not give away: pointers in the numbers that a program chooses, and stale memory."""
 
 import struct
-import subprocess
 
-import pytest
-
+from harness.packs import expanded
 from harness.viewer import completions, pick, posted_ids
 
 POINTER = 0x7F3A_5C81_D240
@@ -14,27 +12,14 @@ STALE = int.from_bytes(b"S3CR", "little")
 SIGNALED, INLINE, HAS_EXTRA = 2, 8, 128
 
 
-@pytest.fixture
-def redact(rdmatrace, tmp_path):
-    def make(traces):
-        rdmatrace.text("pack", "--redact", "-o", tmp_path / "redacted", traces)
-        return tmp_path / "redacted"
-
-    return make
-
-
-def expanded(pack):
-    return subprocess.check_output(["zstd", "-dc", pack])
-
-
-def test_a_pointer_in_a_wr_id_becomes_a_serial_number_and_still_joins(rdmatrace, job, redact):
+def test_a_pointer_in_a_wr_id_becomes_a_serial_number_and_still_joins(rdmatrace, job, redacted):
     sender, _ = job.connect(*job.processes(2))
     for wr_id in [7, *TAGGED, TAGGED[0]]:
         sender.send("IBV_WR_RDMA_WRITE", wr_id=wr_id)
         sender.complete_send()
     sender.send("IBV_WR_RDMA_WRITE", wr_id=TAGGED[2], length=1 << 20)
     sender.complete_send("IBV_WC_LOC_PROT_ERR")
-    pack = redact(job.write())
+    pack = redacted(job.write())
     calls = rdmatrace.show(pack)
     serials = posted_ids(calls)[1:8]
     assert sorted(serials) == [10**12 + serial for serial in range(1, 8)]
@@ -44,20 +29,20 @@ def test_a_pointer_in_a_wr_id_becomes_a_serial_number_and_still_joins(rdmatrace,
     assert [finding["rule"] for finding in rdmatrace.findings(pack)] == ["local-buffer"]
 
 
-def test_a_pointer_in_a_context_becomes_a_serial_number(rdmatrace, job, redact):
+def test_a_pointer_in_a_context_becomes_a_serial_number(rdmatrace, job, redacted):
     process = job.process()
     for context in TAGGED:
         process.make("cq", "ibv_create_cq", context=process.context, cq_context=context)
-    calls = rdmatrace.show("--call", "ibv_create_cq", redact(job.write()))[1:]
+    calls = rdmatrace.show("--call", "ibv_create_cq", redacted(job.write()))[1:]
     assert [int(call["args"]["cq_context"], 16) - 10**12 for call in calls] == [1, 2, 3, 4, 5, 6, 7]
 
 
-def test_a_tagged_address_is_moved_and_a_well_known_one_does_not_tell_how_far(rdmatrace, job, redact):
+def test_a_tagged_address_is_moved_and_a_well_known_one_does_not_tell_how_far(rdmatrace, job, redacted):
     process = job.process()
     addresses = [POINTER, POINTER | 0xB4 << 56, POINTER + 4096 | 0xB4 << 56, 0xDEADBEEF_DEADBEEF, 2**64 - 1]
     for address in addresses:
         process.register(address)
-    calls = rdmatrace.show("--call", "ibv_reg_mr", redact(job.write()))[1:]
+    calls = rdmatrace.show("--call", "ibv_reg_mr", redacted(job.write()))[1:]
     plain, tagged, same_tag, known, map_failed = (int(c["args"]["addr"], 16) - a for c, a in zip(calls, addresses))
     assert (len({0, plain, tagged, known}), same_tag, map_failed) == (4, tagged, 0)
 
@@ -72,7 +57,7 @@ def post_as_recorded_whole(process, qp, opcode, flags=0, remote=STALE, key=STALE
     process.trace.verb(process.job.tick(), "ibv_post_send", qp, body, process.site("ibv_post_send"))
 
 
-def test_members_that_a_request_does_not_define_are_neither_shown_nor_packed(rdmatrace, job, redact, tmp_path):
+def test_members_that_a_request_does_not_define_are_neither_shown_nor_packed(rdmatrace, job, redacted, tmp_path):
     process = job.process()
     rc = process.qp().id
     xrc = process.make("qp", "ibv_create_qp", object={"qp_num": 9, "qp_type": "IBV_QPT_XRC_SEND"})
@@ -82,7 +67,7 @@ def test_members_that_a_request_does_not_define_are_neither_shown_nor_packed(rdm
     post_as_recorded_whole(process, rc, "IBV_WR_ATOMIC_FETCH_AND_ADD", remote=64, key=300, srqn=STALE)
     post_as_recorded_whole(process, xrc, "IBV_WR_ATOMIC_FETCH_AND_ADD", remote=64, key=300, srqn=77)
     traces = job.write()
-    pack = redact(traces)
+    pack = redacted(traces)
     for source in (traces, pack):
         requests = [call["args"]["wr"][0] for call in rdmatrace.show("--call", "ibv_post_send", source)]
         assert [(list(wr)[4:], "lkey" in wr["sg_list"][0]) for wr in requests] == [

@@ -1,9 +1,9 @@
 """The traces that `record` made for each format version stay readable. Never record a released version's again."""
 
-import subprocess
 
 import pytest
 
+from harness.packs import expanded
 from harness.viewer import completions, outline, pick
 from kept import FOLDER, SMALL_MESSAGE_PARTS, parts_in, unpack
 
@@ -19,19 +19,6 @@ def version(request):
 def kept(version, tmp_path):
     """Unpacks the traces of both ends of a program."""
     return lambda program: unpack(version, program, tmp_path / program)
-
-
-@pytest.fixture
-def redacted(rdmatrace, tmp_path):
-    def make(traces):
-        rdmatrace.text("pack", "--redact", "-o", tmp_path / "job.zst", traces)
-        return tmp_path / "job.zst"
-
-    return make
-
-
-def expanded(pack):
-    return subprocess.check_output(["zstd", "-dc", pack])
 
 
 def test_calls_are_read_with_their_nesting_and_errors(kept, rdmatrace):

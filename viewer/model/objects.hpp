@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 
 #include <map>
 #include <memory>
@@ -230,6 +231,8 @@ struct CmId {
   std::optional<Time> established;
   std::optional<Moment> lost;  // RDMA_CM_EVENT_DISCONNECTED.
   std::optional<int> last_event;
+
+  [[nodiscard]] bool is_datagram() const { return port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB; }
 };
 
 }  // namespace rdmatrace::model

@@ -87,7 +87,7 @@ void add_present(const Trace& trace, const format::TrafficTotals& totals, Object
   if (const std::optional<Time> end = trace.ending().time) present.until = std::min(present.until, *end);
   if (trace.is_running() && !trace.has(format::kPacked)) present.until = std::min(present.until, trace.read_at());
   // The latest samples may be missing.
-  if (trace.is_cut_short() || trace.damaged_chunks() != 0 || trace.has(format::kStopped)) present.from = 0;
+  if (trace.has_untimed_loss()) present.from = 0;
   Series& series = finest.queues[queue];
   if (series.samples.empty()) series.has_first = finest.is_whole;
   series.samples.push_back(present);

@@ -143,6 +143,8 @@ class Trace {
 
   /// Whether the file ends before its header says that it does.
   [[nodiscard]] bool is_cut_short() const { return cut_short_; }
+  /// Whether records are missing, and nothing tells of what time.
+  [[nodiscard]] bool has_untimed_loss() const { return cut_short_ || damaged_chunks() != 0 || has(format::kStopped); }
   /// Chunks that could not be read to their end. It rises as streams come upon them.
   [[nodiscard]] size_t damaged_chunks() const { return damaged_.size(); }
   [[nodiscard]] bool is_damaged(uint32_t chunk_index) const { return damaged_.contains(chunk_index); }

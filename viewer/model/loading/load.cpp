@@ -19,11 +19,6 @@ Time last_unrecorded_call(const read::Trace& trace) {
   return trace.ending().time.value_or(trace.clock().time(latest));
 }
 
-/// Whether records are missing, and nothing tells of what time.
-bool has_untimed_loss(const read::Trace& trace) {
-  return trace.is_cut_short() || trace.damaged_chunks() != 0 || trace.has(format::kStopped);
-}
-
 /// Damage, and what a running process overwrites, come to light during the reading.
 void note_losses(Process& process) {
   const read::Trace& trace = *process.trace;
@@ -34,8 +29,8 @@ void note_losses(Process& process) {
   process.unrecorded_until = last_unrecorded_call(trace);
   process.traffic_whole_from = std::max(until(loss.traffic_chunks != 0, loss.traffic_until), process.unrecorded_until);
   process.objects_whole_from =
-      has_untimed_loss(trace) ? read::kEndOfTime
-                              : until(loss.object_records != 0 || trace.missed_control_calls(), loss.control_until);
+      trace.has_untimed_loss() ? read::kEndOfTime
+                               : until(loss.object_records != 0 || trace.missed_control_calls(), loss.control_until);
   process.is_whole = process.objects_whole_from == 0;
   process.control_whole_from = std::max(
       {until(loss.control_records != 0, loss.control_until), process.objects_whole_from, process.unrecorded_until});
@@ -45,7 +40,7 @@ void judge_sight(Process& process, bool is_in_window) {
   const read::Trace& trace = *process.trace;
   const format::Loss& loss = trace.header().loss;
   process.knows_ending = is_in_window && !(trace.has(format::kStopped) && process.fate() == Fate::Unrecorded);
-  process.sees_end = is_in_window && !has_untimed_loss(trace);
+  process.sees_end = is_in_window && !trace.has_untimed_loss();
   process.sees_traffic = !trace.has(format::kControlOnly);
   // The record of which queue was taken over may be among those that were dropped.
   if (!process.is_whole && trace.succeeded_with(format::kHidesQueue | format::kHidesObject) != nullptr)

@@ -56,8 +56,7 @@ void advance(CmId& id, const Event& event) {
   const bool is_event = event.is(CallId::rdma_get_cm_event);
   CmState next = is_event ? state_after(static_cast<int>(event.args["event"]["event"].integer())) : state_after(event);
   // A datagram id is told nothing after it has accepted.
-  if (next == CmState::Accepting && (id.port_space == RDMA_PS_UDP || id.port_space == RDMA_PS_IPOIB))
-    next = CmState::Established;
+  if (next == CmState::Accepting && id.is_datagram()) next = CmState::Established;
   if (event.is(CallId::rdma_create_id) || event.is(CallId::rdma_migrate_id))
     id.channel = event.args["channel"].handle();
   if (is_event) id.told_on = event.depth == 0 ? event.args["channel"].handle() : 0;

@@ -135,7 +135,7 @@ MaybeRange private_data_lengths(const FailedCall& failed) {
   if (!id || device == nullptr || device->transport != IBV_TRANSPORT_IB || id->source.empty() ||
       id->source.front() == AF_IB)
     return std::nullopt;
-  const bool is_ud = id->port_space == RDMA_PS_UDP || id->port_space == RDMA_PS_IPOIB;
+  const bool is_ud = id->is_datagram();
   const int64_t most = failed.call.is(CallId::rdma_connect)  ? (is_ud ? 180 : 56)
                        : is_ud                               ? 136
                        : failed.call.is(CallId::rdma_accept) ? 196

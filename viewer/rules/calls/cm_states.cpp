@@ -75,7 +75,7 @@ Finding unfit(const model::CmId& id, std::string_view what, std::string cause, s
 Verdict unfit_for_call(const Context& context, const Process& process, const Call& call, const model::CmId& id) {
   const bool makes_qp = call.type->makes_inside == ObjectKind::Qp;
   const bool joins = call.is(CallId::rdma_join_multicast) || call.is(CallId::rdma_join_multicast_ex);
-  const bool is_ud = id.port_space == RDMA_PS_UDP || id.port_space == RDMA_PS_IPOIB;
+  const bool is_ud = id.is_datagram();
   const std::string space = describe::constant_name(api::kPortSpace, id.port_space);
   const Qp* qp = process.qp(id.qp);
   const bool has_qp = qp != nullptr && qp->life.made.time < call.at.time && !qp->life.ended_before(call.at.time);
@@ -118,7 +118,7 @@ Verdict cm_state(const Context& context, const FailedCall& failed) {
   if (!wanted || (wanted->allowed & states({id->state})) != 0) return unfit_for_call(context, process, call, *id);
   Finding finding = unfit(*id, state_text(id->state), fmt::format("{} needs {}", call.name(), wanted->needs),
                           fmt::format("call {} only on {}", call.name(), wanted->needs));
-  finding.evidence = {"it had been so since " + context.when_and_where(process, id->state_set).substr(3)};
+  finding.evidence = {"it had been so since " + context.time_and_place(process, id->state_set)};
   return finding;
 }
 

@@ -125,7 +125,7 @@ void add_circumstances(const Context& context, const FailedCall& failed, Finding
           fmt::format("; it is of type {}, and was in {}", type_text(failure.qp->type), state_text(failure.qp_state));
     if (failure.id && failure.id->id == operand.id)
       text += fmt::format("; it {}, since {}", state_text(failure.id->state),
-                          context.when_and_where(failed.process, failure.id->state_set).substr(3));
+                          context.time_and_place(failed.process, failure.id->state_set));
     finding.evidence.push_back(std::move(text));
   }
   const model::Precedents& earlier = failure.precedents;

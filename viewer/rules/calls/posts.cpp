@@ -73,7 +73,7 @@ Verdict post_wrong_state(const Context& context, const FailedCall& failed) {
   if (state == IBV_QPS_ERR) finding.fix = "stop posting once a QP has failed or is being drained";
   if (!had_failed && qp->state == state)
     finding.evidence.push_back("it had been in that state since " +
-                               context.when_and_where(failed.process, qp->state_set).substr(3));
+                               context.time_and_place(failed.process, qp->state_set));
   return finding;
 }
 

@@ -68,8 +68,7 @@ void find_standstills_at_the_end(const Context& context, Findings& findings) {
 void find_unseen_ends(const Context& context, Findings& findings) {
   Processes cut_short;
   for (const Process& process : context.job.processes()) {
-    if (process.trace->has(format::kStopped) || process.trace->is_cut_short() || process.trace->damaged_chunks() != 0)
-      cut_short.push_back(&process);
+    if (process.trace->has_untimed_loss()) cut_short.push_back(&process);
   }
   if (cut_short.empty()) return;
   const Process& first = *cut_short.front();

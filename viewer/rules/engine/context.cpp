@@ -9,8 +9,12 @@ std::string Context::when(Time time) const {
   return fmt::format("{:.3f} s", static_cast<double>(time - job.start()) / kSecond);
 }
 
+std::string Context::time_and_place(const Process& process, Moment moment) const {
+  return when(moment.time) + (moment.site != 0 ? " in " + where(process, moment) : "");
+}
+
 std::string Context::when_and_where(const Process& process, Moment moment) const {
-  return "at " + when(moment.time) + (moment.site != 0 ? " in " + where(process, moment) : "");
+  return "at " + time_and_place(process, moment);
 }
 
 const Qp* completed_last(const Process& process) {

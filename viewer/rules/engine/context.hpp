@@ -31,6 +31,8 @@ struct Context {
   [[nodiscard]] std::string where(const Process& process, Moment moment) const;
   /// "0.210 s", as `show` counts time.
   [[nodiscard]] std::string when(Time time) const;
+  /// "0.210 s in connect_all (client.c:88)", to follow "since".
+  [[nodiscard]] std::string time_and_place(const Process& process, Moment moment) const;
   /// "at 0.210 s in connect_all (client.c:88)".
   [[nodiscard]] std::string when_and_where(const Process& process, Moment moment) const;
 };

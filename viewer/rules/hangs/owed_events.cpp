@@ -61,7 +61,7 @@ Verdict unanswered_step(const Context& context, const EventWait& wait, const CmI
         .reason = fmt::format("the peer at {} never called {}", address,
                               connects ? "rdma_accept or rdma_reject" : "rdma_establish"),
         .cause = fmt::format("its {} {}, since {}", object_name(peer.id->id), state_text(peer.id->state),
-                             context.when_and_where(*peer.process, peer.id->state_set).substr(3)),
+                             context.time_and_place(*peer.process, peer.id->state_set)),
         .evidence = {last_action_text(context, *peer.process)},
         .fix =
             connects
@@ -120,8 +120,8 @@ Verdict unowed_cm_event(const Context& context, const EventWait& wait) {
   if (!wait.is_alone() || process.control_whole_from != 0) return std::nullopt;
   if (Verdict verdict = owed == 1 ? told_elsewhere(context, wait, *latest) : std::nullopt) return verdict;
   if (owed != 0) return std::nullopt;
-  if (elsewhere != nullptr && wait.call == nullptr) return std::nullopt;
   if (elsewhere != nullptr) {
+    if (wait.call == nullptr) return std::nullopt;
     return Finding{
         .rule = Rule::CmState,
         .reason = fmt::format("the events of {} go to {}", object_name(elsewhere->id), object_name(elsewhere->channel)),
@@ -133,7 +133,7 @@ Verdict unowed_cm_event(const Context& context, const EventWait& wait) {
       .rule = Rule::CmState,
       .reason = fmt::format("no event is due, because {} {}", object_name(latest->id), state_text(latest->state)),
       .cause = fmt::format("it has been so since {}, and the next step is the program's own",
-                           context.when_and_where(process, latest->state_set).substr(3)),
+                           context.time_and_place(process, latest->state_set)),
       .fix = "take the next step before waiting: rdma_listen, rdma_resolve_route, rdma_connect or rdma_accept"};
 }
 
