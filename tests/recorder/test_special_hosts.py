@@ -73,7 +73,13 @@ def test_a_reserved_trace_needs_its_file_no_more(standin, tmp_path):
 @pytest.mark.parametrize("then", ["traffic", "call"])
 @pytest.mark.parametrize("size", [0, 65536])
 def test_truncating_a_live_trace_stops_tracing_and_not_the_host(standin, size, then):
-    result = standin.trace_unchanged("host_bad_disk", "truncated", size, then, stdout="done\n", most_warnings=2)
+    result = standin.trace_unchanged("host_bad_disk", "truncated", size, then, stdout="done\n", most_warnings=1)
+    assert f"tracing has stopped: cannot write to {result.trace_files[0]}: it was truncated" in result.stderr
+
+
+@pytest.mark.parametrize("size", [0, 65536])
+def test_a_trace_that_is_truncated_just_as_it_grows_is_not_taken_for_whole(standin, size):
+    result = standin.trace_unchanged("host_bad_disk", "truncated_as_it_grows", size, stdout="done\n", most_warnings=1)
     assert f"tracing has stopped: cannot write to {result.trace_files[0]}: it was truncated" in result.stderr
 
 

@@ -62,6 +62,7 @@ static void own_bus_error(char** args) {
 
 static atomic_bool stall_next_growth;
 static atomic_bool is_stalled;
+static off_t size_before_next_growth = -1;
 
 static void stall(void) {
   is_stalled = 1;
@@ -72,7 +73,17 @@ static void stall(void) {
 /* Takes the place of libc's for the preload too. */
 int fallocate(int fd, int mode, off_t offset, off_t length) {
   if (atomic_exchange(&stall_next_growth, 0)) stall();
+  if (size_before_next_growth >= 0) NEED(!ftruncate(fd, size_before_next_growth));
+  size_before_next_growth = -1;
   return (int)syscall(SYS_fallocate, fd, mode, offset, length);
+}
+
+/* The growth gives the file its size back, so no store to it ever faults. */
+static void truncated_as_it_grows(char** args) {
+  struct loop loop = loop_open();
+  size_before_next_growth = number(args[0]);
+  loop_writes(&loop, 1, 50000);
+  puts("done");
 }
 
 /* Makes calls until the stall is over, then a registration of 222 bytes that fails and a request that does. */
@@ -143,7 +154,8 @@ static void slow_store(char** args) {
 }
 
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {SCENARIO(truncated), SCENARIO(own_bus_error), SCENARIO(slow_growth),
-                                          SCENARIO(slow_store), SCENARIO(slow_start)};
+  static const struct scenario table[] = {SCENARIO(truncated),     SCENARIO(truncated_as_it_grows),
+                                          SCENARIO(own_bus_error), SCENARIO(slow_growth),
+                                          SCENARIO(slow_store),    SCENARIO(slow_start)};
   return RUN_SCENARIO(table, argc, argv);
 }

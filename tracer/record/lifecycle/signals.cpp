@@ -18,11 +18,7 @@ namespace {
 /// copy a page on write. Returns whether the fault was one of those, and the store can now be tried again.
 bool recover_from_trace_fault(const siginfo_t& info) {
   const TraceFile* file = trace_file();
-  if (info.si_signo != SIGBUS || file == nullptr || !file->contains(info.si_addr) || !file->detach()) return false;
-  on_private_stack([&] {
-    give_up("cannot write to " + file->path() + ": it was truncated, or its file system has failed or is full");
-  });
-  return true;
+  return info.si_signo == SIGBUS && file != nullptr && file->contains(info.si_addr) && abandon_file(*file);
 }
 
 /// The signal then stays pending until our handler returns, so a core dump shows the place and the details that it

@@ -42,6 +42,7 @@ RDMATRACE_PER_PROCESS std::atomic<uint64_t> calls_before_start = 0;  // Made whi
   Session* current = started_session.load(std::memory_order_acquire);
   while (current != nullptr && !has_given_up()) {
     current->file->grow_if_needed();
+    if (current->file->was_truncated() && may_make_system_calls()) abandon_file(*current->file);
     if (!take_lock()) return;
     // Other threads may have taken the new chunks meanwhile.
     if (!current->file->needs_growth()) {
@@ -106,6 +107,14 @@ void give_up(std::string_view reason) {
   given_up.store(true, std::memory_order_relaxed);
   if (TraceFile* file = trace_file()) file->set_flag(format::kStopped);
   warn(std::string("tracing has stopped: ").append(reason));
+}
+
+bool abandon_file(const TraceFile& file) {
+  const bool is_detached = file.detach();
+  on_private_stack([&] {
+    give_up("cannot write to " + file.path() + ": it was truncated, or its file system has failed or is full");
+  });
+  return is_detached;
 }
 
 bool has_given_up() { return given_up.load(std::memory_order_relaxed); }

@@ -66,6 +66,10 @@ uint64_t keep_time(const Thread& thread, uint64_t now);
 /// Stops tracing for good, and says why.
 void give_up(std::string_view reason);
 
+/// Stops tracing for good, because stores no longer reach the file. Returns whether they are now safe from faults.
+/// May be called from a signal handler.
+[[gnu::cold]] bool abandon_file(const TraceFile& file);
+
 /// Whether tracing failed to start or has stopped.
 bool has_given_up();
 

@@ -63,6 +63,11 @@ int reserve_disk(int fd, uint64_t from, uint64_t to) {
   return error;
 }
 
+bool reads_zero(int fd, uint64_t offset) {
+  uint32_t word = 0;
+  return pread(fd, &word, sizeof word, static_cast<off_t>(offset)) >= 0 && word == 0;
+}
+
 /// Btrfs otherwise needs new blocks for each page that is written again, and has none once the disk is full.
 void ask_for_writes_in_place(int fd) {
   int flags = 0;
@@ -219,16 +224,23 @@ void TraceFile::warn_about_size(int error) const {
   growth_.unlock();
 }
 
-/// We hold no descriptor, so the file is opened by name. It must still be the same file, and not truncated.
+/// We hold no descriptor, so the file is opened by name. It must still be the same file, and not truncated. If it is
+/// truncated just before we extend it, no store will fault, and only the zeros in place of our chunks tell.
 template <class Extend>
 int TraceFile::with_file(const Extend& extend_file) {
   int error = ENOMEM;
   with_spare_descriptors([&] {
+    const uint32_t chunks = chunk_count_.load(std::memory_order_acquire);  // Pairs with add_chunk().
     const int fd = open(path_.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat status {};
     error = fd < 0 || fstat(fd, &status) != 0 ? errno : 0;
-    const bool is_same = status.st_dev == device_ && status.st_ino == inode_;
-    if (error == 0) error = is_same && static_cast<uint64_t>(status.st_size) >= size_ ? extend_file(fd) : ENOENT;
+    if (error == 0 && (status.st_dev != device_ || status.st_ino != inode_)) error = ENOENT;
+    if (error == 0) {
+      const bool is_short = static_cast<uint64_t>(status.st_size) < size_;
+      if (!is_short) error = extend_file(fd);
+      if (is_short || (chunks != 0 && reads_zero(fd, chunks_offset_ + (chunks - 1) * chunk_size_)))
+        was_truncated_.store(true, std::memory_order_relaxed);
+    }
     if (fd >= 0) close(fd);
   });
   return error;
@@ -260,7 +272,7 @@ format::ChunkHeader* TraceFile::add_chunk() {
   auto* chunk = reinterpret_cast<format::ChunkHeader*>(unused_.data());
   unused_ = unused_.subspan(chunk_size_);
   chunk->magic = format::kChunkMagic;
-  chunk_count_.store(count + 1, std::memory_order_relaxed);
+  chunk_count_.store(count + 1, std::memory_order_release);
   store_release(header_->chunk_count, count + 1);
   return chunk;
 }

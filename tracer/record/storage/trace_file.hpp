@@ -36,6 +36,8 @@ class TraceFile {
   void grow_if_needed();
   /// Whether grow_if_needed() has work that is worth waiting for.
   [[nodiscard]] bool needs_growth() const { return is_low() && can_grow_.load(std::memory_order_relaxed); }
+  /// Whether an attempt to grow it has found that someone else has cut it short.
+  [[nodiscard]] bool was_truncated() const { return was_truncated_.load(std::memory_order_relaxed); }
 
   /// Grows the file to its cap now, or as far as there is room, for a process that will not be able to open it again.
   void reserve_rest();
@@ -97,6 +99,7 @@ class TraceFile {
   std::atomic<size_t> mapping_count_ = 0;
   std::atomic<size_t> mapped_chunks_ = 0;
   std::atomic<bool> can_grow_ = true;
+  std::atomic<bool> was_truncated_ = false;
   RateLimit<1, 10 * kSecondNs> retries_;
 
   // Changed under the recorder's lock.
