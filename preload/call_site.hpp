@@ -6,7 +6,8 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
+
+#include "tracer/record/calls/fast_path.hpp"
 
 namespace rdmatrace::preload {
 
@@ -35,12 +36,7 @@ struct Frame {
 [[gnu::always_inline]] inline const void* call_site() {
 #if defined(__x86_64__)
   const auto* frame = static_cast<const Frame*>(__builtin_frame_address(0));
-  uint16_t call = 0;
-  std::memcpy(&call, frame->return_address - sizeof call, sizeof call);
-  constexpr uint16_t kCallThroughRegister = 0xd0ff;
-  if ((call & 0xf8ff) == kCallThroughRegister) [[unlikely]] {
-    return site_beyond_wrapper(frame);
-  }
+  if (record::may_return_to_wrapper(frame->return_address)) return site_beyond_wrapper(frame);
 #endif
   return __builtin_return_address(0);
 }

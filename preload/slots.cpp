@@ -14,6 +14,7 @@ namespace {
 using api::CallId;
 using api::Catch;
 using format::ObjectKind;
+using format::Verb;
 
 bool traces_traffic() { return !record::environment().settings.control_only; }
 
@@ -34,22 +35,22 @@ void patch_context(ibv_context* context) {
     patch_rows(Catch::ExtendedSlot, extended, sizeof *extended - std::min(extended->sz, sizeof *extended));
   }
   if (!traces_traffic()) return;
-  patch<record::fast_post_send, inject::post_send>(context->ops.post_send, CallId::ibv_post_send);
-  patch<record::fast_post_recv, inject::post_recv>(context->ops.post_recv, CallId::ibv_post_recv);
-  patch<record::fast_post_srq_recv, inject::post_srq_recv>(context->ops.post_srq_recv, CallId::ibv_post_srq_recv);
-  patch<record::fast_poll_cq, inject::poll_cq>(context->ops.poll_cq, CallId::ibv_poll_cq);
+  patch_fallible<Verb::PostSend, record::fast_post_send, inject::post_send>(context->ops.post_send);
+  patch_fallible<Verb::PostRecv, record::fast_post_recv, inject::post_recv>(context->ops.post_recv);
+  patch_fallible<Verb::PostSrqRecv, record::fast_post_srq_recv, inject::post_srq_recv>(context->ops.post_srq_recv);
+  patch_fallible<Verb::PollCq, record::fast_poll_cq, inject::poll_cq>(context->ops.poll_cq);
 }
 
 template <bool HasPlainFields>
 void patch_polls(ibv_cq_ex* cq) {
-  patch<record::fast_start_poll<HasPlainFields>, inject::start_poll>(cq->start_poll, CallId::ibv_start_poll);
-  patch<record::fast_next_poll<HasPlainFields>, inject::next_poll>(cq->next_poll, CallId::ibv_next_poll);
+  patch_fallible<Verb::StartPoll, record::fast_start_poll<HasPlainFields>, inject::start_poll>(cq->start_poll);
+  patch_fallible<Verb::NextPoll, record::fast_next_poll<HasPlainFields>, inject::next_poll>(cq->next_poll);
 }
 
 void patch_cq(ibv_cq_ex* cq) {
   const record::Queue* object = record::find_queue(cq);
   object != nullptr&& record::has_plain_fields(*cq, object->wc_fields) ? patch_polls<true>(cq) : patch_polls<false>(cq);
-  patch<record::end_poll, record::try_end_poll>(cq->end_poll);
+  patch<Verb::EndPoll, record::end_poll, record::try_end_poll>(cq->end_poll);
 }
 
 template <class Function>
@@ -61,34 +62,34 @@ Function*& slot_at(ibv_qp_ex* qp, size_t offset) {
 void patch_qp(ibv_qp_ex* qp, record::Queue* object) {
   if (object != nullptr) record::store_relaxed(object->is_extended, true);
   const uint64_t send_ops = object != nullptr ? object->send_ops : 0;
-  patch<record::fast_wr_start, record::try_wr_start>(qp->wr_start);
-  patch<record::wr_abort>(qp->wr_abort);
-  patch<record::fast_wr_complete, inject::wr_complete, record::try_wr_complete>(qp->wr_complete,
-                                                                                CallId::ibv_wr_complete);
-  patch<record::wr_atomic_cmp_swp>(qp->wr_atomic_cmp_swp);
-  patch<record::wr_atomic_fetch_add>(qp->wr_atomic_fetch_add);
-  patch<record::wr_bind_mw>(qp->wr_bind_mw);
-  patch<record::wr_local_inv>(qp->wr_local_inv);
-  patch<record::wr_rdma_read, record::try_wr_rdma_read>(qp->wr_rdma_read);
-  patch<record::wr_rdma_write, record::try_wr_rdma_write>(qp->wr_rdma_write);
-  patch<record::wr_rdma_write_imm, record::try_wr_rdma_write_imm>(qp->wr_rdma_write_imm);
-  patch<record::wr_send, record::try_wr_send>(qp->wr_send);
-  patch<record::wr_send_imm, record::try_wr_send_imm>(qp->wr_send_imm);
-  patch<record::wr_send_inv>(qp->wr_send_inv);
-  patch<record::wr_send_tso>(qp->wr_send_tso);
-  patch<record::wr_set_ud_addr>(qp->wr_set_ud_addr);
-  patch<record::wr_set_xrc_srqn>(qp->wr_set_xrc_srqn);
-  patch<record::wr_set_inline_data, record::try_wr_set_inline_data>(qp->wr_set_inline_data);
-  patch<record::wr_set_inline_data_list>(qp->wr_set_inline_data_list);
-  patch<record::wr_set_sge, record::try_wr_set_sge>(qp->wr_set_sge);
-  patch<record::wr_set_sge_list>(qp->wr_set_sge_list);
+  patch<Verb::WrStart, record::fast_wr_start, record::try_wr_start>(qp->wr_start);
+  patch<Verb::WrAbort, record::wr_abort>(qp->wr_abort);
+  patch_fallible<Verb::WrComplete, record::fast_wr_complete, inject::wr_complete, record::try_wr_complete>(
+      qp->wr_complete);
+  patch<Verb::WrAtomicCmpSwp, record::wr_atomic_cmp_swp>(qp->wr_atomic_cmp_swp);
+  patch<Verb::WrAtomicFetchAdd, record::wr_atomic_fetch_add>(qp->wr_atomic_fetch_add);
+  patch<Verb::WrBindMw, record::wr_bind_mw>(qp->wr_bind_mw);
+  patch<Verb::WrLocalInv, record::wr_local_inv>(qp->wr_local_inv);
+  patch<Verb::WrRdmaRead, record::wr_rdma_read, record::try_wr_rdma_read>(qp->wr_rdma_read);
+  patch<Verb::WrRdmaWrite, record::wr_rdma_write, record::try_wr_rdma_write>(qp->wr_rdma_write);
+  patch<Verb::WrRdmaWriteImm, record::wr_rdma_write_imm, record::try_wr_rdma_write_imm>(qp->wr_rdma_write_imm);
+  patch<Verb::WrSend, record::wr_send, record::try_wr_send>(qp->wr_send);
+  patch<Verb::WrSendImm, record::wr_send_imm, record::try_wr_send_imm>(qp->wr_send_imm);
+  patch<Verb::WrSendInv, record::wr_send_inv>(qp->wr_send_inv);
+  patch<Verb::WrSendTso, record::wr_send_tso>(qp->wr_send_tso);
+  patch<Verb::WrSetUdAddr, record::wr_set_ud_addr>(qp->wr_set_ud_addr);
+  patch<Verb::WrSetXrcSrqn, record::wr_set_xrc_srqn>(qp->wr_set_xrc_srqn);
+  patch<Verb::WrSetInlineData, record::wr_set_inline_data, record::try_wr_set_inline_data>(qp->wr_set_inline_data);
+  patch<Verb::WrSetInlineDataList, record::wr_set_inline_data_list>(qp->wr_set_inline_data_list);
+  patch<Verb::WrSetSge, record::wr_set_sge, record::try_wr_set_sge>(qp->wr_set_sge);
+  patch<Verb::WrSetSgeList, record::wr_set_sge_list>(qp->wr_set_sge_list);
   // An older library's struct ends before these. One that granted the operation has its slot.
   if ((send_ops & api::newer::IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
-    patch<record::wr_atomic_write>(
+    patch<Verb::WrAtomicWrite, record::wr_atomic_write>(
         slot_at<void(ibv_qp_ex*, uint32_t, uint64_t, const void*)>(qp, api::newer::kWrAtomicWriteOffset));
   }
   if ((send_ops & api::newer::IBV_QP_EX_WITH_FLUSH) != 0) {
-    patch<record::wr_flush>(
+    patch<Verb::WrFlush, record::wr_flush>(
         slot_at<void(ibv_qp_ex*, uint32_t, uint64_t, size_t, uint8_t, uint8_t)>(qp, api::newer::kWrFlushOffset));
   }
 }
@@ -105,8 +106,8 @@ void patch_slots_after(const record::CallFrame& frame) {
   if (!traces_traffic()) return;
   if (made == ObjectKind::Cq && is_extended) patch_cq(static_cast<ibv_cq_ex*>(result));
   if (made == ObjectKind::Wq)
-    patch<record::post_wq_recv, inject::post_wq_recv>(static_cast<ibv_wq*>(result)->post_recv,
-                                                      CallId::ibv_post_wq_recv);
+    patch_fallible<Verb::PostWqRecv, record::post_wq_recv, inject::post_wq_recv>(
+        static_cast<ibv_wq*>(result)->post_recv);
   const bool converts_qp = is_extended && api::id_of(*frame.call) == CallId::ibv_qp_to_qp_ex;
   if (!converts_qp && !frame.call->has(format::kSetsQpState)) return;
   auto* qp = reinterpret_cast<ibv_qp_ex*>(frame.words[0]);

@@ -15,34 +15,41 @@
 
 namespace rdmatrace::preload {
 
+/// mlx5 alone has a poll function for each mix of locking, stalling and CQE format.
+inline constexpr size_t kHooksPerVerb = 12;
+
+/// The function that each hook forwards to, by the hook's index and its Verb. Most programs use only the first row,
+/// and so fetch one cache line for all the steps of a request.
+using Providers = std::array<std::array<std::atomic<void*>, format::kVerbSlots>, kHooksPerVerb>;
+alignas(record::arena::kCacheLine) inline constinit Providers behind_tracing{};
+inline constinit Providers behind_injection{};
+
 /// `InPlace` is null, or a try_ function of a fast path, which comes first. One whose call has a result makes the call
 /// itself.
-template <auto Traced, auto InPlace, class Result, class... Arguments>
+template <Providers& Table, format::Verb Call, auto Traced, auto InPlace, class Result, class... Arguments>
 class VerbHooks {
  public:
   using Function = Result (*)(Arguments...);
 
   static Function bind(Function provider) {
     static constexpr auto kHooks = []<size_t... Index>(std::index_sequence<Index...>) {
-      return std::array<Function, kCount>{hook<Index>...};
+      return std::array<Function, kHooksPerVerb>{hook<Index>...};
     }
-    (std::make_index_sequence<kCount>());
+    (std::make_index_sequence<kHooksPerVerb>());
     void* real = reinterpret_cast<void*>(provider);
-    for (size_t index = 0; index < kCount; ++index) {
+    for (size_t index = 0; index < kHooksPerVerb; ++index) {
       void* bound = nullptr;
-      if (reals[index].compare_exchange_strong(bound, real, std::memory_order_relaxed) || bound == real)
+      if (cell(index).compare_exchange_strong(bound, real, std::memory_order_relaxed) || bound == real)
         return kHooks[index];
     }
-    for (size_t index = 0; index < kCount; ++index) {
-      if (rebind_if_unloaded(reals[index], real)) return kHooks[index];
+    for (size_t index = 0; index < kHooksPerVerb; ++index) {
+      if (rebind_if_unloaded(cell(index), real)) return kHooks[index];
     }
     report_lack_of_hooks();
     return provider;
   }
 
  private:
-  /// mlx5 alone has a poll function for each mix of locking, stalling and CQE format.
-  static constexpr size_t kCount = 12;
   /// Few programs use more than so many, and only those have a fast path inline.
   static constexpr size_t kInlined = 2;
 
@@ -71,7 +78,7 @@ class VerbHooks {
 
   template <size_t Index>
   [[gnu::always_inline]] static Function provider() {
-    return reinterpret_cast<Function>(reals[Index].load(std::memory_order_relaxed));
+    return reinterpret_cast<Function>(cell(Index).load(std::memory_order_relaxed));
   }
 
   template <size_t Index>
@@ -88,24 +95,25 @@ class VerbHooks {
     return Traced(arguments..., via);
   }
 
-  static inline constinit std::array<std::atomic<void*>, kCount> reals{};
+  static std::atomic<void*>& cell(size_t index) { return Table[index][static_cast<size_t>(Call)]; }
 };
 
 /// Leaves a NULL slot NULL, since programs test features by it.
-template <auto Traced, auto InPlace = nullptr, class Result, class... Arguments>
+template <format::Verb Call, auto Traced, auto InPlace = nullptr, class Result, class... Arguments>
 void patch(Result (*&slot)(Arguments...)) {
   const auto provider = record::load_relaxed(slot);
   if (provider == nullptr || is_ours(reinterpret_cast<void*>(provider))) return;
-  record::store_release(slot, VerbHooks<Traced, InPlace, Result, Arguments...>::bind(provider));
+  record::store_release(slot, VerbHooks<behind_tracing, Call, Traced, InPlace, Result, Arguments...>::bind(provider));
 }
 
 /// The same for a verb that can fail. If a rule names it, `Injected` goes between our hook and the provider.
-template <auto Traced, auto Injected, auto InPlace = nullptr, class Result, class... Arguments>
-void patch(Result (*&slot)(Arguments...), api::CallId verb) {
+template <format::Verb Call, auto Traced, auto Injected, auto InPlace = nullptr, class Result, class... Arguments>
+void patch_fallible(Result (*&slot)(Arguments...)) {
   auto provider = record::load_relaxed(slot);
   if (provider == nullptr || is_ours(reinterpret_cast<void*>(provider))) return;
-  if (has_rule_for(verb)) provider = VerbHooks<Injected, nullptr, Result, Arguments...>::bind(provider);
-  record::store_release(slot, VerbHooks<Traced, InPlace, Result, Arguments...>::bind(provider));
+  if (has_rule_for(api::id_of(Call)))
+    provider = VerbHooks<behind_injection, Call, Injected, nullptr, Result, Arguments...>::bind(provider);
+  record::store_release(slot, VerbHooks<behind_tracing, Call, Traced, InPlace, Result, Arguments...>::bind(provider));
 }
 
 }  // namespace rdmatrace::preload

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from contenders import Contender, environment
+from contenders import Contender
 from players import SLICE_S, Player, Slice, Stage
 
 QUEUE_DEPTH = 1024
@@ -79,7 +79,7 @@ class PerftestPlayer(Player):
         words = [*command.split(), *load.options]
         self.server = self.start(words, self.on_card({}))
         wait_until(lambda: is_listening(port), "the server of ib_write_bw does not listen")
-        env = self.on_card(environment(contender, self.folder)) | {"FAKE_MLX5_NO_DMA": str(REQUESTS_PER_COMPLETION)}
+        env = self.on_card(self.environment()) | {"FAKE_MLX5_NO_DMA": str(REQUESTS_PER_COMPLETION)}
         self.client = self.start([*words, "127.0.0.1"], env)
 
     def meter(self) -> tuple[int, ...]:

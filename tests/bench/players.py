@@ -8,7 +8,7 @@ import struct
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from contenders import Contender, environment
@@ -48,6 +48,12 @@ class Player(abc.ABC):
         self.undo = undo
         self.folder = Path(tempfile.mkdtemp(dir=stage.work))
         undo.callback(shutil.rmtree, self.folder)
+
+    def environment(self) -> dict[str, str]:
+        """With a copy of the preload, since the pages that hold a file can add half to the cost of all who load it."""
+        preload = self.contender.preload
+        copy = Path(shutil.copy(preload, self.folder)) if preload else None
+        return environment(replace(self.contender, preload=copy), self.folder)
 
     @abc.abstractmethod
     def play(self) -> Slice:
@@ -130,7 +136,7 @@ class LoopPlayer(Player):
         super().__init__(stage, contender, undo)
         self.load = load
         self.rounds = 1  # In a slice.
-        env = environment(contender, self.folder)
+        env = self.environment()
         if load.on_mlx5:
             env = self.on_card(env) | {"FAKE_MLX5_PARKED": "1"}
         program = stage.build / "tests/bench" / ("bench_mlx5_loop" if load.on_mlx5 else "bench_hot_loop")

@@ -9,6 +9,7 @@ namespace rdmatrace::format {
 
 /// The data-path calls, which have records of their own. They are also the schema's first calls, in this order.
 /// Their order says nothing about their records: each one's row in calls.def gives its Shape.
+/// The first eight, and the usual ibv_wr_* calls after them, each share a cache line in a table by Verb.
 enum class Verb : uint8_t {
   PostSend,
   PostRecv,
@@ -19,26 +20,26 @@ enum class Verb : uint8_t {
   NextPoll,
   EndPoll,
   WrStart,
-  WrAbort,
   WrComplete,
+  WrSetSge,
+  WrSetInlineData,
+  WrRdmaRead,
+  WrRdmaWrite,
+  WrRdmaWriteImm,
+  WrSend,
+  WrAbort,
   WrAtomicCmpSwp,
   WrAtomicFetchAdd,
   WrAtomicWrite,
   WrBindMw,
   WrFlush,
   WrLocalInv,
-  WrRdmaRead,
-  WrRdmaWrite,
-  WrRdmaWriteImm,
-  WrSend,
   WrSendImm,
   WrSendInv,
   WrSendTso,
   WrSetUdAddr,
   WrSetXrcSrqn,
-  WrSetInlineData,
   WrSetInlineDataList,
-  WrSetSge,
   WrSetSgeList,
   Count,
 };

@@ -58,7 +58,7 @@ std::byte* put(std::byte* at, const T& value) {
   send.wr_id = handle->wr_id;
   send.opcode = opcode;
   send.send_flags = (flags & ~format::kHasExtra) | (extra != nullptr ? format::kHasExtra : 0);
-  qp.batch.add(signals_of(qp, flags), OpcodeTraits(opcode).messages());
+  qp.batch.add(flags | qp.implied_flags, OpcodeTraits(opcode).messages());
   at = put(at, send);
   return extra != nullptr ? put(at, *extra) : at;
 }
@@ -105,8 +105,8 @@ format::Sge as_sge(const ibv_data_buf& buffer) { return inline_sge(buffer.addr, 
 template <Verb Call, int Opcode>
 void record_usual_request(ibv_qp_ex* handle, uint64_t site, uint32_t rkey, uint64_t remote_addr, uint32_t imm_data) {
   if (Thread* thread = open_any_record(Call, handle, site)) {
-    fill_request<Call, Opcode>(*thread, reinterpret_cast<BuiltRecord*>(thread->cursor)[-1], handle, rkey, remote_addr,
-                               imm_data);
+    fill_request<Call, Opcode>(*thread, reinterpret_cast<BuiltRecord*>(thread->cursor)[-1], 0, handle, rkey,
+                               remote_addr, imm_data);
     leave_recorder(thread);
   } else {
     record_request(Call, handle, site, Opcode, send_with(remote_addr, rkey, imm_data));
@@ -180,15 +180,24 @@ int wr_complete(ibv_qp_ex* handle, Via via) {
   thread->open_post = head;
   thread->errno_before_post = *thread->errno_location;
   leave_recorder(thread);
-  return pass_batch_on(*thread, *qp, batch, owns(*thread, *qp, format::kSends), handle, via);
+
+  const int result = via.call<int>(handle);
+  if (result != 0) [[unlikely]] {
+    complete_failed(*qp, batch, result, via.site);
+    return result;
+  }
+  count_accepted(*qp, {batch.requests(), batch.bytes}, owns(*thread, *qp, format::kSends));
+  close_post(*thread);
+  return 0;
 }
 
-void complete_failed(Queue& qp, Batch batch, int result, uint64_t site) {
+void complete_failed(Queue& qp, const Batch& batch, int result, uint64_t site) {
   const KeepErrno keep;
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
   LaneUse(*thread, qp, format::kSends).take_back(batch.sums());
-  if (site == 0 && thread->open_post != nullptr) site = thread->base_site + thread->open_post->site;
+  if (site == 0 && thread->open_post != nullptr)
+    site = thread->base_site + reinterpret_cast<const BuiltRecord*>(thread->open_post)->post_site;
   const VerbFailure failure = {.result = result,
                                .errno_before = thread->errno_before_post,
                                .errno_after = keep.value(),

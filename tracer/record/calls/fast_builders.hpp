@@ -8,80 +8,108 @@
 
 namespace rdmatrace::record {
 
-/// Publishes a BuiltRecord whose head is written, and leaves it open.
+/// Where the hook returns to.
+[[gnu::always_inline]] inline uint64_t return_site() {
+  return reinterpret_cast<uintptr_t>(__builtin_return_address(0));
+}
+
+/// A record's `types`, which are read and written as one word so that one load checks them all.
+[[gnu::always_inline]] inline uint32_t& steps_of(format::BuiltRecord& record) {
+  return reinterpret_cast<uint32_t&>(record.types);
+}
+
+constexpr uint32_t step_bits(format::BuiltRecord::Step step, uint8_t type) { return uint32_t{type} << 8 * step; }
+
+/// Publishes a BuiltRecord whose head is written, and leaves it open. Its post has the head's site until it gets its
+/// own.
 [[gnu::always_inline]] inline void open_record(Thread& thread, format::BuiltRecord& record, const ibv_qp_ex* handle,
                                                uint8_t start_type) {
-  record.types = {start_type, 0, 0, 0};
+  static_assert(offsetof(format::BuiltRecord, post_site) == offsetof(format::BuiltRecord, types) + sizeof(uint32_t));
+  reinterpret_cast<UnalignedWord&>(record.types) = start_type | uint64_t{record.post.head.site} << 32;
   thread.publish(&record, sizeof record, handle);
 }
 
-/// Counts a step, and publishes what it has put into the record.
+/// Counts a step, and publishes what it has put into the record, which had `steps` before.
 template <format::Verb Call, format::BuiltRecord::Step Step>
-[[gnu::always_inline]] inline void finish_step(const Thread& thread, format::BuiltRecord& record) {
+[[gnu::always_inline]] inline void finish_step(const Thread& thread, format::BuiltRecord& record, uint32_t steps) {
   thread.count_in_slot(Call);
-  store_release(record.types[Step], format::type_of(Call));
+  store_release(steps_of(record), steps | step_bits(Step, format::type_of(Call)));
 }
 
 template <bool InFlood>
-[[gnu::always_inline]] inline void start_batch(Thread* thread, ibv_qp_ex* handle, Via via) {
+[[gnu::always_inline]] inline bool start_batch(Thread& thread, ibv_qp_ex* handle, uint64_t site) {
   Queue* qp = find_queue(handle);
-  auto* record = thread != nullptr && qp != nullptr && (!InFlood || owns_alone(*thread, *qp, format::kSends))
-                     ? try_begin<InFlood, format::BuiltRecord>(*thread, format::Verb::WrStart, format::kBuiltRecord, 0,
-                                                               qp->id, via.site)
-                     : nullptr;
+  if (qp == nullptr || (InFlood && !owns_alone(thread, *qp, format::kSends))) [[unlikely]] {
+    return false;
+  }
+  if (!InFlood) {
+    // The later steps would each wait for one of these, if the caches are cold.
+    __builtin_prefetch(&qp->owners);
+    __builtin_prefetch(&qp->batch, 1);
+    __builtin_prefetch(&qp->slot->accepted, 1);
+    __builtin_prefetch(&qp->slot->lanes[format::kSends], 1);
+  }
+  auto* record =
+      try_begin<InFlood, format::BuiltRecord>(thread, format::Verb::WrStart, format::kBuiltRecord, 0, qp->id, site);
   if (record == nullptr) [[unlikely]] {
-    return wr_start(handle, via);
+    return false;
   }
-  thread->open_queue = qp;
+  thread.open_queue = qp;
   if (InFlood) {
-    thread->start_site = via.site;
-    thread->start_offset = via.site - thread->base_site;
+    thread.start_site = site;
+    thread.start_offset = site - thread.base_site;
   }
-  open_record(*thread, *record, handle, format::type_of(format::Verb::WrStart));
-  leave_recorder(thread);
-  via.call<void>(handle);
+  open_record(thread, *record, handle, format::type_of(format::Verb::WrStart));
+  leave_recorder(&thread);
+  return true;
 }
 
 /// For a flood whose batch has the QP and the site of the one before, so that neither has to be looked for.
-[[gnu::always_inline]] inline bool try_wr_start(ibv_qp_ex* qp) {
-  Thread* thread = flooding_thread();
-  if (thread == nullptr) [[unlikely]] {
+[[gnu::always_inline]] inline bool repeat_start(Thread& thread, ibv_qp_ex* qp, uint64_t site) {
+  claim_thread();
+  if (site != thread.start_site || load_relaxed(thread.open_queue->by_address.key) != reinterpret_cast<uintptr_t>(qp) ||
+      thread.cursor >= thread.limit) [[unlikely]] {
+    leave_recorder(&thread);
     return false;
   }
-  claim_thread();
-  const bool is_repeat = reinterpret_cast<uintptr_t>(__builtin_return_address(0)) == thread->start_site &&
-                         load_relaxed(thread->open_queue->by_address.key) == reinterpret_cast<uintptr_t>(qp) &&
-                         thread->cursor < thread->limit;
-  if (is_repeat) [[likely]] {
-    auto& record = *reinterpret_cast<format::BuiltRecord*>(thread->cursor);
-    static_assert(offsetof(Thread, start_offset) == offsetof(Thread, last_offset) + sizeof(uint32_t));
-    put_head(record, format::kBuiltRecord, format::kUntimed, thread->open_queue->id,
-             reinterpret_cast<const UnalignedWord&>(thread->last_offset));
-    thread->count_in_slot(format::Verb::WrStart);
-    open_record(*thread, record, qp, format::type_of(format::Verb::WrStart));
-  }
-  leave_recorder(thread);
-  return is_repeat;
+  auto& record = *reinterpret_cast<format::BuiltRecord*>(thread.cursor);
+  static_assert(offsetof(Thread, start_offset) == offsetof(Thread, last_offset) + sizeof(uint32_t));
+  put_head(record, format::kBuiltRecord, format::kUntimed, thread.open_queue->id,
+           reinterpret_cast<const UnalignedWord&>(thread.last_offset));
+  open_record(thread, record, qp, format::type_of(format::Verb::WrStart));
+  thread.count_in_slot(format::Verb::WrStart);
+  leave_recorder(&thread);
+  return true;
+}
+
+[[gnu::always_inline]] inline bool try_wr_start(ibv_qp_ex* qp) {
+  if (Thread* thread = flooding_thread()) return repeat_start(*thread, qp, return_site());
+  Thread* thread = timing_thread();
+  return thread != nullptr && !may_return_to_wrapper(__builtin_return_address(0)) &&
+         start_batch<false>(*thread, qp, return_site());
 }
 
 [[gnu::always_inline]] inline void fast_wr_start(ibv_qp_ex* qp, Via via) {
-  if (Thread* thread = flooding_thread()) return start_batch<true>(thread, qp, via);
-  start_batch<false>(timing_thread(), qp, via);
+  Thread* flooding = flooding_thread();
+  Thread* timing = timing_thread();
+  const bool is_recorded = flooding != nullptr ? start_batch<true>(*flooding, qp, via.site)
+                                               : timing != nullptr && start_batch<false>(*timing, qp, via.site);
+  is_recorded ? via.call<void>(qp) : wr_start(qp, via);
 }
 
 template <format::Verb Call, int Opcode>
-[[gnu::always_inline]] inline void fill_request(const Thread& thread, format::BuiltRecord& record,
+[[gnu::always_inline]] inline void fill_request(const Thread& thread, format::BuiltRecord& record, uint32_t steps,
                                                 const ibv_qp_ex* handle, uint32_t rkey, uint64_t remote_addr,
                                                 uint32_t imm_data) {
   record.send.wr_id = handle->wr_id;
   record.send.remote = remote_addr;
-  record.send.key = rkey;
-  record.send.imm_data = imm_data;
+  static_assert(offsetof(format::Send, imm_data) == offsetof(format::Send, key) + sizeof rkey);
+  reinterpret_cast<UnalignedWord&>(record.send.key) = rkey | uint64_t{imm_data} << 32;
   const unsigned flags = handle->wr_flags;
   const uint32_t last_word = Opcode | (flags & (format::kHasExtra - 1)) << 8;  // The opcode, the flags and no SGE.
   std::memcpy(&record.send.opcode, &last_word, sizeof last_word);
-  thread.open_queue->batch.add(signals_of(*thread.open_queue, flags), OpcodeTraits(Opcode).messages());
-  finish_step<Call, format::BuiltRecord::kRequest>(thread, record);
+  thread.open_queue->batch.add(flags | thread.open_queue->implied_flags, OpcodeTraits(Opcode).messages());
+  finish_step<Call, format::BuiltRecord::kRequest>(thread, record, steps);
 }
 
 template <format::Verb Call, int Opcode>
@@ -91,7 +119,9 @@ template <format::Verb Call, int Opcode>
   if (thread == nullptr) [[unlikely]] {
     return false;
   }
-  if (record->types[BuiltRecord::kRequest] != 0) {
+  uint32_t steps = steps_of(*record);
+  if (__builtin_expect_with_probability(static_cast<long>(steps < step_bits(BuiltRecord::kRequest, 1)), 1, 0.7) == 0) {
+    steps = 0;
     claim_thread();
     const bool has_room = thread->open_handle == qp && thread->cursor < thread->limit;
     if (has_room) [[likely]] {
@@ -103,7 +133,7 @@ template <format::Verb Call, int Opcode>
       return false;
     }
   }
-  fill_request<Call, Opcode>(*thread, *record, qp, rkey, remote_addr, imm_data);
+  fill_request<Call, Opcode>(*thread, *record, steps, qp, rkey, remote_addr, imm_data);
   return true;
 }
 
@@ -111,15 +141,15 @@ template <format::Verb Call>
 [[gnu::always_inline]] inline bool try_buffer(const ibv_qp_ex* qp, const format::Sge& sge) {
   using format::BuiltRecord;
   const auto [thread, record] = open_record_of<BuiltRecord>(qp);
-  if (thread == nullptr || record->types[BuiltRecord::kRequest] == 0 || record->types[BuiltRecord::kBuffer] != 0)
-      [[unlikely]] {
+  const uint32_t steps = thread != nullptr ? steps_of(*record) : 0;
+  if (steps < step_bits(BuiltRecord::kRequest, 1) || steps >= step_bits(BuiltRecord::kBuffer, 1)) [[unlikely]] {
     return false;
   }
   record->sge.addr = sge.addr;
   record->sge.length = sge.length;
   record->sge.lkey = sge.lkey;
   thread->open_queue->batch.bytes += sge.length;
-  finish_step<Call, BuiltRecord::kBuffer>(*thread, *record);
+  finish_step<Call, BuiltRecord::kBuffer>(*thread, *record, steps);
   return true;
 }
 
@@ -153,70 +183,61 @@ inline format::Sge inline_sge(const void* addr, size_t length) {
 [[gnu::always_inline]] inline Batch take_batch(Queue& qp) {
   // One by one, since a wider load would have to wait for the narrow stores of the steps just before.
   const Batch batch = {load_relaxed(qp.batch.counts), load_relaxed(qp.batch.bytes)};
-  qp.batch = {};
+  using Pair [[gnu::vector_size(sizeof(Batch)), gnu::aligned(alignof(Batch))]] = uint64_t;
+  reinterpret_cast<volatile Pair&>(qp.batch) = Pair{};  // In one store.
   return batch;
 }
 
-/// A `site` of 0 stands for that of the open post.
-[[gnu::cold]] void complete_failed(Queue& qp, Batch batch, int result, uint64_t site);
+/// A `site` of 0 stands for that in the open post, which is then a BuiltRecord.
+[[gnu::cold]] void complete_failed(Queue& qp, const Batch& batch, int result, uint64_t site);
 
-/// Counts and publishes the batch that ends with this record, whose site is written, and returns it.
-[[gnu::always_inline]] inline Batch post_in_record(Thread& thread, Queue& qp, format::BuiltRecord& record) {
-  thread.open_handle = nullptr;
-  const Batch batch = take_batch(qp);
-  LaneUse(qp, format::kSends, true).place(record.post, batch.sums());
-  finish_step<format::Verb::WrComplete, format::BuiltRecord::kPost>(thread, record);
-  thread.open_post = &record.post.head;
-  thread.errno_before_post = *thread.errno_location;
-  return batch;
-}
-
-/// Has the provider post a batch that is recorded.
-[[gnu::always_inline]] inline int pass_batch_on(Thread& thread, Queue& qp, Batch batch, bool owns_lane,
-                                                ibv_qp_ex* handle, Via via) {
-  const int result = via.call<int>(handle);
-  if (result != 0) [[unlikely]] {
-    complete_failed(qp, batch, result, via.site);
-    return result;
+/// Posts the batch that ends with the thread's open record, and sets `result` to the provider's. In a flood, the post
+/// gets the site of ibv_wr_start.
+template <bool InFlood>
+[[gnu::always_inline]] inline bool complete_in_record(Thread* candidate, ibv_qp_ex* handle, Via via, int& result) {
+  const auto [thread, record] = open_record_of<format::BuiltRecord>(handle, candidate);
+  if (thread == nullptr || !owns_alone(*thread, *thread->open_queue, format::kSends) ||
+      (!InFlood && !thread->reaches(via.site))) [[unlikely]] {
+    return false;
   }
-  count_accepted(qp, {batch.requests(), batch.bytes}, owns_lane);
-  close_post(thread);
-  return 0;
+  Queue& qp = *thread->open_queue;
+  if (!InFlood) record->post_site = via.site - thread->base_site;
+  thread->open_handle = nullptr;
+  Batch batch = take_batch(qp);
+  const LaneUse lane(qp, format::kSends, true);
+  // What programs post at the highest rates leaves two of the four counters alone.
+  if (InFlood && batch.is_one_unsignalled_access()) [[likely]] {
+    lane.place(record->post, {1, 0, 0, batch.bytes});
+  } else {
+    lane.place(record->post, batch.sums());
+  }
+  asm("" : "+m"(batch));  // Only a failure needs it again, so it should take up no registers during the call.
+  thread->count_in_slot(format::Verb::WrComplete);
+  store_release(record->types[format::BuiltRecord::kPost], format::type_of(format::Verb::WrComplete));
+  thread->open_post = &record->post.head;
+  thread->errno_before_post = *thread->errno_location;
+
+  result = via.call<int>(handle);
+  if (result != 0) [[unlikely]] {
+    complete_failed(qp, batch, result, 0);
+    return true;
+  }
+  accept_own_sends(*qp.slot);
+  InFlood ? close_untimed_post(*thread) : close_post(*thread);
+  result = 0;
+  return true;
+}
+
+[[gnu::always_inline]] inline bool try_wr_complete(ibv_qp_ex* qp, int (*provider)(ibv_qp_ex*), int& result) {
+  const Via via = {reinterpret_cast<void*>(provider), return_site()};
+  if (Thread* thread = flooding_thread()) return complete_in_record<true>(thread, qp, via, result);
+  return !may_return_to_wrapper(__builtin_return_address(0)) &&
+         complete_in_record<false>(timing_thread(), qp, via, result);
 }
 
 [[gnu::always_inline]] inline int fast_wr_complete(ibv_qp_ex* qp, Via via) {
-  const auto [thread, record] = open_record_of<format::BuiltRecord>(qp);
-  if (thread == nullptr || thread->is_in_flood() || !thread->reaches(via.site) ||
-      !owns_alone(*thread, *thread->open_queue, format::kSends)) [[unlikely]] {
-    return wr_complete(qp, via);
-  }
-  record->post_site = via.site - thread->base_site;
-  Queue& queue = *thread->open_queue;
-  return pass_batch_on(*thread, queue, post_in_record(*thread, queue, *record), true, qp, via);
-}
-
-/// Apart from its hook, which then saves no registers for the calls that do not come here.
-[[gnu::noinline]] inline int complete_in_flood(ibv_qp_ex* qp, int (*provider)(ibv_qp_ex*), Thread& thread,
-                                               format::BuiltRecord& record, Queue& queue) {
-  record.post_site = record.post.head.site;
-  const Batch batch = post_in_record(thread, queue, record);
-  if (const int result = provider(qp); result != 0) [[unlikely]] {
-    complete_failed(queue, batch, result, 0);
-    return result;
-  }
-  count_accepted(queue, {batch.requests(), batch.bytes}, true);
-  close_untimed_post(thread);
-  return 0;
-}
-
-/// In a flood, it has the site of ibv_wr_start. `result` is the provider's.
-[[gnu::always_inline]] inline bool try_wr_complete(ibv_qp_ex* qp, int (*provider)(ibv_qp_ex*), int& result) {
-  const auto [thread, record] = open_record_of<format::BuiltRecord>(qp, flooding_thread());
-  if (thread == nullptr || !owns_alone(*thread, *thread->open_queue, format::kSends)) [[unlikely]] {
-    return false;
-  }
-  result = complete_in_flood(qp, provider, *thread, *record, *thread->open_queue);
-  return true;
+  int result = 0;
+  return complete_in_record<false>(timing_thread(), qp, via, result) ? result : wr_complete(qp, via);
 }
 
 }  // namespace rdmatrace::record

@@ -22,7 +22,23 @@ inline Thread* flooding_thread() {
 /// The calling thread's state, if it times each call.
 inline Thread* timing_thread() {
   Thread* thread = idle_thread();
-  return thread != nullptr && !thread->is_in_flood() && thread->shared_counts == nullptr ? thread : nullptr;
+  if (thread == nullptr || thread->is_in_flood() || thread->shared_counts != nullptr) [[unlikely]] {
+    return nullptr;
+  }
+  return thread;
+}
+
+/// Whether the call that returns here may be that of an inline function of verbs.h which was not inlined. Finding the
+/// program's line then takes a frame pointer.
+[[gnu::always_inline]] inline bool may_return_to_wrapper([[maybe_unused]] const void* return_address) {
+#if defined(__x86_64__)
+  uint16_t call = 0;
+  std::memcpy(&call, static_cast<const std::byte*>(return_address) - sizeof call, sizeof call);
+  constexpr uint16_t kCallThroughRegister = 0xd0ff;
+  return __builtin_expect(static_cast<long>((call & 0xf8ff) == kCallThroughRegister), 0) != 0;
+#else
+  return false;
+#endif
 }
 
 /// Whether the thread may count on this lane of the queue from a fast path.
@@ -50,10 +66,10 @@ template <bool InFlood, class Record>
                                                 const ObjectId& object, uint64_t site) {
   static_assert(sizeof(Record) < kShortRecord / 2);
   claim_thread();
-  const uint64_t now = InFlood ? 0 : ticks();
+  if (!InFlood) thread.last_ticks = ticks();
   std::byte* const at = thread.cursor;
   const uint64_t site_offset = site - thread.base_site;
-  const uint64_t offset = InFlood ? 0 : now - thread.base_ticks;
+  const uint64_t offset = InFlood ? 0 : thread.last_ticks - thread.base_ticks;
   if (at >= thread.limit || (site_offset | offset) > UINT32_MAX) [[unlikely]] {
     leave_recorder(&thread);
     return nullptr;
@@ -61,11 +77,8 @@ template <bool InFlood, class Record>
   if (at == nullptr) __builtin_unreachable();
   put_head(*reinterpret_cast<Record*>(at), type, InFlood ? flags | format::kUntimed : flags, object,
            (InFlood ? thread.last_offset : offset) | site_offset << 32);
-  if (!InFlood) {
-    thread.last_ticks = now;
-    // publish() fetches one line for each record, and so would skip some. In a flood, that does no harm.
-    if (sizeof(Record) > arena::kCacheLine) __builtin_prefetch(at + kPrefetchBytes + arena::kCacheLine, 1);
-  }
+  // publish() fetches one line for each record, and so would skip some. In a flood, that does no harm.
+  if (!InFlood && sizeof(Record) > arena::kCacheLine) __builtin_prefetch(at + kPrefetchBytes + arena::kCacheLine, 1);
   thread.count_in_slot(verb);
   return reinterpret_cast<Record*>(at);
 }
@@ -92,7 +105,18 @@ template <class Record>
 }
 
 /// Counts an untimed call that has returned, and says whether it is the one that reads the clock.
-inline bool is_due_for_stamp(Thread& thread) { return --thread.untimed_left < 0; }
+inline bool is_due_for_stamp(Thread& thread) {
+  // A processor would mispredict each stamp, since it does not remember the branches of eight calls. So each call first
+  // takes a branch from a cycle in which any three in a row tell the place (a de Bruijn sequence). That saves 1 ns.
+  constexpr uint32_t kCycle = 0b11010001;
+  static_assert(kUntimedCalls == 7);
+  const auto left = static_cast<uint32_t>(thread.untimed_left--);
+  if ((kCycle >> left % 32 & 1) == 0) {
+    asm volatile("nop");  // Or the compiler would merge the two branches.
+    return false;
+  }
+  return left == 0;
+}
 
 /// The clock, for a call of a queue on any other path.
 inline uint64_t read_clock_for(Thread& thread, const Queue* queue) {

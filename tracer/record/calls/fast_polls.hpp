@@ -120,14 +120,13 @@ inline bool has_plain_fields(const ibv_cq_ex& cq, uint32_t fields) {
 
 /// Records the current completion of such a CQ, as record_any_current() would.
 template <format::Verb Call, bool InFlood, bool IsReceive>
-[[gnu::always_inline]] inline void record_current(Thread* thread, ibv_cq_ex* handle, uint32_t opcode, uint32_t qp_num,
+[[gnu::always_inline]] inline void record_current(Thread& thread, ibv_cq_ex* handle, uint32_t opcode, uint32_t qp_num,
                                                   uint64_t site) {
   Queue* qp = find_qp_of<IsReceive>(handle, handle->context, qp_num);
-  auto* record =
-      thread != nullptr && is_plain<InFlood, IsReceive>(*thread, qp) && !(IsReceive && qp->receiver.takes_datagrams)
-          ? try_begin<InFlood, OneCompletion>(*thread, Call, format::type_of(Call), format::kReturned,
-                                              qp->cq_ids[IsReceive], site)
-          : nullptr;
+  auto* record = is_plain<InFlood, IsReceive>(thread, qp) && !(IsReceive && qp->receiver.takes_datagrams)
+                     ? try_begin<InFlood, OneCompletion>(thread, Call, format::type_of(Call), format::kReturned,
+                                                         qp->cq_ids[IsReceive], site)
+                     : nullptr;
   if (record == nullptr) [[unlikely]] {
     return record_any_current(Call, handle, site);
   }
@@ -143,14 +142,17 @@ template <format::Verb Call, bool InFlood, bool IsReceive>
     if (api::has_imm_data(opcode, out.wc_flags) && (fields & IBV_WC_EX_WITH_IMM) != 0)
       out.imm_data = handle->read_imm_data(handle);
   }
-  finish_one<InFlood, IsReceive>(*thread, *qp, *record, IsReceive ? out.byte_len : 0, handle);
+  finish_one<InFlood, IsReceive>(thread, *qp, *record, IsReceive ? out.byte_len : 0, handle);
 }
 
 template <format::Verb Call, bool IsReceive>
 [[gnu::always_inline]] inline void record_current(ibv_cq_ex* handle, uint32_t opcode, uint32_t qp_num, uint64_t site) {
   if (Thread* thread = flooding_thread())
-    return record_current<Call, true, IsReceive>(thread, handle, opcode, qp_num, site);
-  record_current<Call, false, IsReceive>(timing_thread(), handle, opcode, qp_num, site);
+    return record_current<Call, true, IsReceive>(*thread, handle, opcode, qp_num, site);
+  if (Thread* thread = timing_thread()) [[likely]] {
+    return record_current<Call, false, IsReceive>(*thread, handle, opcode, qp_num, site);
+  }
+  record_any_current(Call, handle, site);
 }
 
 /// For the completions that may have more fields to read. That keeps the path of sends and writes free of calls.

@@ -80,7 +80,7 @@ template <class QpAttr>
 void describe_qp(Queue& qp, const QpAttr& attr) {
   set_limits(qp, std::max(attr.cap.max_send_wr, attr.cap.max_recv_wr), attr.cap.max_send_sge,
              attr.srq == nullptr ? attr.cap.max_recv_sge : 0);
-  qp.signals_all = attr.sq_sig_all != 0;
+  qp.implied_flags = attr.sq_sig_all != 0 ? IBV_SEND_SIGNALED : 0;
 }
 
 /// The call has just written the sizes that it granted into the queue's attributes.

@@ -79,7 +79,7 @@ class LaneUse {
     if (!is_own_) [[unlikely]] {
       return amount != 0 ? own + __atomic_fetch_add(&lane_.shared[counter], amount, __ATOMIC_RELAXED) : total(counter);
     }
-    store_relaxed(lane_.own[counter], own + amount);
+    if (__builtin_constant_p(amount) == 0 || amount != 0) store_relaxed(lane_.own[counter], own + amount);
     return is_alone_ ? own : own + load_relaxed(lane_.shared[counter]);
   }
 

@@ -36,17 +36,22 @@ struct Queue;
 /// What the ibv_wr_* calls since ibv_wr_start add to the send lane. No queue holds so many requests that a count could
 /// overflow into the next.
 struct Batch {
-  static constexpr unsigned kBits = 21;
-  static constexpr uint64_t kMask = (1U << kBits) - 1;
+  // Where each count begins. The first is at the bit of IBV_SEND_SIGNALED, so that the flag itself can be added.
+  static constexpr unsigned kSignalled = 1, kRequests = 22, kMessages = 43;
+  static_assert(IBV_SEND_SIGNALED == 1 << kSignalled);
 
-  uint64_t counts = 0;  // Of requests, signalled requests and messages, so that one addition counts a request.
+  uint64_t counts = 0;
   uint64_t bytes = 0;
 
-  void add(uint64_t signalled, uint64_t messages) { counts += 1 + (signalled << kBits) + (messages << 2 * kBits); }
-  [[nodiscard]] uint64_t requests() const { return counts & kMask; }
+  void add(unsigned send_flags, uint64_t messages) {
+    counts += (send_flags & IBV_SEND_SIGNALED) + (1 << kRequests) + (messages << kMessages);
+  }
+  [[nodiscard]] uint64_t requests() const { return counts << (64 - kMessages) >> (64 - kMessages + kRequests); }
+  /// Whether it is one request, which gives no completion at either end.
+  [[nodiscard]] bool is_one_unsignalled_access() const { return counts == 1 << kRequests; }
   /// By format::CounterIndex.
   [[nodiscard]] std::array<uint64_t, 4> sums() const {
-    return {requests(), counts >> kBits & kMask, counts >> 2 * kBits, bytes};
+    return {requests(), counts % (1 << kRequests) >> kSignalled, counts >> kMessages, bytes};
   }
 };
 
@@ -56,7 +61,7 @@ struct QueueState {
   std::array<uint32_t, 4> owners{};    // The token of the thread that owns each lane, with kNeedsTimes.
   uint16_t plain_opcodes = 0;          // The set of those that need neither a destination nor a SendExtra on this QP.
   std::array<uint8_t, 2> cq_fields{};  // The low bits of the wc_fields of each of cq_handles.
-  bool signals_all = false;
+  uint8_t implied_flags = 0;           // IBV_SEND_SIGNALED if the QP has sq_sig_all.
   bool is_iwarp = false;
   bool rejects_silently = false;  // Its provider has returned 0 for a chain that it did not take whole.
   Queue* srq = nullptr;
