@@ -190,8 +190,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--rows", type=rows_matching, default="*", metavar="NAME,...", help="only these rows; * is a wildcard")
     add("--peers", choices=["all", "lttng", "none"], default="all", help="the other tracers to run (all)")
     add("--also", type=Path, action="append", default=[], metavar="LIBRARY", help="another build of librdmatrace.so")
-    add("--processes", type=int, default=3, help="how many times each contender is started for a row (3)")
-    add("--seconds", type=float, default=1.5, help="how long the contenders take turns each time (1.5)")
+    add("--processes", type=int, default=6, help="how many times each contender is started for a row (6)")
+    add("--seconds", type=float, default=0.75, help="how long the contenders take turns each time (0.75)")
     add("--quick", action="store_true", help="only show that it runs; the figures mean little")
     args = parser.parse_args()
     if args.processes < 1 or args.seconds < 0.01:

@@ -137,7 +137,7 @@ class Bench:
     def growth(self, load: Loop) -> dict[str, Growth]:
         """For each build of ours, the run of median cost."""
         runs: dict[str, list[Growth]] = defaultdict(list)
-        for _ in range(3 * self.processes):
+        for _ in range(2 * self.processes + 1):
             for contender in self.ours:
                 runs[contender.name].append(self.grow_once(load, contender))
         return {name: sorted(growths, key=attrgetter("ms"))[len(growths) // 2] for name, growths in runs.items()}
@@ -164,7 +164,7 @@ class Bench:
     def start_up_ms(self) -> dict[str, float]:
         """What each contender adds to a process that makes no RDMA call."""
         samples = defaultdict(list)
-        for _ in range(50 * self.processes):
+        for _ in range(25 * self.processes):
             for contender in self.contenders:
                 env = environment(contender, self.stage.work / "unused")
                 start = time.perf_counter()

@@ -104,6 +104,20 @@ def test_a_failure_in_a_flood_is_timed(standin, rdmatrace):
     failed = rdmatrace.show("--failed", standin.trace("host_flood", "refusals", env=REUSED).traces)
     assert [call["call"] for call in failed] == ["ibv_post_send", "ibv_wr_complete"] * 4
     assert not any(call.get("untimed") for call in failed)
+    assert {call["site"]["function"] for call in failed[1::2]} == {"refusals"}
+
+
+@pytest.mark.parametrize("seed, signalled", [(1, "some"), (2, "all")])
+def test_a_flood_that_seldom_asks_for_a_completion_is_counted_exactly(standin, rdmatrace, seed, signalled):
+    result = standin.trace("host_flood", "seldom_signalled", seed, signalled, env=SMALL)
+    requests, messages, size = map(int, result.stdout.split())
+    assert any(call.get("untimed") for call in traffic(rdmatrace, result.traces))
+    qp = rdmatrace.summary(result.traces)["qps"][-1]
+    assert pick(qp, "sends", "bytes_sent") == (requests, size)
+    (finding,) = [each for each in rdmatrace.findings(result.traces) if each["severity"] != "note"]
+    assert finding["rule"] == "no-receive-posted"
+    assert f"wr_id {ODD_ID} " in finding["message"]
+    assert finding["cause"].endswith(f"this was message number {messages}")
 
 
 def test_a_request_never_seems_to_come_before_the_making_of_its_region(standin, rdmatrace):
@@ -126,6 +140,13 @@ def test_a_child_of_a_flood_writes_only_its_own_trace(standin, rdmatrace):
     child, parent = sorted(standin.trace("host_flood", "forks", env=SMALL).trace_files, key=lambda path: path.stat().st_size)
     assert posted_ids(rdmatrace.show(child)) == [ODD_ID, ODD_ID + 1, ODD_ID + 2]
     assert pick(rdmatrace.counts(parent), "ibv_post_send", "ibv_poll_cq") == (100_000, 100_000)
+
+
+def test_so_does_a_child_that_was_forked_inside_a_batch(standin, rdmatrace):
+    result = standin.trace_unchanged("host_flood", "forks_in_batch", stdout="done\ndone\n")
+    writes = [rdmatrace.show("--call", "ibv_wr_rdma_write", path) for path in result.trace_files]
+    assert sorted([call["args"]["wr_id"] for call in calls] for calls in writes) == [[1], [ODD_ID]]
+    assert rdmatrace.counts(result.traces)["ibv_wr_rdma_write"] == 2
 
 
 @pytest.mark.parametrize("api", ["classic", "extended"])

@@ -11,10 +11,11 @@
 
 enum { ODD_ID = 7000001, FILLING = 100000, LOGGED = 4096, MOST_IN_A_ROUND = 4 };
 
-static struct loop extended_loop(struct loop loop) {
+static struct loop extended_loop_with(struct loop loop, bool signals_all) {
   struct ibv_cq_init_attr_ex cq = {.cqe = 4 * LOOP_DEPTH, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_QP_NUM};
   loop.cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(loop.context, &cq));
   struct ibv_qp_init_attr_ex attr = loop_qp_attr_ex(&loop, IBV_QPT_RC);
+  attr.sq_sig_all = signals_all;
   attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   attr.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND;
   NEED(loop.qp = ibv_create_qp_ex(loop.context, &attr));
@@ -22,6 +23,8 @@ static struct loop extended_loop(struct loop loop) {
   ibv_qp_to_qp_ex(loop.qp)->wr_flags = IBV_SEND_SIGNALED;
   return loop;
 }
+
+static struct loop extended_loop(struct loop loop) { return extended_loop_with(loop, false); }
 
 /* Another QP with a CQ of its own, in the same PD. */
 static struct loop beside(struct loop loop) {
@@ -135,6 +138,36 @@ static void stuck(char** args) {
   loop_writes(&busy, 1, number(args[2]));
   poll_in_vain(quiet.cq, number(args[3]));
   raise(SIGKILL);
+}
+
+/* Takes a seed, and "all" if the QP is to signal every request. Posts writes and sends one by one, most of them without
+ * IBV_SEND_SIGNALED, and last a send that finds no receive. Prints how many requests, messages and bytes that was. */
+static void seldom_signalled(char** args) {
+  const bool signals_all = strcmp(args[1], "all") == 0;
+  const struct loop loop = extended_loop_with(loop_open(), signals_all);
+  struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(loop.qp);
+  long messages = 0;
+  long bytes = 0;
+  srandom(number(args[0]));
+  for (long id = 1; id <= FILLING; id++) {
+    const bool is_message = one_in(10);
+    const bool has_flag = id % (LOOP_DEPTH / 2) == 0 || one_in(10);
+    const uint32_t length = 1 + random() % 64;
+    if (is_message) NEED(!loop_post_recv(&loop, id));
+    ibv_wr_start(qp);
+    qp->wr_id = id;
+    qp->wr_flags = has_flag ? IBV_SEND_SIGNALED : 0;
+    is_message ? ibv_wr_send(qp) : ibv_wr_rdma_write(qp, loop.mr->rkey, (uintptr_t)loop.buffer + 64);
+    ibv_wr_set_sge(qp, loop.mr->lkey, (uintptr_t)loop.buffer, length);
+    NEED(!ibv_wr_complete(qp));
+    for (int due = is_message + (has_flag || signals_all); due > 0; due--) NEED(!await_completion(loop.cq).status);
+    messages += is_message;
+    bytes += length;
+  }
+  qp->wr_flags = signals_all ? 0 : IBV_SEND_SIGNALED;
+  post_stuck_send(&loop, true);
+  poll_in_vain(loop.cq, 1200);
+  printf("%d %ld %ld\n", FILLING + 1, messages + 1, bytes + 8);
 }
 
 static void set_state(const struct loop* loop, enum ibv_qp_state state) {
@@ -322,6 +355,21 @@ static void forks(char** args) {
   NEED(waitpid(child, NULL, 0) == child);
 }
 
+/* Parent and child both finish a batch that was begun before the fork. */
+static void forks_in_batch(char** args) {
+  const struct loop loop = extended_loop(loop_open());
+  struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(loop.qp);
+  ibv_wr_start(qp);
+  const pid_t child = fork();
+  int status = 0;
+  NEED(child == 0 || (waitpid(child, &status, 0) == child && status == 0));
+  qp->wr_id = child == 0 ? ODD_ID : 1;
+  ibv_wr_rdma_write(qp, loop.mr->rkey, (uintptr_t)loop.buffer + 64);
+  ibv_wr_set_sge(qp, loop.mr->lkey, (uintptr_t)loop.buffer, 8);
+  NEED(!ibv_wr_complete(qp) && !await_completion(loop.cq).status);
+  puts("done");
+}
+
 /* A daemon's child goes on with its parent's QP, and its write is refused. */
 static void fails_in_child(char** args) {
   const struct loop loop = loop_open();
@@ -368,11 +416,24 @@ static void step_by_step(char** args) {
 }
 
 int main(int argc, char** argv) {
-  static const struct scenario table[] = {
-      SCENARIO(mixed),          SCENARIO(stuck),          SCENARIO(fails_late),       SCENARIO(bursts),
-      SCENARIO(refusals),       SCENARIO(fresh_regions),  SCENARIO(shared_qp),        SCENARIO(forks),
-      SCENARIO(endless),        SCENARIO(step_by_step),   SCENARIO(gives_up),         SCENARIO(reaps_late),
-      SCENARIO(between_pauses), SCENARIO(fails_in_child), SCENARIO(drains_when_idle), SCENARIO(spills)};
+  static const struct scenario table[] = {SCENARIO(mixed),
+                                          SCENARIO(stuck),
+                                          SCENARIO(fails_late),
+                                          SCENARIO(bursts),
+                                          SCENARIO(refusals),
+                                          SCENARIO(fresh_regions),
+                                          SCENARIO(shared_qp),
+                                          SCENARIO(forks),
+                                          SCENARIO(endless),
+                                          SCENARIO(step_by_step),
+                                          SCENARIO(gives_up),
+                                          SCENARIO(reaps_late),
+                                          SCENARIO(between_pauses),
+                                          SCENARIO(fails_in_child),
+                                          SCENARIO(drains_when_idle),
+                                          SCENARIO(spills),
+                                          SCENARIO(seldom_signalled),
+                                          SCENARIO(forks_in_batch)};
   NEED(!sem_init(&turns[0], 0, 0) && !sem_init(&turns[1], 0, 0));
   return RUN_SCENARIO(table, argc, argv);
 }

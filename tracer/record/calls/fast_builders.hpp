@@ -97,6 +97,12 @@ template <bool InFlood>
   is_recorded ? via.call<void>(qp) : wr_start(qp, via);
 }
 
+/// For a step that only fills in its record, and so skips the test for a fork. A child drops idle_self before it unmaps
+/// its parent's trace, and until then it could only be finishing a request that its parent began.
+[[gnu::always_inline]] inline OpenRecord<format::BuiltRecord> open_batch_on(const ibv_qp_ex* qp) {
+  return open_record_of<format::BuiltRecord>(qp, idle_self);
+}
+
 template <format::Verb Call, int Opcode>
 [[gnu::always_inline]] inline void fill_request(const Thread& thread, format::BuiltRecord& record, uint32_t steps,
                                                 const ibv_qp_ex* handle, uint32_t rkey, uint64_t remote_addr,
@@ -106,8 +112,7 @@ template <format::Verb Call, int Opcode>
   static_assert(offsetof(format::Send, imm_data) == offsetof(format::Send, key) + sizeof rkey);
   reinterpret_cast<UnalignedWord&>(record.send.key) = rkey | uint64_t{imm_data} << 32;
   const unsigned flags = handle->wr_flags;
-  const uint32_t last_word = Opcode | (flags & (format::kHasExtra - 1)) << 8;  // The opcode, the flags and no SGE.
-  std::memcpy(&record.send.opcode, &last_word, sizeof last_word);
+  put_last_word(record.send, Opcode, flags, 0);
   thread.open_queue->batch.add(flags | thread.open_queue->implied_flags, OpcodeTraits(Opcode).messages());
   finish_step<Call, format::BuiltRecord::kRequest>(thread, record, steps);
 }
@@ -115,7 +120,7 @@ template <format::Verb Call, int Opcode>
 template <format::Verb Call, int Opcode>
 [[gnu::always_inline]] inline bool try_request(ibv_qp_ex* qp, uint32_t rkey, uint64_t remote_addr, uint32_t imm_data) {
   using format::BuiltRecord;
-  auto [thread, record] = open_record_of<BuiltRecord>(qp);
+  auto [thread, record] = open_batch_on(qp);
   if (thread == nullptr) [[unlikely]] {
     return false;
   }
@@ -123,7 +128,8 @@ template <format::Verb Call, int Opcode>
   if (__builtin_expect_with_probability(static_cast<long>(steps < step_bits(BuiltRecord::kRequest, 1)), 1, 0.7) == 0) {
     steps = 0;
     claim_thread();
-    const bool has_room = thread->open_handle == qp && thread->cursor < thread->limit;
+    const bool has_room =
+        thread->open_handle == qp && thread->cursor < thread->limit && thread->generation == process_generation();
     if (has_room) [[likely]] {
       record[1].post.head = record->post.head;
       open_record(*thread, *++record, qp, 0);
@@ -140,7 +146,7 @@ template <format::Verb Call, int Opcode>
 template <format::Verb Call>
 [[gnu::always_inline]] inline bool try_buffer(const ibv_qp_ex* qp, const format::Sge& sge) {
   using format::BuiltRecord;
-  const auto [thread, record] = open_record_of<BuiltRecord>(qp);
+  const auto [thread, record] = open_batch_on(qp);
   const uint32_t steps = thread != nullptr ? steps_of(*record) : 0;
   if (steps < step_bits(BuiltRecord::kRequest, 1) || steps >= step_bits(BuiltRecord::kBuffer, 1)) [[unlikely]] {
     return false;

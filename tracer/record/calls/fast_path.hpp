@@ -14,9 +14,7 @@ inline Thread* flooding_thread() {
   if (thread == nullptr) [[unlikely]] {
     return nullptr;
   }
-  // The timed path gets the straight run of code: it is the one that runs with cold caches.
-  return __builtin_expect_with_probability(static_cast<long>(thread->may_skip_clock()), 1, 0.35) != 0 ? thread
-                                                                                                      : nullptr;
+  return __builtin_expect(static_cast<long>(thread->may_skip_clock()), 1) != 0 ? thread : nullptr;
 }
 
 /// The calling thread's state, if it times each call.
@@ -92,7 +90,7 @@ struct OpenRecord {
 /// The calling thread's last record, if that is of this QP or CQ and is still open. Such a thread has a slot.
 /// The thread is not claimed: if a signal handler records calls meanwhile, the record is only no longer the last.
 template <class Record>
-[[gnu::always_inline]] inline OpenRecord<Record> open_record_of(const void* handle, Thread* thread = idle_thread()) {
+[[gnu::always_inline]] inline OpenRecord<Record> open_record_of(const void* handle, Thread* thread) {
   if (thread == nullptr) [[unlikely]] {
     return {};
   }
@@ -111,10 +109,7 @@ inline bool is_due_for_stamp(Thread& thread) {
   constexpr uint32_t kCycle = 0b11010001;
   static_assert(kUntimedCalls == 7);
   const auto left = static_cast<uint32_t>(thread.untimed_left--);
-  if ((kCycle >> left % 32 & 1) == 0) {
-    asm volatile("nop");  // Or the compiler would merge the two branches.
-    return false;
-  }
+  if (__builtin_expect_with_probability(kCycle >> left % 32 & 1, 1, 0.6) != 0) asm volatile("nop");
   return left == 0;
 }
 

@@ -25,9 +25,7 @@ inline void count(Sums& sums, const Queue& /*queue*/, const ibv_recv_wr& /*wr*/)
   send.remote = wr.wr.rdma.remote_addr & traits.remote_mask();
   send.key = wr.wr.rdma.rkey & static_cast<uint32_t>(traits.remote_mask());
   send.imm_data = wr.imm_data & traits.word_mask();
-  send.opcode = wr.opcode;
-  send.send_flags = wr.send_flags & ~format::kHasExtra;
-  send.sge_count = sges;
+  put_last_word(send, static_cast<uint8_t>(wr.opcode), wr.send_flags, sges);
   return at + sizeof send;
 }
 

@@ -39,6 +39,12 @@ class OpcodeTraits {
   uint32_t bits_;
 };
 
+/// Writes the last three members in one store.
+[[gnu::always_inline]] inline void put_last_word(format::Send& send, uint8_t opcode, unsigned flags, uint32_t sges) {
+  const uint32_t word = opcode | (flags & (format::kHasExtra - 1)) << 8 | sges << 16;
+  std::memcpy(&send.opcode, &word, sizeof word);
+}
+
 inline void count_send(Sums& sums, const Queue& qp, uint32_t opcode, unsigned send_flags) {
   ++sums[format::kCount];
   sums[format::kSignalled] += (send_flags | qp.implied_flags) / IBV_SEND_SIGNALED & 1;
