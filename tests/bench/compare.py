@@ -125,13 +125,12 @@ def report_tails(bench: Bench, names: list[str]) -> None:
 
 
 def report_growth(bench: Bench, names: list[str]) -> None:
-    print("\nThe one-time cost of growing a trace to its cap, over the same calls on a full trace")
-    print_row("", ["operations", "ms in all", "faults", "ns each"])
+    print("\nGrowing a trace to its cap: the milliseconds added in all, and those that a full trace would not add")
+    print_row("", ["operations", "in all", "one-time", "faults"])
     for name in names:
         growths = bench.growth(GROWTHS[name])
         for build, growth in growths.items():
-            each_ns = growth.ms * 1e6 / growth.operations
-            cells = [f"{growth.operations:,}", f"{growth.ms:.1f}", f"{growth.faults:,}", f"{each_ns:.1f}"]
+            cells = [f"{growth.operations:,}", f"{growth.ms:.1f}", f"{growth.one_time_ms:.1f}", f"{growth.faults:,}"]
             note = verdict(f"{RDMATRACE} costs no more", growths[RDMATRACE].ms <= growth.ms)
             print_row(f"{name}: {build}", cells, note if build != RDMATRACE else "")
 

@@ -36,10 +36,11 @@ class Tail:
 
 @dataclass(frozen=True)
 class Growth:
-    """What the operations that fill a trace cost in all, over the same operations on a full trace."""
+    """What the operations that fill a trace cost."""
 
     operations: float
-    ms: float
+    ms: float  # Over the same operations untraced.
+    one_time_ms: float  # Over the same operations on a full trace, so it rises if a full trace gets cheaper.
     faults: float
 
 
@@ -128,8 +129,12 @@ class Bench:
             growing = player.fill()
             player.warm_up()
             full = [player.make_traffic() for _ in growing]
+            bare = load.player(self.stage, Contender(UNTRACED, None), undo)
+            bare.warm_up()
+            untraced = [bare.make_traffic() for _ in growing]
         return Growth(
             sum(one.operations for one in growing),
+            (sum(one.ns for one in growing) - sum(one.ns for one in untraced)) / 1e6,
             (sum(one.ns for one in growing) - sum(one.ns for one in full)) / 1e6,
             sum(one.faults for one in growing) - sum(one.faults for one in full),
         )
