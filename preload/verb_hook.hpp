@@ -19,7 +19,7 @@ namespace rdmatrace::preload {
 inline constexpr size_t kHooksPerVerb = 12;
 
 /// The function that each hook forwards to, by the hook's index and its Verb. Most programs use only the first row,
-/// and so fetch one cache line for all the steps of a request.
+/// and so fetch one cache line for the usual steps of a request.
 using Providers = std::array<std::array<std::atomic<void*>, format::kVerbSlots>, kHooksPerVerb>;
 alignas(record::arena::kCacheLine) inline constinit Providers behind_tracing{};
 inline constinit Providers behind_injection{};

@@ -105,8 +105,8 @@ format::Sge as_sge(const ibv_data_buf& buffer) { return inline_sge(buffer.addr, 
 template <Verb Call, int Opcode>
 void record_usual_request(ibv_qp_ex* handle, uint64_t site, uint32_t rkey, uint64_t remote_addr, uint32_t imm_data) {
   if (Thread* thread = open_any_record(Call, handle, site)) {
-    fill_request<Call, Opcode>(*thread, reinterpret_cast<BuiltRecord*>(thread->cursor)[-1], 0, handle, rkey,
-                               remote_addr, imm_data);
+    fill_request<Call, Opcode>(*thread, *thread->open_queue, reinterpret_cast<BuiltRecord*>(thread->cursor)[-1], 0,
+                               handle, rkey, remote_addr, imm_data);
     leave_recorder(thread);
   } else {
     record_request(Call, handle, site, Opcode, send_with(remote_addr, rkey, imm_data));
@@ -196,8 +196,7 @@ void complete_failed(Queue& qp, const Batch& batch, int result, uint64_t site) {
   Thread* thread = enter_recorder();
   if (thread == nullptr) return;
   LaneUse(*thread, qp, format::kSends).take_back(batch.sums());
-  if (site == 0 && thread->open_post != nullptr)
-    site = thread->base_site + reinterpret_cast<const BuiltRecord*>(thread->open_post)->post_site;
+  if (site == 0 && thread->open_post != nullptr) site = thread->base_site + thread->open_post->site;
   const VerbFailure failure = {.result = result,
                                .errno_before = thread->errno_before_post,
                                .errno_after = keep.value(),

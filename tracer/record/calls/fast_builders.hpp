@@ -1,6 +1,6 @@
 // The fast paths of the ibv_wr_* calls, which fill in one BuiltRecord for each request.
 //
-// The try_ functions come first in their hooks, which then need not even look for the call's site. Each returns
+// The try_ functions come first in their hooks, which then need no frame pointer to find the call's site. Each returns
 // false, having done nothing, if the call needs its general path.
 #pragma once
 
@@ -97,39 +97,33 @@ template <bool InFlood>
   is_recorded ? via.call<void>(qp) : wr_start(qp, via);
 }
 
-/// For a step that only fills in its record, and so skips the test for a fork. A child drops idle_self before it unmaps
-/// its parent's trace, and until then it could only be finishing a request that its parent began.
-[[gnu::always_inline]] inline OpenRecord<format::BuiltRecord> open_batch_on(const ibv_qp_ex* qp) {
-  return open_record_of<format::BuiltRecord>(qp, idle_self);
-}
-
 template <format::Verb Call, int Opcode>
-[[gnu::always_inline]] inline void fill_request(const Thread& thread, format::BuiltRecord& record, uint32_t steps,
-                                                const ibv_qp_ex* handle, uint32_t rkey, uint64_t remote_addr,
-                                                uint32_t imm_data) {
+[[gnu::always_inline]] inline void fill_request(const Thread& thread, Queue& qp, format::BuiltRecord& record,
+                                                uint32_t steps, const ibv_qp_ex* handle, uint32_t rkey,
+                                                uint64_t remote_addr, uint32_t imm_data) {
   record.send.wr_id = handle->wr_id;
   record.send.remote = remote_addr;
   static_assert(offsetof(format::Send, imm_data) == offsetof(format::Send, key) + sizeof rkey);
   reinterpret_cast<UnalignedWord&>(record.send.key) = rkey | uint64_t{imm_data} << 32;
   const unsigned flags = handle->wr_flags;
   put_last_word(record.send, Opcode, flags, 0);
-  thread.open_queue->batch.add(flags | thread.open_queue->implied_flags, OpcodeTraits(Opcode).messages());
+  qp.batch.add(flags | qp.implied_flags, OpcodeTraits(Opcode).messages());
   finish_step<Call, format::BuiltRecord::kRequest>(thread, record, steps);
 }
 
 template <format::Verb Call, int Opcode>
 [[gnu::always_inline]] inline bool try_request(ibv_qp_ex* qp, uint32_t rkey, uint64_t remote_addr, uint32_t imm_data) {
   using format::BuiltRecord;
-  auto [thread, record] = open_batch_on(qp);
+  auto [thread, record, queue] = open_record_of<BuiltRecord>(qp);
   if (thread == nullptr) [[unlikely]] {
     return false;
   }
   uint32_t steps = steps_of(*record);
-  if (__builtin_expect_with_probability(static_cast<long>(steps < step_bits(BuiltRecord::kRequest, 1)), 1, 0.7) == 0) {
+  const bool has_request = steps >= step_bits(BuiltRecord::kRequest, 1);
+  if (__builtin_expect_with_probability(static_cast<long>(has_request), 1, 0.3) != 0) {
     steps = 0;
     claim_thread();
-    const bool has_room =
-        thread->open_handle == qp && thread->cursor < thread->limit && thread->generation == process_generation();
+    const bool has_room = thread->open_handle == qp && thread->cursor < thread->limit;
     if (has_room) [[likely]] {
       record[1].post.head = record->post.head;
       open_record(*thread, *++record, qp, 0);
@@ -139,22 +133,23 @@ template <format::Verb Call, int Opcode>
       return false;
     }
   }
-  fill_request<Call, Opcode>(*thread, *record, steps, qp, rkey, remote_addr, imm_data);
+  fill_request<Call, Opcode>(*thread, *queue, *record, steps, qp, rkey, remote_addr, imm_data);
   return true;
 }
 
 template <format::Verb Call>
 [[gnu::always_inline]] inline bool try_buffer(const ibv_qp_ex* qp, const format::Sge& sge) {
   using format::BuiltRecord;
-  const auto [thread, record] = open_batch_on(qp);
+  const auto [thread, record, queue] = open_record_of<BuiltRecord>(qp);
   const uint32_t steps = thread != nullptr ? steps_of(*record) : 0;
-  if (steps < step_bits(BuiltRecord::kRequest, 1) || steps >= step_bits(BuiltRecord::kBuffer, 1)) [[unlikely]] {
+  const bool awaits_buffer = steps >= step_bits(BuiltRecord::kRequest, 1) && steps < step_bits(BuiltRecord::kBuffer, 1);
+  if (!awaits_buffer) [[unlikely]] {
     return false;
   }
   record->sge.addr = sge.addr;
   record->sge.length = sge.length;
   record->sge.lkey = sge.lkey;
-  thread->open_queue->batch.bytes += sge.length;
+  queue->batch.bytes += sge.length;
   finish_step<Call, BuiltRecord::kBuffer>(*thread, *record, steps);
   return true;
 }
@@ -194,19 +189,27 @@ inline format::Sge inline_sge(const void* addr, size_t length) {
   return batch;
 }
 
-/// A `site` of 0 stands for that in the open post, which is then a BuiltRecord.
+/// count_accepted() for the send lane's owner after a batch. The provider let no other post at the QP meanwhile, so the
+/// lane holds nothing that may yet be refused.
+[[gnu::always_inline]] inline void accept_own_sends(format::QueueSlot& slot) {
+  store_relaxed(slot.accepted.own[0], load_relaxed(slot.lanes[format::kSends].own[format::kCount]));
+  store_relaxed(slot.accepted.own[1], load_relaxed(slot.lanes[format::kSends].own[format::kBytes]));
+}
+
+/// A `site` of 0 stands for that of the open post.
 [[gnu::cold]] void complete_failed(Queue& qp, const Batch& batch, int result, uint64_t site);
 
-/// Posts the batch that ends with the thread's open record, and sets `result` to the provider's. In a flood, the post
-/// gets the site of ibv_wr_start.
+/// Posts the batch that ends with the thread's open record, and sets `result` to the provider's. In a flood `via` has
+/// no site, and the post gets that of ibv_wr_start.
 template <bool InFlood>
-[[gnu::always_inline]] inline bool complete_in_record(Thread* candidate, ibv_qp_ex* handle, Via via, int& result) {
-  const auto [thread, record] = open_record_of<format::BuiltRecord>(handle, candidate);
-  if (thread == nullptr || !owns_alone(*thread, *thread->open_queue, format::kSends) ||
-      (!InFlood && !thread->reaches(via.site))) [[unlikely]] {
+[[gnu::always_inline]] inline bool complete_in_record(ibv_qp_ex* handle, Via via, int& result) {
+  const auto [thread, record, queue] = open_record_of < format::BuiltRecord,
+                              InFlood ? Needs::Flood : Needs::Timing > (handle);
+  if (thread == nullptr || !owns_alone(*thread, *queue, format::kSends) || (!InFlood && !thread->reaches(via.site)))
+      [[unlikely]] {
     return false;
   }
-  Queue& qp = *thread->open_queue;
+  Queue& qp = *queue;
   if (!InFlood) record->post_site = via.site - thread->base_site;
   thread->open_handle = nullptr;
   Batch batch = take_batch(qp);
@@ -225,7 +228,7 @@ template <bool InFlood>
 
   result = via.call<int>(handle);
   if (result != 0) [[unlikely]] {
-    complete_failed(qp, batch, result, 0);
+    complete_failed(qp, batch, result, via.site);
     return true;
   }
   accept_own_sends(*qp.slot);
@@ -235,15 +238,17 @@ template <bool InFlood>
 }
 
 [[gnu::always_inline]] inline bool try_wr_complete(ibv_qp_ex* qp, int (*provider)(ibv_qp_ex*), int& result) {
-  const Via via = {reinterpret_cast<void*>(provider), return_site()};
-  if (Thread* thread = flooding_thread()) return complete_in_record<true>(thread, qp, via, result);
+  void* real = reinterpret_cast<void*>(provider);
+  if (complete_in_record<true>(qp, {real, 0}, result)) [[likely]] {
+    return true;
+  }
   return !may_return_to_wrapper(__builtin_return_address(0)) &&
-         complete_in_record<false>(timing_thread(), qp, via, result);
+         complete_in_record<false>(qp, {real, return_site()}, result);
 }
 
 [[gnu::always_inline]] inline int fast_wr_complete(ibv_qp_ex* qp, Via via) {
   int result = 0;
-  return complete_in_record<false>(timing_thread(), qp, via, result) ? result : wr_complete(qp, via);
+  return complete_in_record<false>(qp, via, result) ? result : wr_complete(qp, via);
 }
 
 }  // namespace rdmatrace::record

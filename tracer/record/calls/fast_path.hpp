@@ -85,21 +85,32 @@ template <class Record>
 struct OpenRecord {
   Thread* thread = nullptr;
   Record* record = nullptr;
+  Queue* qp = nullptr;  // Of a BuiltRecord.
 };
+
+/// What a fast path needs of its thread, besides that it is of this process.
+enum class Needs { Nothing, Flood, Timing };
 
 /// The calling thread's last record, if that is of this QP or CQ and is still open. Such a thread has a slot.
 /// The thread is not claimed: if a signal handler records calls meanwhile, the record is only no longer the last.
-template <class Record>
-[[gnu::always_inline]] inline OpenRecord<Record> open_record_of(const void* handle, Thread* thread) {
+template <class Record, Needs Mode = Needs::Nothing>
+[[gnu::always_inline]] inline OpenRecord<Record> open_record_of(const void* handle) {
+  Thread* thread = idle_self;
   if (thread == nullptr) [[unlikely]] {
     return {};
   }
   std::byte* const end = thread->cursor;
+  Queue* const qp = thread->open_queue;
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  if (thread->open_handle != handle) [[unlikely]] {
+  // One branch for all the tests is measurably cheaper than one for each.
+  uint64_t differences = reinterpret_cast<uintptr_t>(thread->open_handle) ^ reinterpret_cast<uintptr_t>(handle);
+  differences |=
+      Mode == Needs::Flood ? thread->flood_epoch ^ process_epoch() : thread->generation ^ process_generation();
+  if (Mode == Needs::Timing) differences |= thread->flood_epoch ^ kNoFlood;
+  if (differences != 0) [[unlikely]] {
     return {};
   }
-  return {thread, reinterpret_cast<Record*>(end) - 1};
+  return {thread, reinterpret_cast<Record*>(end) - 1, qp};
 }
 
 /// Counts an untimed call that has returned, and says whether it is the one that reads the clock.

@@ -213,7 +213,7 @@ template <bool HasPlainFields>
 }
 
 [[gnu::always_inline]] inline bool try_end_poll(ibv_cq_ex* cq) {
-  const auto [thread, record] = open_record_of<OneCompletion>(cq, idle_thread());
+  const auto [thread, record, unused] = open_record_of<OneCompletion>(cq);
   if (thread == nullptr || thread->owes_counters_of != nullptr) [[unlikely]] {
     return false;
   }

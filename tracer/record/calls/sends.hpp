@@ -58,19 +58,16 @@ struct ChainSize {
 
 inline ChainSize size_of(const Sums& sums) { return {sums[format::kCount], sums[format::kBytes]}; }
 
-/// To be called by the send lane's owner once the provider has answered, and any refused requests are taken back.
-[[gnu::always_inline]] inline void accept_own_sends(format::QueueSlot& slot) {
-  store_relaxed(slot.accepted.own[0], load_relaxed(slot.lanes[format::kSends].own[format::kCount]));
-  store_relaxed(slot.accepted.own[1], load_relaxed(slot.lanes[format::kSends].own[format::kBytes]));
-}
-
-/// The same for any thread. `size` is what the provider took.
+/// To be called once the provider has taken send requests.
 [[gnu::always_inline]] inline void count_accepted(const Queue& qp, ChainSize size, bool owns_lane) {
+  format::Accepted& accepted = qp.slot->accepted;
   if (owns_lane) [[likely]] {
-    return accept_own_sends(*qp.slot);
+    add_alone(accepted.own[0], size.requests);
+    add_alone(accepted.own[1], size.bytes);
+  } else {
+    add_shared(accepted.shared[0], size.requests);
+    add_shared(accepted.shared[1], size.bytes);
   }
-  add_shared(qp.slot->accepted.shared[0], size.requests);
-  add_shared(qp.slot->accepted.shared[1], size.bytes);
 }
 
 /// The id of an object that a request names. Number 0 stands for an address at which we know no such object.

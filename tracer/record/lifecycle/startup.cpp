@@ -94,7 +94,6 @@ bool ensure_started(Thread& first) {
 }
 
 void leave_parent() {
-  idle_self = nullptr;
   const TraceFile* parents = trace_file();
   if (parents != nullptr && !are_system_calls_forbidden()) parents->unmap();
   reset_fork_gate();
