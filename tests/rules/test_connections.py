@@ -306,6 +306,13 @@ def test_keepalives_do_not_hide_a_request_without_a_reply(job, rdmatrace):
     assert finding["message"].endswith("10.5 s ago, and has received nothing since")
 
 
+@pytest.mark.parametrize("is_answered, rules", [(False, ["no-reply"]), (True, ["stall"])])
+def test_a_keepalive_ends_no_stall_unless_other_traffic_comes_too(job, rdmatrace, is_answered, rules):
+    client_with_keepalives(job, replies=20, keepalives=1, between=lambda other: is_answered and other.receive())
+    found = [finding["rule"] for finding in rdmatrace.findings(job.write())]
+    assert [rule for rule in found if rule in ("no-reply", "stall")] == rules
+
+
 def test_keepalives_do_not_put_off_the_hang(job):
     client_with_keepalives(job, replies=20, keepalives=8)
     assert_first(job.problems(), "hang", "has received nothing since", severity="warning")

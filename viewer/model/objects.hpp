@@ -39,6 +39,7 @@ struct Life {
   std::optional<Moment> ended;
   bool adopted = false;  // Its making was not seen, so little is known of it.
 
+  [[nodiscard]] Time until() const { return ended ? ended->time : read::kEndOfTime; }
   [[nodiscard]] bool ended_before(Time time) const { return ended && ended->time <= time; }
   [[nodiscard]] bool includes(Time time) const { return made.time <= time && !ended_before(time); }
 };
@@ -192,6 +193,9 @@ struct Cq {
   uint64_t polling_ticks = 0;  // Spent in loops that poll it. 0 in a trace of version 1.
   bool is_hidden = false;      // The program reads its entries itself.
   bool lacks_qp_num = false;   // Some of its completions did not say which QP they were for.
+
+  /// ibv_req_notify_cq gives one event.
+  [[nodiscard]] bool is_armed() const { return last_notify.time > last_event; }
 };
 
 struct AsyncEvent {

@@ -133,6 +133,8 @@ struct Process {
   [[nodiscard]] Fate fate() const;
   /// Whether it is stopped by a signal or a debugger, or was until its job was ended.
   [[nodiscard]] bool is_stopped() const;
+  /// Whether it still runs, or did until it was told to stop. Such a process may only have been idle.
+  [[nodiscard]] bool ran_on() const { return fate() == Fate::Running || fate() == Fate::ToldToStop; }
   /// Whether it gave up, crashed or was killed.
   [[nodiscard]] bool ended_badly() const;
   /// When it ended, or when it was seen running. Unknown if it ended without a record.

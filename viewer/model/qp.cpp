@@ -45,6 +45,11 @@ const WorkQueue& Qp::receive_queue() const {
   return shared != nullptr ? shared->receives : receives;
 }
 
+const Counts& Qp::receive_counts() const {
+  const Srq* shared = srq != 0 ? find_in(process->srqs, srq) : nullptr;
+  return shared != nullptr ? shared->counts : counts;
+}
+
 std::optional<uint32_t> Qp::signalled_outstanding_before(const Work& send) const {
   // Until a completion has been seen since the overwritten traffic, old requests would be counted as still there.
   const Time whole_from = process->lost_until[kTraffic];

@@ -223,6 +223,7 @@ struct Qp {
 
   /// When the program moved it to the error state, reset it or destroyed it.
   [[nodiscard]] std::optional<Moment> closed() const { return drained ? drained : life.ended; }
+  [[nodiscard]] Time open_until() const { return drained ? drained->time : life.until(); }
   /// `failure`, or on SRD the first error that is not routine. Null if there is none.
   [[nodiscard]] const QpFailure* first_error() const;
   /// The parent's own record of a QP that a forked child inherited, or null.
@@ -233,6 +234,7 @@ struct Qp {
   [[nodiscard]] const Port* own_port() const;
   /// Its own, or its SRQ's.
   [[nodiscard]] const WorkQueue& receive_queue() const;
+  [[nodiscard]] const Counts& receive_counts() const;
   /// While `send` is being posted: how many earlier signalled sends have not been polled, if that is known.
   [[nodiscard]] std::optional<uint32_t> signalled_outstanding_before(const Work& send) const;
   [[nodiscard]] bool is_datagram() const { return type == IBV_QPT_UD; }

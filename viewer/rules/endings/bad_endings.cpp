@@ -56,8 +56,7 @@ void find_unexplained_standstill(const Context& context, const Processes& group,
     return;
   }
   const Time moved = still_since(context, group).value_or(0);
-  if (group.size() < 2 || moved == 0 || ended - moved < (runs ? context.hang_after.value_or(kHangAfter) : kStuckAfter))
-    return;
+  if (group.size() < 2 || moved == 0 || ended - moved < (runs ? context.hang_limit() : kStuckAfter)) return;
   Finding& finding = add_note(findings, group, first.last_progress,
                               {Rule::StoodStill,
                                fmt::format("{} had carried no RDMA traffic for {}{}", processes_text(group),

@@ -36,6 +36,8 @@ struct Context {
   mutable std::map<const Process*, stacks::Position> positions = {};  // Those that were asked for.
   mutable std::map<const Process*, std::vector<Success>> known_successes = {};
 
+  /// How long a standstill must last to be a hang.
+  [[nodiscard]] Time hang_limit() const { return hang_after.value_or(kHangAfter); }
   /// In order of time. Of a busy connection's, it has one for each span of its history.
   [[nodiscard]] const std::vector<Success>& successes(const Process& process) const;
   /// Where the process is, or last was.

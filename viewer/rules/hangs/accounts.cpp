@@ -77,8 +77,7 @@ Verdict lock_left_held(const Context& context, const Process& process, Time sinc
 void find_empty_wait(const Context& context, const Process& process, const Wait& wait, bool listens,
                      Findings& findings) {
   // An idle poller has nothing outstanding either, so that alone is no fault.
-  const bool may_be_idle = process.fate() == Fate::Running || process.fate() == Fate::ToldToStop ||
-                           (wait.how == Wait::How::Outside && process.fate() != Fate::GaveUp);
+  const bool may_be_idle = process.ran_on() || (wait.how == Wait::How::Outside && process.fate() != Fate::GaveUp);
   const bool is_judged = !may_be_idle || (context.hang_after && wait.lasted >= context.hang_after);
   // But one that was told to stop while it polled where nothing could complete is not known to have been well.
   const bool is_in_doubt = process.fate() == Fate::ToldToStop && wait.how == Wait::How::Polls && !process.rank();

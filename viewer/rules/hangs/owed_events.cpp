@@ -153,7 +153,7 @@ Verdict unowed_cq_event(const Context& context, const EventWait& wait) {
   for (const auto& [id, cq] : process.cqs) {
     if (cq.life.ended) continue;
     if (wait.channel != 0 && cq.channel == wait.channel) return std::nullopt;
-    if (cq.last_notify.time > cq.last_event && (wait.channel != 0 || cq.channel == 0)) armed = &cq;
+    if (cq.is_armed() && (wait.channel != 0 || cq.channel == 0)) armed = &cq;
   }
   if (armed == nullptr || !wait.is_alone() || !process.knows(kObjects)) return std::nullopt;
   return Finding{
@@ -178,10 +178,9 @@ Verdict unowed_async_event(const Context& context, const EventWait& wait) {
     // With no call to show what it waits for, only a limit that it has used before is a sign.
     if (wait.call == nullptr && !spent) continue;
     // A server may only be watching for errors, unless it has taken a step that is meant to bring an event.
-    const bool may_only_watch = process.fate() == Fate::Running || process.fate() == Fate::ToldToStop;
     const bool has_set_limit = srq != nullptr && process.last_action.object == srq->id &&
                                process.last_action.call->call_class != format::CallClass::Post;
-    if (may_only_watch && !spent && !has_set_limit && (!qp->drained || qp->life.ended)) continue;
+    if (process.ran_on() && !spent && !has_set_limit && (!qp->drained || qp->life.ended)) continue;
     if (srq == nullptr && qp->drained && cause.empty())
       cause = qp_text(*qp) + " has no SRQ, and so gives no IBV_EVENT_QP_LAST_WQE_REACHED";
     if (srq != nullptr)

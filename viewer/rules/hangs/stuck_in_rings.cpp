@@ -9,7 +9,7 @@ void find_stuck_in_rings(const Context& context, const Process& process, Finding
   const model::Rings rings = model::rings_of(*process.trace, true);
   const Time waited = rings.taken - rings.still_since;
   // A peer that computes takes no messages, and a healthy sender waits for as long as that lasts.
-  if (waited < context.hang_after.value_or(kHangAfter) || rings.taken < context.job.since()) return;
+  if (waited < context.hang_limit() || rings.taken < context.job.since()) return;
   for (const model::RingFlow& flow : rings.flows) {
     const Qp* qp = process.qp(flow.qp);
     if (qp == nullptr || qp->failure || qp->closed() || qp->life.made.time > rings.taken || flow.requests.empty())

@@ -10,7 +10,7 @@ using model::Cq;
 /// Until when the program looked for a completion of `qp` and found none.
 Time looked_until(const Qp& qp, const std::optional<Wait>& wait, const Cq& cq) {
   const Process& process = *qp.process;
-  const Time ended = qp.life.ended.value_or(Moment{read::kEndOfTime}).time;
+  const Time ended = qp.life.until();
   const bool slept = wait && wait->sleeps() && wait->is_long && wait->is_on(cq.id) && wait->at.time < ended;
   // A CQ may outlive the QP, and what was polled then tells nothing.
   const Time polled = cq.last_empty_poll.time < ended ? cq.last_empty_poll.time : qp.last_empty_poll;
@@ -22,11 +22,10 @@ Time looked_until(const Qp& qp, const std::optional<Wait>& wait, const Cq& cq) {
 /// `work` has completed, or would have, and nothing will tell the program.
 Verdict missed_poll(const Context& context, const Qp& qp, const Cq& cq, const Work& work, bool has_arrived) {
   const Process& process = *qp.process;
-  const bool is_armed = cq.last_notify.time > cq.last_event;
-  if (!process.knows(kTraffic, is_armed ? std::max(work.posted.time, cq.last_notify.time) : cq.last_event))
+  if (!process.knows(kTraffic, cq.is_armed() ? std::max(work.posted.time, cq.last_notify.time) : cq.last_event))
     return std::nullopt;
   const std::string name = object_name(cq.id);
-  if (!is_armed) {
+  if (!cq.is_armed()) {
     return Finding{Rule::MissedPoll, name + " is not armed",
                    cq.last_event != 0
                        ? "ibv_req_notify_cq gives one event, and was not called again after the one at " +
@@ -112,7 +111,7 @@ Verdict explain_send(const Context& context, const Qp& qp, const Work& work, Tim
 /// Since when no send has completed, and `work` has been outstanding. It is null if its record is missing. Where
 /// records are missing, the QP's history tells when its counters last moved.
 Time unanswered_since(const Qp& qp, const Work* work) {
-  const Time closed = qp.closed().value_or(Moment{read::kEndOfTime}).time;
+  const Time closed = qp.open_until();
   const auto spans = qp.history.spans();
   const auto moved = std::find_if(spans.rbegin(), spans.rend(), [&](const model::Span& span) {
     return span.moved.sends_done != 0 || (work == nullptr && span.moved.sends != 0 && span.until < closed);
@@ -127,7 +126,7 @@ Time unanswered_since(const Qp& qp, const Work* work) {
 
 /// Whether its counters alone prove that a send is outstanding, since they have left out no completion.
 bool has_unrecorded_send(const Qp& qp) {
-  const Time closed = qp.closed().value_or(Moment{read::kEndOfTime}).time;
+  const Time closed = qp.open_until();
   bool failed_while_open = (qp.failure && qp.failure->others != 0) || (qp.counts.errors != 0 && !qp.drained);
   uint64_t posted_at_closing = 0;  // As the marker of a drain is.
   for (const model::Span& span : qp.history.spans()) {
@@ -141,13 +140,11 @@ bool has_unrecorded_send(const Qp& qp) {
 
 /// A server may sleep until the next request, and reap the completions of its replies only then.
 bool may_reap_later(const Qp& qp, const Wait& wait, const Cq& send_cq) {
-  const auto is_armed = [](const Cq& cq) { return cq.last_notify.time > cq.last_event; };
   const auto can_wake_it = [&](const Qp* each) {
     const Cq* cq = find_in(qp.process->cqs, each->recv_cq);
-    return cq != nullptr && is_armed(*cq);
+    return cq != nullptr && cq->is_armed();
   };
-  const bool may_be_idle = qp.process->fate() == Fate::Running || qp.process->fate() == Fate::ToldToStop;
-  return may_be_idle && qp.counts.receives_done != 0 && (!is_armed(send_cq) || send_cq.solicited_only) &&
+  return qp.process->ran_on() && qp.counts.receives_done != 0 && (!send_cq.is_armed() || send_cq.solicited_only) &&
          std::ranges::any_of(listening_qps(*qp.process, wait), can_wake_it);
 }
 
@@ -184,7 +181,7 @@ void find_stuck_send(const Context& context, const Qp& qp, const std::optional<W
   if (may_still_complete && process.fate() == Fate::Running) finding.severity = Severity::Warning;
   // A healthy program that is killed has requests under way too.
   finding.is_cut_short = !is_timed && (!verdict || verdict->likely || verdict->rule == Rule::PeerGone);
-  const bool is_wait_a_guess = blocks && wait->how == Wait::How::Outside && cq->last_notify.time <= cq->last_event;
+  const bool is_wait_a_guess = blocks && wait->how == Wait::How::Outside && !cq->is_armed();
   finding.likely = finding.likely || finding.is_cut_short || is_wait_a_guess;
   finding.symptom =
       fmt::format("{} on {} never completed", work != nullptr ? work_text(*work) : "a request", qp_text(qp));
@@ -205,7 +202,7 @@ void find_missed_receive(const Context& context, const Qp& qp, const Wait& wait,
   const Cq* cq = find_in(qp.process->cqs, qp.recv_cq);
   if (receive == nullptr || cq == nullptr) return;
   const Qp* peer = qp.peer;
-  const bool is_unarmed = cq->last_notify.time <= cq->last_event;
+  const bool is_unarmed = !cq->is_armed();
   const bool is_delivered = holds_a_message(qp);
   const bool has_arrived =
       is_delivered && (is_unarmed || (cq->solicited_only && !peer->sends.last_was_solicited) ||

@@ -124,7 +124,7 @@ std::optional<Wait> unarmed_wait(const Process& process) {
     const model::LiveObject* channel = find_in(process.live, cq.channel);
     const bool is_own =
         channel != nullptr && channel->maker != nullptr && channel->maker->id == CallId::ibv_create_comp_channel;
-    if (is_own && is_in_use(cq) && cq.last_notify.time <= cq.last_event) wait.cqs.push_back(&cq);
+    if (is_own && is_in_use(cq) && !cq.is_armed()) wait.cqs.push_back(&cq);
   }
   const std::optional<Wait> sleeping = asleep(process, wait);
   return sleeping && sleeping->is_long ? sleeping : std::nullopt;

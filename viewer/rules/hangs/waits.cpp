@@ -11,12 +11,11 @@ bool cannot_end(const Context& context, const Waiter& waiter, const Finding& fin
   if (finding.qp == nullptr || waiter.quiet_for < stuck_after(*waiter.process)) return false;
   const Process& gone = *finding.qp->peer->process;
   if (gone.ended_badly() || gone.fate() == Fate::Unrecorded) return true;
-  const bool goes_on = waiter.process->fate() == Fate::Running || waiter.process->fate() == Fate::ToldToStop;
   const bool has_other_peers = std::ranges::any_of(waiter.listens_on, [&](const Qp* qp) {
     return qp->peer == nullptr ||
            (!qp->peer->closed() && qp->peer->process->fate() != Fate::Finished && qp != finding.qp);
   });
-  return !has_other_peers && !(may_be_idle_server(waiter) && goes_on && !context.hang_after);
+  return !has_other_peers && !(may_be_idle_server(waiter) && waiter.process->ran_on() && !context.hang_after);
 }
 
 /// A timeout fires the first time that it is passed, so the wait must be longer than any that the process sat out.
@@ -42,7 +41,7 @@ bool hangs(const Context& context, const Standstill& standstill, const Waiter& w
   const Process& process = *waiter.process;
   // The default is for ranks, which have work to do. A server's idle time is judged only if the user gives a limit.
   if (may_be_idle_server(waiter) && (!context.hang_after || process.fate() == Fate::ToldToStop)) return false;
-  const Time limit = context.hang_after.value_or(kHangAfter);
+  const Time limit = context.hang_limit();
   if (!waiter.quiet_for) return waiter.wait.is_long && limit <= kStuckAfter;
   // One rank may wait for long while the others work. Only a job that stands still as a whole hangs.
   const Time job_quiet_for = context.job.common_time(process, waiter.wait.until.value_or(0)) - standstill.last_progress;
@@ -106,7 +105,7 @@ bool add_overdue_reply(const Context& context, const Standstill& standstill, Fin
   Finding note{.rule = qp.peer == nullptr && !qp.is_datagram() ? Rule::NoReply : Rule::Waiting,
                .reason = process_text(*waiter->process) + " " + waiter->request_text(),
                .cause = fmt::format("the server is slow, stuck or stopped; it counts as a hang after {}",
-                                    duration_text(context.hang_after.value_or(kHangAfter))),
+                                    duration_text(context.hang_limit())),
                .evidence = {"it " + waiter->wait.text()},
                .values = {{"waited_ns", waiter->quiet_for.value_or(0)}},
                .qp = &qp};
@@ -153,7 +152,7 @@ void add_note(const Context& context, const Standstill& standstill, const Findin
            .cause = wait.process->rank()
                         ? fmt::format("ranks wait like this while others compute; it counts as a hang after {}, and "
                                       "after twice any pause that they came back from",
-                                      duration_text(context.hang_after.value_or(kHangAfter)))
+                                      duration_text(context.hang_limit()))
                         : "a program with nothing to do waits like this, and so does one whose peer is stuck",
            .values = {{"waited_ns", longest}},
            .noticed = waiting.front()->last_progress});

@@ -18,8 +18,7 @@ bool resumed_only_to_be_ended(const Context& context, const Processes& group) {
   return group.size() > 1 && std::ranges::all_of(group, [&](const Process* rank) {
            const stats::Pause& pause = context.pauses.longest(*rank);
            return rank->rank() && rank->fate() != Fate::Running && rank->fate() != Fate::Finished &&
-                  pause.duration_ns >= context.hang_after.value_or(kHangAfter) &&
-                  rank->end_time() - pause.ended <= kMpirunReaction;
+                  pause.duration_ns >= context.hang_limit() && rank->end_time() - pause.ended <= kMpirunReaction;
          });
 }
 
@@ -38,6 +37,11 @@ Verdict stall_of(const Context& context, const Processes& group) {
     if (!was_ended &&
         (pause.before < kStepsToCompare / 2 || pause.duration_ns < kStallFactor * pace.longest[1].duration_ns))
       return std::nullopt;
+    // A keepalive is no sign that the work went on.
+    const auto is_only_reminded = [&](const auto& qp) {
+      return qp->reminders != 0 && qp->asked < pause.ended && model::only_reminded(*qp);
+    };
+    if (std::ranges::any_of(process->qps, is_only_reminded)) return std::nullopt;
     const auto spans_it = [&](const model::Connection& each) {
       return each.opened <= pause.ended - pause.duration_ns && each.was_open_between(pause.ended, pause.ended);
     };
@@ -76,7 +80,7 @@ Verdict stall_of(const Context& context, const Processes& group) {
     finding.fix = "find who stopped a rank, with a signal or a debugger";
     finding.affected = members;
   }
-  if (was_ended || (awaited != nullptr && lasted >= context.hang_after.value_or(kHangAfter))) {
+  if (was_ended || (awaited != nullptr && lasted >= context.hang_limit())) {
     finding.severity = was_ended ? Severity::Error : Severity::Warning;
     finding.likely = true;
     finding.culprits = Processes(awaited != nullptr ? 1 : 0, awaited);

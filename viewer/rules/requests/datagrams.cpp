@@ -30,12 +30,11 @@ Time last_look(const Qp& receiver) {
   const Process& process = *receiver.process;
   const model::Cq* cq = find_in(process.cqs, receiver.recv_cq);
   if (cq == nullptr) return 0;
-  const bool waits = process.ending().how != read::Ending::How::Exit && cq->last_notify.time > cq->last_event &&
+  const bool waits = process.ending().how != read::Ending::How::Exit && cq->is_armed() &&
                      std::ranges::any_of(process.unfinished, [&](const Call& call) {
                        return call.is(CallId::ibv_get_cq_event) && call.object == cq->channel;
                      });
-  return std::min(waits ? read::kEndOfTime : cq->last_empty_poll.time,
-                  receiver.life.ended.value_or(Moment{read::kEndOfTime}).time);
+  return std::min(waits ? read::kEndOfTime : cq->last_empty_poll.time, receiver.life.until());
 }
 
 bool got_nothing(const Qp& qp) { return qp.counts.exact && qp.counts.receives_done == 0 && !qp.failure; }
@@ -126,9 +125,8 @@ Verdict wrong_qkey(const Sent& sent, std::span<const Sent> all) {
 
 Verdict no_fit_receive(const Context& context, const Sent& sent, uint64_t sent_in_all) {
   const Qp& receiver = *sent.receiver;
-  const model::Srq* srq = find_in(receiver.process->srqs, receiver.srq);
   const model::WorkQueue& queue = receiver.receive_queue();
-  const model::Counts& counts = srq != nullptr ? srq->counts : receiver.counts;
+  const model::Counts& counts = receiver.receive_counts();
   const Work* oldest = queue.oldest_awaited();
   const bool is_lost = last_is_lost(sent, sent_in_all);
   const bool came_late = oldest != nullptr && sent.has_one_clock() && oldest->posted.time > sent.time();
@@ -137,7 +135,7 @@ Verdict no_fit_receive(const Context& context, const Sent& sent, uint64_t sent_i
                             : std::nullopt)
     return verdict;
   const uint64_t arrived = receiver.counts.receives_done;
-  const bool had_too_few = srq == nullptr && counts.receives < sent_in_all;
+  const bool had_too_few = receiver.srq == 0 && counts.receives < sent_in_all;
   // One that got some and then stopped listening may simply have had enough.
   const bool is_proved =
       (is_lost && (came_late || counts.receives == counts.receives_done)) || (had_too_few && counts.receives == 0);
@@ -282,8 +280,7 @@ void find_dropped_requests(const Context& context, Findings& findings) {
       if (qp->type == IBV_QPT_UC && !qp->failure) find_dropped_on_uc(context, *qp, findings);
       if (qp->type == IBV_QPT_RC && !qp->failure) find_duplicates(context, *qp, findings);
       if (!qp->is_datagram() || qp->failure) continue;
-      const model::Srq* srq = find_in(process.srqs, qp->srq);
-      const model::Counts& counts = srq != nullptr ? srq->counts : qp->counts;
+      const model::Counts& counts = qp->receive_counts();
       if (qp->counts.exact && counts.receives > counts.receives_done && waiters.size() < kWaitersKept &&
           context.job.missing_ranks().empty())
         waiters.push_back(qp.get());

@@ -144,7 +144,7 @@ Verdict peer_gone(const Context& context, const FailedRequest& failed) {
   const auto deadline = [&](Time one_try) {
     return model::on_clock_of(*peer, failed.qp, first_try_ends(failed, one_try));
   };
-  const Time closed = peer->closed().value_or(Moment{read::kEndOfTime}).time;
+  const Time closed = peer->open_until();
   const bool has_closed = closed <= deadline(retries.shortest_try);
   // `run` learns of a death only when it reaps the process.
   const Time gone = has_closed ? closed : ending.tid != 0 ? ending.time.value_or(0) : other.last_seen;

@@ -34,7 +34,7 @@ const Work* lost_message(const Qp& qp) {
   // A live peer's trace may have been read long after the sender's, so both must have seen the time pass.
   Time looked = std::min(cq->last_empty_poll.time, peer->closed().value_or(cq->last_empty_poll).time);
   looked = std::min({model::on_clock_of(qp, *peer, looked), qp.process->known_until().value_or(qp.process->last_seen),
-                     qp.closed().value_or(Moment{read::kEndOfTime}).time});
+                     qp.open_until()});
   const Time since = std::max(work->posted.time, model::on_clock_of(qp, *peer, peer->receives.last_success));
   return looked - since >= kStuckAfter ? &*work : nullptr;
 }

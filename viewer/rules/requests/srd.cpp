@@ -82,7 +82,7 @@ Finding no_receive(const SrdCase& failed, bool has_other_error) {
   const Time lasted = error.last_time - error.unbroken_since;
   const bool was_last = process.end_time() - error.last_time < kTimeToGiveUp;
   const bool is_open = !error.recovered && was_last && !has_other_error && process.knows(kCalls, error.last_time);
-  const bool is_hang = lasted >= failed.context.hang_after.value_or(kHangAfter) && process.fate() != Fate::Finished;
+  const bool is_hang = lasted >= failed.context.hang_limit() && process.fate() != Fate::Finished;
   // A send that failed just before the process gave up may have nothing to do with that, unless it was its last act.
   const bool gave_up =
       process.fate() == Fate::GaveUp && (lasted >= kStuckAfter || process.last_progress < error.last_time);
