@@ -90,7 +90,8 @@ class Trace:
         counts_at, calls, schema_at, schema_size = struct.unpack_from("<4I", content, 16)
         chunks_at, self.chunk_size, chunks = struct.unpack_from("<3I", content, 32)
         self.header = bytearray(content[:counts_at])
-        self.counts = [content[counts_at + index * COUNT_SIZE :][:COUNT_SIZE] for index in range(calls)]
+        counts = content[counts_at : counts_at + calls * COUNT_SIZE]
+        self.counts = [counts[at : at + COUNT_SIZE] for at in range(0, len(counts), COUNT_SIZE)]
         self.schema = decode(content[schema_at : schema_at + schema_size])
         self.chunks = [Chunk(memoryview(content)[chunks_at + index * self.chunk_size :]) for index in range(chunks)]
 
