@@ -203,8 +203,8 @@ inline format::Sge inline_sge(const void* addr, size_t length) {
 /// no site, and the post gets that of ibv_wr_start.
 template <bool InFlood>
 [[gnu::always_inline]] inline bool complete_in_record(ibv_qp_ex* handle, Via via, int& result) {
-  const auto [thread, record, queue] = open_record_of < format::BuiltRecord,
-                              InFlood ? Needs::Flood : Needs::Timing > (handle);
+  constexpr Needs kMode = InFlood ? Needs::Flood : Needs::Timing;
+  const auto [thread, record, queue] = open_record_of<format::BuiltRecord, kMode>(handle);
   if (thread == nullptr || !owns_alone(*thread, *queue, format::kSends) || (!InFlood && !thread->reaches(via.site)))
       [[unlikely]] {
     return false;

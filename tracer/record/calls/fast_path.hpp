@@ -116,7 +116,7 @@ template <class Record, Needs Mode = Needs::Nothing>
 /// Counts an untimed call that has returned, and says whether it is the one that reads the clock.
 inline bool is_due_for_stamp(Thread& thread) {
   // A processor would mispredict each stamp, since it does not remember the branches of eight calls. So each call first
-  // takes a branch from a cycle in which any three in a row tell the place (a de Bruijn sequence). That saves 1 ns.
+  // takes a branch from a cycle in which any three in a row tell the place (a de Bruijn sequence).
   constexpr uint32_t kCycle = 0b11010001;
   static_assert(kUntimedCalls == 7);
   const auto left = static_cast<uint32_t>(thread.untimed_left--);

@@ -40,7 +40,7 @@ struct Batch {
   static constexpr unsigned kSignalled = 1, kRequests = 22, kMessages = 43;
   static_assert(IBV_SEND_SIGNALED == 1 << kSignalled);
 
-  uint64_t counts = 0;
+  uint64_t counts = 0;  // Of signalled requests, requests and messages, so that one addition counts a request.
   uint64_t bytes = 0;
 
   void add(unsigned send_flags, uint64_t messages) {
