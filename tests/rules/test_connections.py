@@ -5,7 +5,7 @@ import signal
 import pytest
 from findings import assert_first, assert_mentions, text_of
 
-from harness.service import Server, begin_connecting, connect, wall_time
+from harness.service import PORT, SERVER, Server, begin_connecting, connect, sockaddr, wall_time
 
 
 def only(findings, rule):
@@ -439,3 +439,13 @@ def test_a_peer_that_is_not_there_is_refused(rdmatrace, four_clients, command, t
     result = rdmatrace(command, "--peer", typed, four_clients)
     assert (result.status, result.stdout) == (2, "")
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize("host, holds_it", [("node0", True), ("node1", False)])
+def test_a_port_is_in_use_only_by_an_id_of_the_same_host(job, host, holds_it):
+    """Both processes make the same calls, so their ids have the same name."""
+    Server(job, host=host).process.still_runs()
+    second = job.process()
+    second.call("rdma_bind_addr", second.make("id", "rdma_create_id"), "EADDRINUSE", addr=sockaddr(SERVER, PORT))
+    second.exit(1)
+    assert ("has that port" in job.text()) == holds_it

@@ -257,3 +257,69 @@ def test_a_process_that_would_have_recorded_a_crash_was_killed_and_did_not_use_t
     process.register(access="IBV_ACCESS_REMOTE_WRITE", error="EINVAL")
     process.vanish()
     assert job.verdict() == [("error", "mr-access-flags", [process])]
+
+
+@pytest.mark.parametrize("told_apart_s, is_blamed", [(0, False), (2, True)])
+def test_ranks_that_handle_sigterm_ended_in_the_order_in_which_they_got_it(job, told_apart_s, is_blamed):
+    """Each saves its state, and they take different times over that."""
+    ranks = job.ranks_on(0, 0, 1, 1)
+    job.ring(ranks)
+    for rank in ranks:
+        rank.trace.handled_signal(job.tick(), SIGTERM)
+        job.wait(told_apart_s * (rank is ranks[0]))
+    for rank in ranks:
+        job.wait(0.7)
+        rank.exit(1)
+    assert job.verdict() == [("error", "peer-gone", [ranks[0]])] * is_blamed
+
+
+@pytest.mark.parametrize("end", ["killed", "vanishes"])
+def test_a_node_that_dies_with_requests_under_way_to_each_of_its_ranks_is_one_error(job, end):
+    ranks = job.ranks_on(0, 0, 1, 1, 2, 2)
+    qps = [job.connect(ranks[n], ranks[(n + 2) % 6])[0] for n in range(6)]
+    [qp.deliver(5) for qp in qps]
+    [ENDINGS[end](rank) for rank in ranks[2:4]]
+    job.wait(0.01)
+    [qp.send() for qp in qps[:2]]
+    job.wait(0.6)
+    [qp.complete_send("IBV_WC_RETRY_EXC_ERR") for qp in qps[:2]]
+    [rank.exit(1) for rank in ranks[:2]]
+    job.wait(1)
+    stop(*ranks[4:])
+    assert job.verdict() == [("error", "peer-gone", ranks[2:4])]
+
+
+def lose_link(job, qp, rule):
+    qp.send("IBV_WR_RDMA_WRITE")
+    job.wait(0.6)
+    if rule == "port-down":
+        qp.process.port(state="IBV_PORT_DOWN")
+    qp.complete_send("IBV_WC_RETRY_EXC_ERR")
+
+
+@pytest.mark.parametrize("rule", ["port-down", "path-lost"])
+@pytest.mark.parametrize("works_on_s, is_own_end", [(0.3, False), (30, True)])
+def test_a_rank_whose_other_qp_works_for_a_moment_still_ends_because_of_its_link(job, rule, works_on_s, is_own_end):
+    ranks = job.ranks_on(0, 0, 1, 1)
+    senders = job.ring(ranks)
+    lose_link(job, senders[1], rule)
+    job.wait(works_on_s)
+    senders[0].deliver()
+    ranks[1].exit(1)
+    job.wait(1)
+    stop(*others(ranks, ranks[1]))
+    assert sorted(each["rule"] for each in job.problems()) == sorted([rule] + ["peer-gone"] * is_own_end)
+
+
+@pytest.mark.parametrize("rule", ["port-down", "path-lost"])
+@pytest.mark.parametrize("works_on", [False, True])
+def test_a_watchdogs_abort_follows_from_the_fault_since_which_its_rank_stood_still(job, rule, works_on):
+    ranks = job.ranks_on(*range(6))
+    senders = job.ring(ranks)
+    lose_link(job, senders[1], rule)
+    job.wait(600)
+    senders[4].deliver(works_on)
+    ranks[4].killed_by(SIGABRT)
+    job.wait(1)
+    stop(*others(ranks, ranks[4]))
+    assert sorted(each["rule"] for each in job.problems()) == sorted([rule] + ["peer-gone"] * works_on)

@@ -122,3 +122,14 @@ def test_a_failure_after_very_many_failed_qps_is_not_lost(job):
         ("remote-buffer", 600),
         ("local-buffer", 1),
     ]
+
+
+@pytest.mark.parametrize("error, counts_qps_too", [("ENOMEM", False), ("EAGAIN", True)])
+def test_dead_qps_are_blamed_only_for_a_limit_that_they_count_against(job, error, counts_qps_too):
+    """A cgroup's quota is for objects of all kinds, and max_mr for MRs alone."""
+    process = job.process(device={"max_mr": 100 if counts_qps_too else 1})
+    for _ in range(8):
+        process.qp().modify(qp_state="IBV_QPS_ERR")
+    process.register(addr=0x20000, error=error)
+    process.exit(1)
+    assert ("ibv_destroy_qp" in job.problems()[0]["fix"]) == counts_qps_too

@@ -5,6 +5,7 @@ from signal import SIGABRT, SIGSEGV, SIGTERM
 import pytest
 
 from findings import text_of
+from harness.builder import CONNECTX, SOFT_ROCE
 
 WRITE = "IBV_WR_RDMA_WRITE"
 
@@ -152,6 +153,18 @@ def test_a_request_that_outlasts_all_its_tries_is_not_blamed_on_the_peer(job, ti
     assert ("num_entries" in first(job)["fix"]) == must_have_ended
 
 
+@pytest.mark.parametrize(
+    "device, peer_host, must_have_ended", [(SOFT_ROCE, "node1", False), (SOFT_ROCE, "node0", True), (CONNECTX, "node1", True)]
+)
+def test_soft_roce_never_runs_out_of_seven_retries(job, device, peer_host, must_have_ended):
+    out, _ = job.connect(job.process(device=device), job.process(host=peer_host), rnr_retry=3)
+    out.send(WRITE)
+    job.wait(10)
+    give_up_waiting(job, out.process)
+    assert ("num_entries" in first(job)["fix"]) == must_have_ended
+    assert ("retry_cnt is 7" in first(job)["evidence"]) == (device is SOFT_ROCE)
+
+
 @pytest.mark.parametrize("posts_again", [False, True])
 def test_a_batch_that_was_aborted(job, out, posts_again):
     out.stream(1)
@@ -228,3 +241,13 @@ def test_a_change_whose_mask_selects_nothing(job, mask):
     process.call("ibv_modify_srq", srq, srq=srq, srq_attr_mask=mask)
     process.exit(1)
     assert ("srq_attr_mask is 0" in first(job)["cause"]) == (mask == 0)
+
+
+@pytest.mark.parametrize("has_polled", [False, True])
+def test_a_wr_id_is_the_bad_pointer_only_if_a_completion_gave_it(job, out, has_polled):
+    out.receive(wr_id=0)
+    if has_polled:
+        out.peer.send()
+        out.complete_receive()
+    out.process.killed_by(SIGSEGV, fault_address=8)
+    assert ("took the wr_id" in job.text()) == has_polled

@@ -305,3 +305,44 @@ def test_eight_ranks_on_each_host_tell_a_card_a_path_and_a_rank_apart(job, hosts
         "rank": [("straggler", [43], [])],
         "none": [],
     }[fault]
+
+
+def test_many_lost_paths_are_one_finding_that_lists_them_all(job, ranks, qps):
+    paths = [(f"node{n}", f"node{n + 1}") for n in (0, 2, 4, 6)]
+    exchange.run(job, qps, steps=2)
+    lose_messages(job, ranks, into(qps, *paths))
+    ((rule, culprits, links),) = blamed(job)
+    assert (rule, culprits, sorted(links)) == ("path-lost", [], paths)
+    assert "3 more" in job.problems()[0]["message"]
+
+
+def test_so_are_many_slow_paths(job, qps):
+    paths = [(f"node{n}", f"node{n + 1}") for n in (0, 2, 4, 6)]
+    exchange.run(job, qps, link_s=lambda qp: 0.004 if ends(qp) in paths else HEALTHY_S)
+    ((rule, culprits, links),) = blamed(job)
+    assert (rule, culprits, sorted(links)) == ("slow-link", [], paths)
+    assert "3 more" in job.problems()[0]["message"]
+
+
+def test_a_restart_does_not_mend_a_slow_link(job):
+    servers = [job.process(host=f"node{n}") for n in range(8)]
+    exchange.run(job, exchange.neighbours(job, servers, 1, 3), link_s=through("node2", 0.004))
+    servers[2].exit(0)
+    job.wait(1)
+    job.process(host="node2").still_runs()
+    assert [(each["rule"], each["over_by"]) for each in job.problems()] == [("slow-link", None)]
+
+
+def test_an_error_of_an_earlier_launch_does_not_hide_lost_packets(job):
+    job.launch = {"slurm_job": "7", "step": 0}
+    first = job.ranks_on(*range(6))
+    job.ring(first)
+    for rank in first:
+        rank.killed_by(signal.SIGKILL if rank is first[0] else signal.SIGTERM)
+    job.wait(5)
+    job.launch["requeues"] = 1
+    ranks = job.ranks_on(*range(6))
+    exchange.run(job, exchange.neighbours(job, ranks, 1), steps=30, compute_s=lambda rank: 2)
+    for index, counter in (2, "out_of_sequence"), (1, "packet_seq_err"), (3, "packet_seq_err"):
+        exchange.note_rise(ranks[index], counter, 400, 10, 65)
+    assert blamed(job) == [("peer-gone", [0], []), ("slow-link", [], ["node2"])]

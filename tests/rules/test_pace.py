@@ -1,5 +1,7 @@
 """Stragglers, stalls and slow clients: findings about runs in which nothing fails."""
 
+import signal
+
 import pytest
 
 from harness import exchange
@@ -193,6 +195,24 @@ def test_a_long_stall_names_the_rank_that_did_not_wait(job):
     assert job.verdict() == [("warning", "stall", [ranks[1]])]
 
 
+def test_a_checkpoint_just_before_a_job_is_requeued_is_no_hang(job):
+    ranks = job.ranks(4)
+    job.run_steps(ranks, lambda step: [45 if step == 19 else 0.01, 0.01, 0.01, 0.01])
+    job.wait(0.5)
+    for rank in ranks:
+        rank.killed_by(signal.SIGTERM)
+    assert job.verdict() == [("warning", "stall", [ranks[0]])]
+
+
+def test_a_stall_names_that_rank_however_long_it_waited_at_other_times(job):
+    ranks = job.ranks(4)
+    turns = [[0.5 if rank == step % 4 else 0.01 for rank in range(4)] for step in range(80)]
+    job.run_steps(ranks, lambda step: [0.01, 40, 0.01, 0.01] if step == 60 else turns[step], steps=80)
+    for rank in ranks:
+        rank.trace.has_history_of_polls(rank.polling_spells)
+    assert job.verdict() == [("warning", "stall", [ranks[1]])]
+
+
 @pytest.mark.parametrize("slower_by, is_slow", [(10, True), (5, False)])
 def test_one_slow_client_among_eight(job, slower_by, is_slow):
     server, *clients = job.processes(9)
@@ -203,6 +223,18 @@ def test_one_slow_client_among_eight(job, slower_by, is_slow):
             if sender.process is not clients[5] or step % slower_by == 0:
                 sender.deliver()
     assert job.verdict() == [("warning", "slow-peer", [clients[5]])] * is_slow
+
+
+def test_the_slow_clients_of_two_servers_are_two_findings(job):
+    slow = []
+    for server, *clients in job.processes(5), job.processes(5):
+        senders = [job.connect(client, server)[0] for client in clients]
+        slow.append(clients[0])
+        for step in range(400):
+            job.wait(0.001)
+            for sender in senders[step % 10 != 0 :]:
+                sender.deliver()
+    assert job.verdict() == [("warning", "slow-peer", [client]) for client in slow]
 
 
 @pytest.mark.parametrize("seconds, rules", [(2, []), (30, ["slow-peer"])])

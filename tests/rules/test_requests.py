@@ -1,5 +1,7 @@
 """Requests that fail, on built traces. test_faults.py has the same faults on Soft-RoCE."""
 
+import signal
+
 import pytest
 
 from findings import assert_mentions, text_of
@@ -90,3 +92,53 @@ def test_the_order_of_two_hosts_faults_does_not_depend_on_their_clocks(job, erro
 def test_a_request_on_an_inherited_qp_is_checked_against_the_parents_peer(standin, rdmatrace):
     finding = rdmatrace.findings(standin.trace("host_flood", "fails_in_child").traces)[0]
     assert finding["rule"] == "remote-buffer" and "is not the key of any of the peer's MRs" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    "request_, rule, likely",
+    [({"lkey": 0xBAD}, "local-buffer", False), ({"length": 8000}, "request-invalid", True), ({}, "path-lost", True)],
+)
+def test_a_peer_that_broke_its_qp_and_never_polled_is_blamed_before_the_network(job, request_, rule, likely):
+    out, into = job.connect(*job.processes(2, port={"max_msg_sz": 4096}))
+    out.deliver(3)
+    into.send("IBV_WR_RDMA_WRITE", **request_)
+    out.send("IBV_WR_RDMA_WRITE")
+    job.wait(0.6)
+    out.complete_send("IBV_WC_RETRY_EXC_ERR")
+    assert job.verdict() == [("error", rule, [into.process] * bool(request_))]
+    assert job.problems()[0]["likely"] == likely
+
+
+def test_the_target_of_a_bad_request_is_not_called_its_own_peer(job, out):
+    out.peer.receive()
+    out.send("IBV_WR_RDMA_WRITE", rkey=0xBAD)
+    out.peer.complete_receive("IBV_WC_WR_FLUSH_ERR")
+    (finding,) = job.problems()
+    assert (finding["rule"], finding["pid"]) == ("remote-buffer", out.peer.process.pid)
+    assert "the peer is" not in text_of(finding)
+
+
+@pytest.mark.parametrize("earlier", [0, 2**32])
+def test_a_send_to_a_dead_peer_is_outstanding_however_many_went_before(job, earlier):
+    out, into = job.connect(job.process(), job.process(host="node1"), timeout=0)
+    out.deliver(3)
+    into.receive()
+    into.process.killed_by(signal.SIGKILL)
+    out.send()
+    out.has_carried(earlier)
+    out.process.spin()
+    job.wait(3)
+    out.process.exit(1)
+    assert job.verdict() == [("error", "peer-gone", [into.process])]
+    assert "never completed" in job.text()
+
+
+@pytest.mark.parametrize("opcode, needs_a_receive", [("IBV_WR_SEND", True), ("IBV_WR_RDMA_WRITE", False)])
+def test_rnr_retry_is_evidence_only_for_a_request_that_needs_a_receive(job, opcode, needs_a_receive):
+    out, into = job.connect(*job.processes(2), timeout=0)
+    into.receive()
+    out.send(opcode)
+    out.process.spin()
+    job.wait(3)
+    out.process.exit(1)
+    assert ("rnr_retry is 7" in job.text()) == needs_a_receive

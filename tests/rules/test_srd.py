@@ -113,3 +113,18 @@ def test_a_request_that_later_ones_overtook_is_still_awaited(job, out):
     job.wait(5)
     out.process.exit(1)
     assert_mentions(job.problems()[0]["message"], "wr_id 41", "never completed")
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_rank_that_gave_up_unseen_is_only_the_likely_culprit(job, is_hidden):
+    sender, receiver = (rank.qp(srd=True) for rank in job.ranks(2, device=EFA))
+    sender.address(receiver)
+    sender.deliver()
+    if is_hidden:
+        receiver.process.hide_data_path()
+    receiver.process.exit(1)
+    sender.send()
+    sender.complete_send("IBV_WC_REM_INV_RD_REQ_ERR", vendor_err=9)
+    job.wait(1)
+    sender.process.exit(1)
+    assert [(each["rule"], each["likely"]) for each in job.problems()] == [("peer-gone", is_hidden)]

@@ -248,3 +248,19 @@ def test_the_rank_that_skipped_a_send_in_a_two_way_ring_is_the_likely_culprit(jo
     job.wait(40)
     [rank.killed_by(SIGTERM) for rank in ranks]
     assert job.verdict() == [("error", "peer-silent", [ranks[2]]) if skips else ("error", "hang", [])]
+
+
+@pytest.mark.parametrize("then", [{"requeues": 1}, {"step": 1, "job": "7.1"}], ids=["attempt", "step"])
+def test_an_earlier_launch_does_not_stand_in_for_a_missing_rank(job, then):
+    job.launch = {"slurm_job": "7", "step": 0, "job": "7.0"}
+    for rank in job.ranks_on(0, 1, 2, 3):
+        rank.exit(0)
+    job.wait(60)
+    job.launch |= then
+    ranks = job.ranks_on(0, 1, 2, world_size=4)
+    job.ring(ranks, srq=True)
+    [rank.spin() for rank in ranks[:2]]
+    job.wait(100)
+    [rank.killed_by(SIGTERM) for rank in ranks]
+    (finding,) = job.problems()
+    assert (finding["culprits"], finding["values"]) == ([], {"suspect_ranks": "3"})

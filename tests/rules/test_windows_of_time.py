@@ -1,5 +1,6 @@
 """A window of time, or a peer, that takes in a fault must not change the verdict on it."""
 
+import signal
 import struct
 
 import pytest
@@ -77,3 +78,25 @@ def test_a_step_of_the_clock_is_told(standin, rdmatrace, step_s):
     struct.pack_into("<q", data, FIRST_REALTIME, first - round(step_s * 10**9))
     path.write_bytes(data)
     assert ("was set forward by 60 min" in rdmatrace.text("diagnose", path)) == bool(step_s)
+
+
+@pytest.mark.parametrize("since, rules", [("5", ["unacked-event"]), ("50", [])])
+def test_a_hang_is_in_no_window_after_its_process_was_killed(job, since, rules):
+    stuck, other = job.processes(2)
+    stuck.trace.call_that_hangs(job.tick(), "ibv_destroy_cq", {"cq": stuck.cq, "unacked_cq_events": 1}, stuck.cq)
+    job.wait(10)
+    stuck.killed_by(signal.SIGKILL)
+    job.wait(90)
+    other.register()
+    assert [each["rule"] for each in job.problems("--since", since)] == rules
+
+
+@pytest.mark.parametrize("window, is_blamed", [((), True), (("--since", "50"), True), (("--until", "50"), False)])
+def test_a_rank_that_is_stopped_now_is_in_no_earlier_window(job, window, is_blamed):
+    ranks = job.ranks(4)
+    for rank in ranks:
+        rank.hide_data_path()
+    job.wait(100)
+    for rank in ranks:
+        rank.still_runs("T" if rank is ranks[1] else "R")
+    assert job.verdict(*window) == [("warning", "peer-silent", [ranks[1]])] * is_blamed

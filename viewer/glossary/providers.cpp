@@ -159,7 +159,16 @@ constexpr Provider kIrdma = {
     .counters = kIrdmaCounters,
 };
 
-constexpr const Provider* kProviders[] = {&kMlx5, &kEfa, &kBnxt, &kIrdma};
+// rxe. The kernel's rxe_comp.c does not count a retry_cnt of 7 down.
+
+constexpr Provider kRxe = {
+    .name = "rxe",
+    .description =
+        "Soft-RoCE. With a retry_cnt of 7 it tries for ever, so a request to a peer that has gone never fails.",
+    .retries_for_ever = true,
+};
+
+constexpr const Provider* kProviders[] = {&kMlx5, &kEfa, &kBnxt, &kIrdma, &kRxe};
 constexpr Provider kUnknown;
 
 /// ConnectX-3 and older cards have the same vendor and other drivers.
@@ -195,6 +204,7 @@ const Provider& provider_of(uint64_t vendor_id, uint64_t vendor_part_id, std::st
     case 0x1d0f: return kEfa;
     case 0x14e4: return kBnxt;
     case 0x8086: return kIrdma;
+    case 0xffffff: return kRxe;
     default: return kUnknown;
   }
 }

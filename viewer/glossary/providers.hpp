@@ -49,6 +49,7 @@ struct Provider {
   // A try lasts up to timeout_factor x 4.096 us x 2^max(timeout, least_timeout).
   unsigned least_timeout = 0;
   int timeout_factor = 1;
+  bool retries_for_ever = false;       // A retry_cnt of 7 has no end, as an rnr_retry of 7 has on every device.
   bool reads_with_no_depth = false;    // A max_rd_atomic of 0 still allows one read.
   bool rdma_has_own_limit = false;     // max_msg_sz limits sends alone.
   bool needs_signalled_sends = false;  // It refuses a request that asks for no completion.

@@ -46,7 +46,9 @@ class Job {
   /// The ranks of one launch belong together, and so do processes whose QPs are paired.
   [[nodiscard]] const std::vector<std::vector<const Process*>>& groups() const { return groups_; }
 
-  /// The ranks that the launcher started and that have no trace here. Empty unless all are of one job.
+  /// The ranks that were started with that process, and that have no trace here.
+  [[nodiscard]] const std::vector<int>& missing_ranks(const Process& process) const;
+  /// The same of the latest launch.
   [[nodiscard]] const std::vector<int>& missing_ranks() const { return missing_ranks_; }
   /// The hosts that were asked for their traces, and gave no answer.
   [[nodiscard]] const read::Hosts& silent_hosts() const { return silent_hosts_; }
@@ -77,6 +79,7 @@ class Job {
   read::Hosts silent_hosts_;
   std::vector<std::vector<const Process*>> launches_;
   std::vector<std::vector<const Process*>> groups_;
+  std::vector<std::vector<int>> missing_by_launch_;
   std::vector<int> missing_ranks_;
   std::vector<Time> clock_offsets_;  // By process.
   std::unordered_multimap<uint64_t, Qp*> by_address_;
@@ -94,6 +97,9 @@ std::optional<bool> leads_to(const Path& path, const Qp& qp);
 bool points_back(const Qp& peer, const Qp& qp);
 /// Whether `receiver` expects the PSN that `sender` starts with.
 bool psns_agree(const Qp& sender, const Qp& receiver);
+
+/// Hosts' clocks differ by less than this, unless one is wrong. So does an estimate, unless a process was held up.
+inline constexpr Time kUsualClockError = read::kSecond;
 
 /// A time of `other`'s process, on the clock of `qp`'s. Between hosts it is an estimate, from a message that both
 /// saw or else from when they connected.

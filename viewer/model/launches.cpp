@@ -75,24 +75,26 @@ void Job::name_launches() {
 }
 
 void Job::find_missing_ranks() {
-  // Where srun starts a launcher on each node, a stub has the number of that task, and not of one of its workers.
-  std::set<std::string_view> traced_jobs;
-  for (const Process& process : processes_) {
-    if (process.rank() && !process.trace->has(format::kStub)) traced_jobs.insert(process.info().job);
+  const auto is_stub = [](const Process* rank) { return rank->trace->has(format::kStub); };
+  const bool only_stubs =
+      std::ranges::all_of(launches_, [&](const auto& ranks) { return std::ranges::all_of(ranks, is_stub); });
+  for (const std::vector<const Process*>& ranks : launches_) {
+    std::vector<int>& missing = missing_by_launch_.emplace_back();
+    // Where srun starts a launcher on each node, a stub has the number of that task, and not of one of its workers.
+    if (!only_stubs && std::ranges::all_of(ranks, is_stub)) continue;
+    std::set<int> present;
+    for (const Process* rank : ranks) present.insert(rank->rank().value_or(0));
+    const int size = std::min(std::max(ranks.front()->info().world_size.value_or(0), *present.rbegin()), kLargestJob);
+    for (int rank = 0; rank < size; ++rank) {
+      if (!present.contains(rank)) missing.push_back(rank);
+    }
+    missing_ranks_ = missing;
   }
-  std::set<int> present;
-  std::set<std::pair<std::string, int>> jobs;
-  for (const Process& process : processes_) {
-    const read::ProcessInfo& info = process.trace->process();
-    if (!info.rank || (!traced_jobs.empty() && !traced_jobs.contains(info.job))) continue;
-    present.insert(*info.rank);
-    jobs.emplace(info.job, info.world_size.value_or(0));
-  }
-  if (jobs.size() != 1) return;
-  const int size = std::min(std::max(jobs.begin()->second, *present.rbegin()), kLargestJob);
-  for (int rank = 0; rank < size; ++rank) {
-    if (!present.contains(rank)) missing_ranks_.push_back(rank);
-  }
+}
+
+const std::vector<int>& Job::missing_ranks(const Process& process) const {
+  static const std::vector<int> none;
+  return process.launch ? missing_by_launch_[*process.launch] : none;
 }
 
 }  // namespace rdmatrace::model

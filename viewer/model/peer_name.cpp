@@ -61,9 +61,12 @@ bool PeerName::matches(const Process& peer) const {
          (info.rank && is("rank", *info.rank));
 }
 
+bool PeerName::matches(const Endpoint& end) const {
+  return end.address == endpoint_.address && (!endpoint_.port || endpoint_ == end);
+}
+
 bool PeerName::matches(const Connection& connection) const {
-  return (connection.peer.address == endpoint_.address && (!endpoint_.port || endpoint_ == connection.peer)) ||
-         (connection.peer_process != nullptr && matches(*connection.peer_process));
+  return matches(connection.peer) || (connection.peer_process != nullptr && matches(*connection.peer_process));
 }
 
 bool PeerName::matches(const Qp& qp) const {

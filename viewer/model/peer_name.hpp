@@ -13,6 +13,7 @@ class PeerName {
   [[nodiscard]] bool matches(const Process& peer) const;
   [[nodiscard]] bool matches(const Connection& connection) const;
   [[nodiscard]] bool matches(const Qp& qp) const;
+  [[nodiscard]] bool matches(const Endpoint& end) const;
   /// Throws an InputError that lists some peers, unless a connection or a QP of the job leads to this one.
   void require_in(const Job& job) const;
 

@@ -212,9 +212,15 @@ Time on_clock_of(const Qp& qp, const Qp& other, Time time) {
     return from.sends.last_message_time != 0 && to.receives.last_message_time != 0 &&
            sent == static_cast<uint32_t>(to.receives.last_message - to.base.receives_done);
   };
-  Time offset = connect_time(qp) - connect_time(other);
-  if (same_message(other, qp)) offset = qp.receives.last_message_time - other.sends.last_message_time;
-  if (same_message(qp, other)) offset = qp.sends.last_message_time - other.receives.last_message_time;
+  // No message arrives before it is sent, but it may be polled at any time after.
+  const Time most =
+      same_message(other, qp) ? qp.receives.last_message_time - other.sends.last_message_time : read::kEndOfTime;
+  const Time least =
+      same_message(qp, other) ? qp.sends.last_message_time - other.receives.last_message_time : -read::kEndOfTime;
+  // Most clocks agree, so any sign of that is trusted: the others may come from a process that was late.
+  const Time connected = connect_time(qp) - connect_time(other);
+  const Time nearest = std::ranges::min({connected, most, least}, {}, [](Time by) { return std::abs(by); });
+  const Time offset = std::max(least, std::min(std::abs(nearest) < kUsualClockError ? nearest : connected, most));
   return std::clamp<Time>(time + offset, 0, read::kEndOfTime);
 }
 

@@ -7,21 +7,23 @@
 
 namespace rdmatrace::model {
 
+std::optional<Time> Process::handled_stop() const {
+  constexpr Time kLongestGrace = 60 * read::kSecond;
+  // SIGHUP asks a server to reload.
+  if (ending().handled_signal != SIGTERM && ending().handled_signal != SIGINT) return std::nullopt;
+  const Time handled = trace->clock().time(trace->header().handled.ticks);
+  return end_time() - handled < kLongestGrace ? std::optional(handled) : std::nullopt;
+}
+
 Fate Process::fate() const {
   constexpr int kShellsSignalBase = 128;
-  const auto is_among = [](int signal, std::initializer_list<int> signals) {
-    return std::count(signals.begin(), signals.end(), signal) != 0;
+  const auto asks_to_stop = [](int signal) {
+    return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
   };
-  const auto asks_to_stop = [&](int signal) { return is_among(signal, {SIGTERM, SIGINT, SIGHUP, SIGQUIT}); };
   const int status = ending().status;
   if (ending().fault != 0) return Fate::Crashed;
-  // What handles the request to stop may exit with any status, or be killed for taking too long. SIGHUP asks a server
-  // to reload.
-  constexpr Time kLongestGrace = 60 * read::kSecond;
-  const bool has_failed = ending().how != read::Ending::How::Exit || status != 0;
-  if (has_failed && is_among(ending().handled_signal, {SIGTERM, SIGINT}) &&
-      end_time() - trace->clock().time(trace->header().handled.ticks) < kLongestGrace)
-    return Fate::ToldToStop;
+  // What handles the request to stop may exit with any status, or be killed for taking too long.
+  if (handled_stop() && (ending().how != read::Ending::How::Exit || status != 0)) return Fate::ToldToStop;
   switch (ending().how) {
     case read::Ending::How::Unknown: return Fate::Unrecorded;
     case read::Ending::How::Running: return Fate::Running;
@@ -34,7 +36,7 @@ Fate Process::fate() const {
 }
 
 bool Process::is_stopped() const {
-  return (activity ? activity->state : stillness.state) == config::Activity::State::Stopped;
+  return knows(kEnding) && (activity ? activity->state : stillness.state) == config::Activity::State::Stopped;
 }
 
 bool Process::ended_badly() const {

@@ -131,7 +131,9 @@ struct Process {
   [[nodiscard]] bool lacks_failures(uint32_t status) const;
 
   [[nodiscard]] Fate fate() const;
-  /// Whether it is stopped by a signal or a debugger, or was until its job was ended.
+  /// When a handler of its own took the SIGTERM or SIGINT that it then ended on.
+  [[nodiscard]] std::optional<Time> handled_stop() const;
+  /// Whether it is stopped by a signal or a debugger, or was until its job was ended. Not in an earlier window.
   [[nodiscard]] bool is_stopped() const;
   /// Whether it still runs, or did until it was told to stop. Such a process may only have been idle.
   [[nodiscard]] bool ran_on() const { return fate() == Fate::Running || fate() == Fate::ToldToStop; }

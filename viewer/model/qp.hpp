@@ -237,6 +237,12 @@ struct Qp {
   [[nodiscard]] const Counts& receive_counts() const;
   /// While `send` is being posted: how many earlier signalled sends have not been polled, if that is known.
   [[nodiscard]] std::optional<uint32_t> signalled_outstanding_before(const Work& send) const;
+  /// How many messages it had sent before `message`, modulo 2^32.
+  [[nodiscard]] uint32_t number_of(const Work& message) const { return message.message_index - base.messages; }
+  /// Whether it has polled the receive of its peer's message of that number.
+  [[nodiscard]] bool has_received(uint32_t number) const {
+    return static_cast<int32_t>(counts.receives_done - number) > 0;
+  }
   [[nodiscard]] bool is_datagram() const { return type == IBV_QPT_UD; }
   /// Whether the peer has confirmed a request. A send on UC completes whether or not it arrives.
   [[nodiscard]] bool was_acknowledged() const { return counts.sends_done != 0 && type != IBV_QPT_UC; }

@@ -29,6 +29,10 @@ void Job::join_ids() {
       id->peer = next->second;
     }
   }
+  // An id whose own peer has no trace has found that of another connection.
+  for (const auto& [ends, ids] : by_ends) {
+    for (const auto& [made, id] : ids) id->peer = id->peer != nullptr && id->peer->peer == id ? id->peer : nullptr;
+  }
 }
 
 void Job::join_connections() {

@@ -14,7 +14,7 @@ namespace rdmatrace::rules {
       find_stuck_requests, find_stuck_in_rings, find_lost_connections, find_hidden_devices, find_slow_peers
 #define JOB_PASSES                                                                                          \
   find_dropped_requests, find_lost_messages, find_unowed_waits, find_waits, find_stalls, find_first_to_end, \
-      find_fatal_failures, find_peers_that_left
+      find_fatal_failures, find_peers_that_left, find_stragglers, find_open_endings, find_slow_links
 
 using MakeCheck = std::unique_ptr<Check>();
 using ProcessPass = void(const Context&, const Process&, Findings&);
@@ -22,9 +22,6 @@ using JobPass = void(const Context&, Findings&);
 MakeCheck CHECKS;
 ProcessPass PROCESS_PASSES;
 JobPass JOB_PASSES;
-JobPass find_open_endings;
-using PacePass = void(const Context&, const stats::Latencies&, Findings&);
-PacePass find_stragglers, find_slow_links;
 
 namespace {
 
@@ -65,19 +62,19 @@ Diagnosis Diagnoser::diagnose(const model::Job& job, symbols::Symbolizer& symbol
   const Context context = {job,
                            symbolizer,
                            pauses_,
+                           latencies_,
                            options.hang_after,
                            questions.fault_address(),
-                           options.time_of_day.value_or(is_live_or_long(job))};
+                           options.time_of_day.value_or(is_live_or_long(job)),
+                           options.wanted || !is_too_short_for_pace(job)};
   Findings findings;
   for (ProcessPass* pass : {PROCESS_PASSES}) {
-    for (const Process& process : job.processes()) pass(context, process, findings);
+    for (const Process& process : job.processes()) {
+      if (process.known_until().value_or(read::kEndOfTime) >= job.since()) pass(context, process, findings);
+    }
   }
   drop_calls_made_good_later(job, findings);
   for (JobPass* pass : {JOB_PASSES}) pass(context, findings);
-  const bool compares_pace = options.wanted || !is_too_short_for_pace(job);
-  if (compares_pace) find_stragglers(context, latencies_, findings);
-  find_open_endings(context, findings);
-  if (compares_pace) find_slow_links(context, latencies_, findings);
   for (const auto& check : checks_) check->report(context, findings);
   if (!options.wanted) find_earlier_faults(context, options, findings);
   if (!options.advice) drop_unasked_advice(findings);

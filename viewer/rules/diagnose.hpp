@@ -8,7 +8,6 @@
 #include "viewer/rules/engine/context.hpp"
 #include "viewer/rules/saw/answer.hpp"
 #include "viewer/rules/saw/log.hpp"
-#include "viewer/stats/latencies.hpp"
 
 namespace rdmatrace::rules {
 

@@ -84,15 +84,19 @@ void drop_calls_made_good_later(const model::Job& job, Findings& findings) {
 
 void find_earlier_faults(const Context& context, const DiagnoseOptions& options, Findings& findings) {
   const Time since = context.job.since();
-  std::map<const read::Trace*, const Process*> services;
+  const auto lived_on = [&](const Process* each) { return each->fate() == Fate::Running || each->end_time() > since; };
+  const auto had_trouble = [](const Process* each) {
+    return each->trace->has(format::kHadFailure) || each->ended_badly();
+  };
+  Processes services;
   std::vector<const read::Trace*> traces;
-  for (const Process& process : context.job.processes()) {
-    const bool lived_on = process.fate() == Fate::Running || process.end_time() > since;
-    if (process.rank() || !process.trace->has(format::kHadFailure) || process.trace->start() >= since || !lived_on)
-      continue;
-    services[process.trace] = &process;
-    traces.push_back(process.trace);
+  // A fault of one process may show only beside the traces of its peers, and so may its end.
+  for (Processes group : context.job.groups()) {
+    std::erase_if(group, [&](const Process* each) { return each->rank() || each->trace->start() >= since; });
+    if (std::ranges::none_of(group, lived_on) || std::ranges::none_of(group, had_trouble)) continue;
+    services.insert(services.end(), group.begin(), group.end());
   }
+  for (const Process* service : services) traces.push_back(service->trace);
   if (traces.empty()) return;
   Diagnoser diagnoser;
   const model::Job before(traces, diagnoser.watching({.until = since - 1}));
@@ -100,8 +104,8 @@ void find_earlier_faults(const Context& context, const DiagnoseOptions& options,
        diagnoser.diagnose(before, context.symbolizer, {.ignored = options.ignored, .wanted = &Finding::is_error})
            .findings) {
     const bool is_open = !fault.lasts && (!fault.over_since || fault.over_since > since);
-    if (!is_open || (options.peer && !concerns(before, *options.peer, fault))) continue;
-    const Process& process = *services[fault.process->trace];
+    const Process& process = *services[fault.process->index];
+    if (!is_open || !lived_on(&process) || (options.peer && !concerns(before, *options.peer, fault))) continue;
     // The success that ended it may have been overwritten. The totals still show whether anything worked.
     const model::Traffic later = process.history.between(fault.last_time + kWindDown, since);
     if (!process.knows(kTraffic, fault.last_time) && later.sends_done + later.receives_done != 0) continue;

@@ -153,14 +153,19 @@ void Pauses::add_to_slices(const Slice& gap) {
   }
 }
 
-Time time_spent_waiting(const model::Process& process) {
-  Time waited = 0;
+Time most_spent_waiting(const model::Process& process, Time from, Time until) {
+  Time polled = 0;
   // One loop polls several CQs, so their times are not added.
   for (const auto& [id, cq] : process.cqs) {
     const Time after_progress = std::max<Time>(cq.last_empty_poll.time - process.last_progress, 0);
-    waited = std::max(waited, process.trace->clock().duration(cq.polling_ticks) - after_progress);
+    polled = std::max(polled, process.trace->clock().duration(cq.polling_ticks) - after_progress);
   }
-  return std::max(waited, time_asleep_for_events(process));
+  const auto polls = [&](Time since, Time end) {
+    return static_cast<double>(process.empty_polls.between(since, end).empty_polls);
+  };
+  const double all = polls(0, process.last_progress);
+  const double share = all != 0 ? polls(from, until) / all : 1;
+  return std::max(static_cast<Time>(static_cast<double>(polled) * share), time_asleep_for_events(process));
 }
 
 }  // namespace rdmatrace::stats

@@ -24,8 +24,9 @@ struct Pace {
   bool is_partial = false;       // Earlier traffic was missing.
 };
 
-/// How long the process polled in vain or slept for a completion, up to its last progress. 0 if that is not recorded.
-Time time_spent_waiting(const model::Process& process);
+/// How long the process can have polled in vain or slept for a completion between these times, which are before its
+/// last progress. Only polls have a history, so all its sleep counts. 0 if neither is recorded.
+Time most_spent_waiting(const model::Process& process, Time from, Time until);
 
 /// The first line of a chunk of kind Pace. A brief pack keeps that in place of the traffic that it was measured on.
 std::string pace_text(Pace pace);

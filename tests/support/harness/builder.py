@@ -28,6 +28,7 @@ SENDS, RECEIVES, SENDS_DONE, RECEIVES_DONE = range(4)
 WC_RECV = 128
 CONNECTX = {"vendor_id": 0x2C9, "vendor_part_id": 4123}
 EFA = {"vendor_id": 0x1D0F}
+SOFT_ROCE = {"vendor_id": 0xFFFFFF}
 
 
 class Job:
@@ -35,6 +36,7 @@ class Job:
         self.schema = schema
         self.folder = folder
         self.now = 1000
+        self.launch = {}  # What the launcher tells the processes that are made from now on, such as `requeues`.
         self._viewer = viewer
         self._processes = []
 
@@ -47,6 +49,11 @@ class Job:
 
     def ranks(self, count, **options):
         return [self.process(rank=rank, world_size=count, **options) for rank in range(count)]
+
+    def ranks_on(self, *nodes, world_size=None):
+        """A rank on each of those numbered hosts."""
+        size = world_size or len(nodes)
+        return [self.process(rank=rank, world_size=size, host=f"node{node}") for rank, node in enumerate(nodes)]
 
     def connect(self, a, b, srq=False, **attributes):
         """Makes an RC QP in each of two processes, and connects them."""
@@ -125,9 +132,10 @@ class Process:
         self.lanes = {}
         self._numbers = collections.Counter()
         self._spins = self._ended = False
-        self._last_empty_poll = self._polled_ns = 0
+        self._last_empty_poll = 0
+        self.polling_spells = []
         facts = {"rank": rank, "world_size": world_size, "ppid": 1, "signals": 1, "exe": "/bin/app", "argv": ["app"]}
-        self.trace.call(job.tick(), "@process", facts | ({"job": "job"} if rank >= 0 else {}), stream=FACTS)
+        self.trace.call(job.tick(), "@process", facts | ({"job": "job"} if rank >= 0 else {}) | job.launch, stream=FACTS)
         module = {"bias": self.base, "start": self.base, "end": self.base + MODULE_SIZE, "path": library or "app"}
         self.trace.call(job.tick(), "@module", module | {"build_id": b"built"}, stream=FACTS)
 
@@ -220,17 +228,17 @@ class Process:
 
     def has_polled_for(self, seconds):
         """Adds to the time that it has spent polling its CQ. The test moves the clock."""
-        self._polled_ns += int(seconds * 1e9)
+        self.polling_spells.append((self.job.now, int(seconds * 1e9)))
 
     def exit(self, status=0):
         self.trace.ended_by_itself(self._end(), 1, status)
 
-    def killed_by(self, number):
+    def killed_by(self, number, fault_address=None):
         """SIGKILL is seen from outside, as by `rdmatrace run`. Any other signal is recorded by the process."""
         if number == signal.SIGKILL:
             self.trace.was_reaped(self._end(), number)
         else:
-            self.trace.ended_by_itself(self._end(), 2, number)
+            self.trace.ended_by_itself(self._end(), 2, number, fault_address)
 
     def vanish(self):
         """Ends with no record, as after SIGKILL with no `rdmatrace run` around it."""
@@ -248,7 +256,8 @@ class Process:
     def write(self, path):
         if not self._ended:
             self.exit(0)
-        polls = [[int(self._last_empty_poll != 0), 0, self._polled_ns, 0]] + [[0] * 4] * 3
+        polled_ns = sum(length for _, length in self.polling_spells)
+        polls = [[int(self._last_empty_poll != 0), 0, polled_ns, 0]] + [[0] * 4] * 3
         queues = [(self.cq, self._last_empty_poll, polls), *((queue, 0, lanes) for queue, lanes in self.lanes.items())]
         self.trace.write(path, queues)
 
@@ -290,6 +299,12 @@ class Qp:
         for end in (self, peer):
             end.modify(qp_state="IBV_QPS_RTR")
             end.modify(qp_state="IBV_QPS_RTS")
+
+    def has_carried(self, messages):
+        """Adds delivered messages to the counters of both ends. Their records are missing."""
+        for qp, lane, counters in (self, SENDS, 3), (self, SENDS_DONE, 1), (self.peer, RECEIVES, 1), (self.peer, RECEIVES_DONE, 1):
+            for counter in range(counters):
+                qp._lanes[lane][counter] += messages
 
     def destroy(self):
         counters = [counter for lane in self.process.lanes.pop(self.id) for counter in lane]

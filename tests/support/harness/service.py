@@ -44,12 +44,12 @@ class Server:
         return connection
 
 
-def begin_connecting(process):
-    """With the address that `Server.request` takes by default."""
-    ends = {"src_addr": sockaddr("198.51.100.7", 40000), "dst_addr": sockaddr(SERVER, PORT)}
+def begin_connecting(process, address="198.51.100.7", port=40000, server=SERVER):
+    """By default from the address that `Server.request` takes."""
+    ends = {"src_addr": sockaddr(address, port), "dst_addr": sockaddr(server, PORT)}
     made = process.make("id", "rdma_create_id", channel=CHANNEL)
     process.call("rdma_resolve_addr", made, dst_addr=ends["dst_addr"])
-    return Connection(process, made, ends, SERVER)
+    return Connection(process, made, ends, server)
 
 
 def connect(process, requests=3):
@@ -62,6 +62,22 @@ def connect(process, requests=3):
     return connection
 
 
+def join(server, client, address, port=40000):
+    """Connects a traced client, and serves three requests. Returns the server's end and the client's."""
+    asking, serving = begin_connecting(client, address, port), server.request(address, port)
+    for end in asking, serving:
+        end.make_qp()
+    for end, other, call in (asking, serving, "rdma_connect"), (serving, asking, "rdma_accept"):
+        end.connect_qp(other.qp, call)
+    for end in asking, serving:
+        end.event("ESTABLISHED")
+    for _ in range(3):
+        asking.send()
+        serving.serve(1)
+        asking.receive()
+    return serving, asking
+
+
 class Connection:
     def __init__(self, process, cm_id, ends, peer_address):
         self.process = process
@@ -72,15 +88,21 @@ class Connection:
         gid = (address if address.version == 6 else ipaddress.IPv6Address(f"::ffff:{address}")).packed
         self._peer = types.SimpleNamespace(qp_num=0x77, process=types.SimpleNamespace(gid=gid, mr=1))
 
-    def open(self, call, event="ESTABLISHED"):
+    def open(self, call, event="ESTABLISHED", status=0):
+        self.make_qp()
+        self.connect_qp(self._peer, call)
+        if event:
+            self.event(event, status)
+
+    def make_qp(self):
         self.qp = self.process.qp()
         self._object["qp"] = self.qp.id
         self.process.call("rdma_create_qp", self.id, object=self._object)
-        self.qp.connect(self._peer)
+
+    def connect_qp(self, peer, call):
+        self.qp.connect(peer)
         self.qp.receive()
         self.process.call(call, self.id)
-        if event:
-            self.event(event)
 
     def block_in(self, function, **args):
         site, subject = self.process.site(function), args.get("channel", self.id)

@@ -2,13 +2,14 @@
 
 import collections
 import errno
+import itertools
 import struct
 import zlib
 
 from .trace_editor import CALL, ENUM, LAYOUT, OBJECT_KIND, STRUCT, decode, encode
 
 CHUNK_SIZE = 32768
-CONTROL, TRAFFIC, QUEUES, FACTS, STACKS, ACTIVE_PORTS = 1, 3, 5, 6, 19, 21
+CONTROL, TRAFFIC, QUEUES, FACTS, HISTORY, STACKS, ACTIVE_PORTS = 1, 3, 5, 6, 7, 19, 21
 RETURNED, FAILED = 1, 2
 INT, ENUM_KIND, FLAGS, STRUCT_KIND = 1, 5, 6, 12
 NULL_CONVENTION, ERRNO_CONVENTION = 2, 3
@@ -80,6 +81,8 @@ class TraceWriter:
         self._counts = [[0, 0] for _ in schema.calls]
         self._ending = b""
         self._wait = b""
+        self._history_until = 0
+        self._handled = b""
         self.loss = collections.Counter()
         self.polling_tid = 0
         self.tid = pid  # Of the calls from now on.
@@ -160,8 +163,21 @@ class TraceWriter:
             index = kind - 32
         return time, self._schema.calls[index][0].decode(), subject
 
-    def ended_by_itself(self, now, kind, status):
-        self._ending = struct.pack("<IiiIQ", kind, status, 0, self._pid, now)
+    def ended_by_itself(self, now, kind, status, fault_address=None):
+        self._ending = struct.pack("<IiiIQQ", kind, status, fault_address is not None, self._pid, now, fault_address or 0)
+
+    def has_history_of_polls(self, spells):
+        """In each (start, length) it polled an empty CQ once a microsecond."""
+        all_cqs = self._schema.object_kinds.index("cq")
+        totals = itertools.accumulate(length // 1000 for _, length in spells)
+        self._records[HISTORY] = [
+            encode([(0, encode([(0, all_cqs), (1, start), (2, length), (3, int(index == 0)), (10, total)]))])
+            for index, ((start, length), total) in enumerate(zip(spells, totals))
+        ]
+        self._history_until = sum(spells[-1])
+
+    def handled_signal(self, now, number):
+        self._handled = struct.pack("<iiIIQ", number, 0, self._pid, 0, now)
 
     def was_reaped(self, now, wait_status):
         self._wait = struct.pack("<Iiq", 1, wait_status, self._epoch_ns + now)
@@ -206,7 +222,8 @@ class TraceWriter:
         header += b"".join(struct.pack("<Qqq", time, time, self._epoch_ns + time) for time in (0, 10**9, 10**9))
         header += struct.pack("<8x6Q8x", *(self.loss[name] for name in LOSSES))
         header += self._wait.ljust(16, b"\0") + self._ending.ljust(296, b"\0") + self._failed_completions
-        header += struct.pack("<88xQ", self.loss["unrecorded_until"])
+        header += struct.pack("<QQ72xQ", self._history_until, self._history_until, self.loss["unrecorded_until"])
+        header += self._handled
         start = header.ljust(schema.header_size, b"\0") + counts + schema.content
         path.write_bytes(start.ljust(chunks_offset, b"\0") + b"".join(chunks))
 

@@ -46,7 +46,7 @@ class LenientProvider : public Check {
   void closed(const Qp& qp) override {
     const auto suspect = suspects_.extract(&qp);
     // Otherwise it did not pass, and a rule for the failure or the wait tells of it.
-    if ((qp.failure && !qp.drained) || qp.is_opaque) return;
+    if ((qp.failure && !qp.drained) || qp.is_opaque || qp.sends.last_post.time < qp.process->since) return;
     if (suspect && qp.has_worked())
       once(Rule::LenientProvider, *qp.process, suspect.mapped().at, [&] { return suspect.mapped(); });
     // With so few signalled, some run of unsignalled requests was longer than the queue.

@@ -75,10 +75,27 @@ void add_listener(const Context& context, const CmId& id, Time time, Finding& fi
   }
 }
 
+/// On RoCE each address of a host is one of its GIDs. Elsewhere the trace does not tell.
+bool may_have_address(const Process& process, std::string_view sockaddr) {
+  const std::string address = model::Endpoint::of_socket(sockaddr).address;
+  const auto is_it = [&](const model::GidEntry& entry) {
+    return model::Endpoint::of({true, entry.gid}).address == address;
+  };
+  for (const auto& [id, device] : process.devices) {
+    for (const auto& [number, port] : device.ports) {
+      const model::PortState& state = port.states.back();
+      const bool is_roce = device.transport != IBV_TRANSPORT_IWARP && state.link_layer == IBV_LINK_LAYER_ETHERNET;
+      if (!is_roce || std::ranges::any_of(state.gids, is_it)) return true;
+    }
+  }
+  return process.devices.empty();
+}
+
 bool listens_for(const CmId& listener, const CmId& client) {
   if (!listener.listened || port_of(listener.source) != port_of(client.destination)) return false;
   const std::string address = address_text(listener.source);
-  return listener.source == client.destination || address.starts_with("0.0.0.0 ") || address.starts_with("[::] ");
+  const bool is_wildcard = address.starts_with("0.0.0.0 ") || address.starts_with("[::] ");
+  return is_wildcard ? may_have_address(*listener.process, client.destination) : listener.source == client.destination;
 }
 
 /// The kernel drops a request unanswered while as many as the backlog wait for the listener to take them.
@@ -171,6 +188,11 @@ bool add_dropped_request(const Context& context, const FailedCall& failed, const
   return false;
 }
 
+bool had_died(const Context& context, const Process& peer, const FailedCall& failed) {
+  return peer.ended_badly() &&
+         end_of(context.job, peer) <= context.job.common_time(failed.process, failed.failure.call.end);
+}
+
 Finding unanswered_request(const Context& context, const FailedCall& failed, const CmId& id) {
   const CmId* peer = other_end(failed, id);
   if (Verdict verdict = peer == nullptr ? backlog_full(context, id, failed.call.end) : std::nullopt) return *verdict;
@@ -196,9 +218,7 @@ Verdict device_removed(const Context& context, const FailedCall& failed) {
 Verdict cm_peer_gone(const Context& context, const FailedCall& failed) {
   const std::optional<model::CmEvent>& event = failed.failure.event;
   const CmId* peer = event && event->type == RDMA_CM_EVENT_CONNECT_ERROR ? other_end(failed, event->id) : nullptr;
-  if (peer == nullptr || !peer->process->ended_badly() || !share_a_clock(*peer->process, failed.process) ||
-      peer->process->end_time() > failed.failure.call.end)
-    return std::nullopt;
+  if (peer == nullptr || !had_died(context, *peer->process, failed)) return std::nullopt;
   return peer_died(context, *peer->process);
 }
 
@@ -211,6 +231,10 @@ Verdict cm_refused(const Context& context, const FailedCall& failed) {
   const std::string address = address_text(id.destination);
   const std::string answer = status > 0 && !is_lookup ? reason_text(status) : fmt::format("status {}", status);
   if (is_lookup ? status == kServiceUnsupported : status == kInvalidServiceId || status == -ECONNREFUSED) {
+    const CmId* listener =
+        nearest(context, failed.call.end, [&, &id = id](const CmId& other) { return listens_for(other, id); });
+    if (listener != nullptr && had_died(context, *listener->process, failed))
+      return peer_died(context, *listener->process);
     Finding finding{Rule::CmNoListener, "nothing listens on " + address,
                     fmt::format("that host answered with {}: no id there listens on {}", answer, address)};
     add_listener(context, id, failed.call.end, finding);
@@ -255,8 +279,9 @@ Verdict cm_address(const Context& context, const FailedCall& failed) {
                     .cause = "EADDRINUSE: another rdma_cm id is bound to it",
                     .fix = "choose another port, or end its holder; `rdma resource show cm_id` lists them"};
     const CmId* holder = nearest(context, call.end, [&](const CmId& other) {
-      return other.id != call.object && port_of(other.source) == port_of(local) && !other.life.ended_before(call.end) &&
-             other.life.made.time <= call.end;
+      const bool is_own = other.process == &failed.process && other.id == call.object;
+      return !is_own && share_a_clock(*other.process, failed.process) && port_of(other.source) == port_of(local) &&
+             other.life.includes(call.end);
     });
     if (holder != nullptr)
       finding.evidence.push_back(

@@ -257,7 +257,7 @@ Finding explain_failure(const Context& context, const Process& process, const Fa
   finding.values.emplace_back("call", failure.call.name());
   if (failed.error != 0) finding.values.emplace_back("error", error_text(failed.error));
   finding.injected = failure.call.injected || failed.call.injected;
-  if (finding.links.empty()) finding.subject = &failure;
+  if (finding.links.empty() && !finding.has(kIsEnding)) finding.subject = &failure;
   finding.connections = failure.connections;
   // Of the requests that awaited an answer, it hit those that came to nothing.
   const auto has_opened = [](const model::Connection* each) { return each->opened.has_value(); };

@@ -49,10 +49,11 @@ bool ended_soon_after(const Process& process, const Failure& failure) {
   return process.end_time() - failure.last_time < kTimeToGiveUp;
 }
 
-/// The peer's program said no, which a protocol may provide for, and this one went on.
+/// The peer's program said no, which a protocol may provide for, and this one went on. Or a client lost its patience.
 bool is_handled_rejection(const Process& process, const Failure& failure) {
   const bool is_rejection = failure.event && failure.event->type == RDMA_CM_EVENT_REJECTED;
   const model::CmId* id = is_rejection ? find_in(process.ids, failure.event->id.id) : nullptr;
+  if (id != nullptr && id->is_passive) return true;
   if (id == nullptr || failure.event->status != kConsumerReject || (id->peer != nullptr && !id->peer->rejected))
     return false;
   const auto is_later = [&](const Call& call) { return call.at.time > failure.last_time; };
@@ -96,9 +97,9 @@ Harm harm_of(const Process& process, const Failure& failure) {
   if (may_be_back_pressure(process, failure)) return Harm::Possible;
   if (failure.refusal) return Harm::Certain;  // The request was dropped, however well the rest went.
   if (failure.call.type->has(format::kDestroys)) return Harm::CleanUp;
-  if (is_handled_rejection(process, failure)) return Harm::Possible;
 
   const uint64_t requests = process.traffic_seen - failure.traffic_before;
+  if (is_handled_rejection(process, failure)) return requests >= kRequestsThatShowWork ? Harm::None : Harm::Possible;
   const uint64_t creations = process.creations_seen - failure.creations_before;
   const bool failed = process.fate() == Fate::GaveUp || process.fate() == Fate::Crashed;
 

@@ -175,7 +175,8 @@ Verdict object_quota(const Context& context, const FailedCall& failed) {
                .likely = true};
   }
   add_maker(context, failed, *made, *verdict);
-  if (leaked.empty()) return verdict;
+  // A device counts each kind of object by itself, and a cgroup all together.
+  if (leaked.empty() || (made->kind != ObjectKind::Qp && verdict->rule != Rule::ObjectQuota)) return verdict;
   verdict->reason +=
       fmt::format(": {} were left in the error state and never destroyed", count_text(leaked.size(), "QP"));
   if (const std::optional<Moment>& drained = leaked.back()->drained)

@@ -43,8 +43,8 @@ void find_unexplained_standstill(const Context& context, const Processes& group,
   Time ended = read::kEndOfTime;
   for (const Process* process : group) ended = std::min(ended, end_of(context.job, *process));
   if (ended < context.job.since()) return;
-  if (!runs && first.rank() && !context.job.missing_ranks().empty()) {
-    add_note(findings, group, ended, missing_ranks(context, Rule::NotSeen, "the job was told to stop"));
+  if (!runs && !context.job.missing_ranks(first).empty()) {
+    add_note(findings, group, ended, missing_ranks(context, first, Rule::NotSeen, "the job was told to stop"));
     return;
   }
   if (first.rank() &&
@@ -120,6 +120,8 @@ void add_first_to_end(const Context& context, const Processes& ranks, const Endi
   finding.evidence.push_back("then " + list_text(endings));
   finding.reason = process_text(first) + " " + finding.act;
   finding.likely = finding.likely || !order.is_proved;
+  // What follows from the end of one of them follows from this finding.
+  finding.affected.insert(finding.affected.end(), order.first.begin(), order.first.end());
   if (finding.culprits != Processes{}) finding.culprits = order.first;
   add(findings, first, {end, 0}, std::move(finding));
 }

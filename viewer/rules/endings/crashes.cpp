@@ -248,9 +248,7 @@ Verdict explain_crash(const Crash& crash) {
 
 void find_crash(const Context& context, const Process& process, Findings& findings) {
   const read::Ending& ending = process.ending();
-  if (process.fate() == Fate::Running || process.fate() == Fate::Finished || !process.knows(kEnding) ||
-      ending.time.value_or(read::kEndOfTime) < context.job.since())
-    return;
+  if (process.fate() == Fate::Running || process.fate() == Fate::Finished || !process.knows(kEnding)) return;
   Verdict verdict =
       explain_crash({context, process, ending.fault_address ? ending.fault_address : context.fault_address,
                      interrupted_call(process)});

@@ -172,7 +172,7 @@ Finding own_flush(const Context& context, const Qp& qp) {
 Verdict last_completion(const Context& context, const Process& process) {
   const model::LastSteps& steps = process.last_steps;
   const Qp* qp = process.qp(steps.wc.qp);
-  if (steps.polled.time != last_step_time(process)) return std::nullopt;
+  if (steps.polled_count == 0 || steps.polled.time != last_step_time(process)) return std::nullopt;
   if (const Verdict stale = last_input_was_stale(context, process))
     return guess(stale->reason + ": " + stale->cause, stale->fix);
   if (const std::optional<uint64_t> address = process.ending().fault_address;

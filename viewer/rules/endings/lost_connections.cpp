@@ -1,4 +1,4 @@
-// Connections that were ended from the other side: by a traced process that died, or by a peer that has no trace.
+// Connections that were ended from the other side: by a traced process that died, or by a peer that left.
 #include "viewer/rules/requests/failed_request.hpp"
 
 namespace rdmatrace::rules {
@@ -39,6 +39,12 @@ Finding left_by_peer(const Context& context, const Connection& connection, Time 
           base::size_text(connection.counts.bytes_sent), base::size_text(connection.counts.bytes_received))},
       .values = {{"peer", peer}}};
   finding.connections = {&connection};
+  if (const Process* other = connection.peer_process) {
+    finding.cause = last_action_text(context, *other);
+    finding.fix = fmt::format("look in the log of {} at that time", process_text(*other));
+    finding.follows_process = other;
+    finding.culprits = Processes{other};
+  }
   // A server often reads that its client has left before it polls the completion of its last reply.
   if (!under_way.empty() && connection.is_incoming && !connection.failed_with) {
     finding.evidence.push_back(under_way);
@@ -104,6 +110,8 @@ void find_lost_connections(const Context& context, const Process& process, Findi
     if (&other == &process || other.fate() == Fate::Running || other.fate() == Fate::Finished ||
         !other.knows(kCalls, peer->life.made.time))
       continue;
+    // Ctrl-C is how many a client leaves.
+    if (id.is_passive && other.fate() == Fate::ToldToStop && !process.ended_badly()) continue;
     Finding& finding = add(findings, process, *id.lost, peer_died(context, other));
     finding.symptom =
         fmt::format("the connection of {} to {} was lost", object_name(id.id), address_text(id.destination));
@@ -125,9 +133,13 @@ void find_peers_that_left(const Context& context, Findings& findings) {
     for (const Connection& connection : process.connections) {
       if (!was_left(connection) || connection.peer_answered < context.job.since() || reported.contains(&connection))
         continue;
+      const bool was_busy = connection.unfinished_send || connection.unanswered_since;
+      // With both traces, an end in good order needs no word.
+      const bool was_owed = connection.is_incoming ? connection.failed_with.has_value()
+                                                   : connection.unanswered_since && process.fate() != Fate::Finished;
+      if (connection.peer_process != nullptr && !was_owed) continue;
       const Moment at = {connection.peer_answered.value_or(0), connection.closed.value_or(Moment{}).site};
       Finding& finding = add(findings, process, at, left_by_peer(context, connection, at.time));
-      const bool was_busy = connection.unfinished_send || connection.unanswered_since;
       if (&connection == fatal) {
         finding.reason += ", and the process then " + ended_text(process);
         finding.likely = !was_busy;

@@ -68,30 +68,31 @@ class Graph {
     if (std::holds_alternative<const model::Failure*>(finding.subject))
       keep_least(first_error_, finding.subject, vagueness);
     // A process that worked on after an error did not stop because of it.
-    const bool was_last = finding.last_noticed() + kWindDown >= process.last_progress || finding.has(kIsCrash);
-    if (was_last && !reports_own_end(finding)) keep_least(first_error_, Subject(&process), time);
+    const bool ended_on_it = process.ended_badly() && process.end_time() <= finding.last_noticed() + kTimeToGiveUp;
+    const bool was_last = finding.last_noticed() + kWindDown >= process.last_progress;
+    if ((ended_on_it || was_last || finding.has(kIsCrash)) && !reports_own_end(finding))
+      keep_least(first_error_, Subject(&process), time);
     for (const Process* other : finding.affected) affecting_.emplace(other, node);
 
-    const bool may_follow_an_end =
-        finding.is_wait || finding.has(kMayFollowWait) || (finding.has(kFollowsJobsEnd) && !is_own_fault(finding));
-    if (may_follow_an_end || !process.launch || !process.ended_badly() ||
-        process.ending().time > finding.last_noticed() + kTimeToGiveUp)
-      return;
+    const bool may_follow_an_end = finding.is_wait || finding.has(kMayFollowWait) ||
+                                   (finding.has(kFollowsJobsEnd) && !is_own_fault(finding) && finding.links.empty());
+    if (may_follow_an_end || !process.launch || !(ended_on_it || (was_last && process.knows(kAllQueues)))) return;
     with_fatal_error_.insert(&process);
-    if (finding.culprits ? !finding.culprits->empty() : finding.has(kOwnFault))
+    if (!finding.links.empty() || (finding.culprits ? !finding.culprits->empty() : finding.has(kOwnFault)))
       keep_least(first_fatal_, *process.launch, time);
   }
 
   /// Ranks that lose a socket to a failed rank give up one after another, with no RDMA error of their own, and often
-  /// before the failed rank has finished exiting.
+  /// before the failed rank has finished exiting. Or they stand still until a watchdog ends them.
   void add_ranks_that_gave_up(size_t launch, size_t node) {
     const Finding& error = findings_[node];
     for (const Process* rank : job_.launches()[launch]) {
-      const Time delay = end_of(job_, *rank) - time_of(error);
-      const Time clock_error = share_a_clock(*error.process, *rank) ? 0 : kEndedTogether;
+      const Time end = end_of(job_, *rank);
+      const Time stopped = rank->knows(kAllQueues) ? job_.common_time(*rank, rank->last_progress) : end;
+      const Time clock_error = share_a_clock(*error.process, *rank) || error.has(kFollowsJobsEnd) ? 0 : kEndedTogether;
       const bool is_blamed = error.follows_process == rank || error.culprits == Processes{rank};
-      if (rank->fate() == Fate::GaveUp && !with_fatal_error_.contains(rank) && !is_blamed && delay >= -clock_error &&
-          delay <= kTimeToGiveUp)
+      if (rank->fate() == Fate::GaveUp && !with_fatal_error_.contains(rank) && !is_blamed &&
+          end + clock_error >= time_of(error) && stopped <= time_of(error) + kTimeToGiveUp)
         affecting_.emplace(rank, node);
     }
   }
@@ -122,11 +123,19 @@ class Graph {
     const bool only_ended = cause.has(kMayFollowWait) && cause.follows_process == cause.process;
     if (only_ended && finding.is_wait && !finding.has(kIsEnding) && finding.follows_process == cause.process)
       return false;
-    // A rank's end explains only what failed after it. A wait has no such moment: it may have begun before.
-    const bool is_any_time = !reports_own_end(cause) || finding.is_wait;
-    if (cause.process == finding.process)
-      return cause.noticed <= finding.noticed || (cause.qp != finding.qp && is_any_time);
-    return is_any_time || time_of(finding) + kEndedTogether >= time_of(cause);
+    // A wait has no one moment: it may have begun before its cause.
+    if (finding.is_wait)
+      return cause.process != finding.process || cause.noticed <= finding.noticed || cause.qp != finding.qp;
+    // A service that was killed long after an error did not die of that.
+    const Process& owner = *cause.process;
+    if (finding.has(kIsEnding) && !owner.rank() && owner.fate() == Fate::Killed && !cause.has(kIsEnding) &&
+        owner.end_time() > cause.last_noticed() + kLateNotice)
+      return false;
+    const bool is_exact = &owner == finding.process && (cause.qp == finding.qp || reports_own_end(cause));
+    if (is_exact) return cause.noticed <= finding.noticed;
+    const Time began = job_.common_time(owner, std::min(cause.noticed, cause.at.time));
+    return reports_own_end(cause) ? time_of(cause) <= time_of(finding) + kEndedTogether
+                                  : began <= time_of(finding) + kLateNotice;
   }
 
   const model::Job& job_;
@@ -136,7 +145,7 @@ class Graph {
   std::map<Subject, size_t> first_error_;            // Of a QP or a call; for a process, the one that stopped it.
   std::multimap<const Process*, size_t> affecting_;  // The errors of other processes that affected it.
   std::map<const Process*, size_t> deaths_;
-  std::map<size_t, size_t> first_fatal_;  // By launch: the first error with a culprit on which a rank gave up.
+  std::map<size_t, size_t> first_fatal_;  // By launch: the first error with a culprit or a link that stopped a rank.
   std::set<const Process*> with_fatal_error_;
 };
 

@@ -13,6 +13,7 @@
 #include "viewer/rules/engine/middleware.hpp"
 #include "viewer/rules/engine/phrases.hpp"
 #include "viewer/rules/engine/thresholds.hpp"
+#include "viewer/stats/latencies.hpp"
 #include "viewer/stats/pauses.hpp"
 #include "viewer/symbols/symbolizer.hpp"
 
@@ -29,9 +30,11 @@ struct Context {
   const model::Job& job;
   symbols::Symbolizer& symbolizer;
   const stats::Pauses& pauses;
+  const stats::Latencies& latencies;
   std::optional<Time> hang_after;         // Set if the user gave --hang-after.
   std::optional<uint64_t> fault_address;  // From a crash line that the user gave.
   bool shows_time_of_day;
+  bool compares_pace;  // Not in a window that is too short to tell a slow rank or link from chance.
   std::vector<EndingOrder> endings = ending_orders(job);              // By launch.
   mutable std::map<const Process*, stacks::Position> positions = {};  // Those that were asked for.
   mutable std::map<const Process*, std::vector<Success>> known_successes = {};

@@ -38,7 +38,11 @@ class Launch {
   }
 
  private:
-  [[nodiscard]] Time end(const Process* rank) const { return end_of(job_, *rank); }
+  /// A rank that was told to stop may take any time to clean up.
+  [[nodiscard]] Time end(const Process* rank) const {
+    const std::optional<Time> told = rank->fate() == Fate::ToldToStop ? rank->handled_stop() : std::nullopt;
+    return told ? job_.common_time(*rank, *told) : end_of(job_, *rank);
+  }
 
   template <class Holds>
   [[nodiscard]] Processes those(const Holds& holds, const Processes* among = nullptr) const {

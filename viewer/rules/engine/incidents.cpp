@@ -50,7 +50,10 @@ bool concerns(const model::Job& job, const model::PeerName& peer, const Finding&
     return each.was_open_between(finding.noticed, finding.last_noticed()) &&
            std::ranges::count(finding.links, Link{port}) != 0 && peer.matches(each);
   };
-  return std::ranges::any_of(finding.connections, is_its) || is_its(finding.qp) ||
+  const auto is_at_either_end = [&](const Connection* each) {
+    return peer.matches(*each) || peer.matches(each->local);
+  };
+  return std::ranges::any_of(finding.connections, is_at_either_end) || is_its(finding.qp) ||
          std::ranges::any_of(finding.consequences, is_its, &Consequence::qp) || is_its(finding.process) ||
          std::ranges::any_of(finding.culprits.value_or(Processes{}), is_its) ||
          std::ranges::any_of(finding.affected, is_its) ||

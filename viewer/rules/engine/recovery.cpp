@@ -107,7 +107,8 @@ const std::vector<Success>& Context::successes(const Process& process) const {
 
 void see_whether_over(const Context& context, Finding& finding) {
   const Process& process = *finding.process;
-  if (process.rank()) return;
+  // A slow link has its own measure of whether it is over, and no new start mends it.
+  if (process.rank() || finding.rule == Rule::SlowLink) return;
   for (const Process* start : {&process, process.successor}) {
     if (start == nullptr || finding.lasts) continue;
     if (finding.rule == Rule::PortDown) end_with_the_outage(*start, finding);

@@ -5,7 +5,8 @@ namespace rdmatrace::rules {
 namespace {
 
 constexpr size_t kConsequencesShown = 2;
-constexpr ptrdiff_t kFabricFaultsShown = 3;
+/// More bad links than this are one fault of the fabric, such as a congested switch.
+constexpr size_t kFabricFaultsShown = 3;
 
 /// Findings with the same key are repeats: one fault of one line, in any process and with any numbers.
 auto repeat_key(const Finding& finding, bool is_widespread) {
@@ -19,7 +20,7 @@ auto repeat_key(const Finding& finding, bool is_widespread) {
     std::optional<std::pair<glossary::Topic, int>> error = {};
     auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr): on the compiler's own code.
   };
-  if (is_widespread && finding.has(kFabricWide)) return Key{finding.rule};
+  if (is_widespread) return Key{finding.rule};
   Key key = {finding.rule, finding.underlying, finding.severity, {"", finding.at.site}};
   if (const read::Module* module = finding.process->trace->module_at(finding.at.site, finding.at.time))
     key.line = {module->identity(), finding.at.site - module->bias};
@@ -28,6 +29,19 @@ auto repeat_key(const Finding& finding, bool is_widespread) {
   for (const NamedValue& value : finding.values) key.value_names.push_back(value.name);
   if (!finding.seen_values.empty()) key.error = {finding.seen_values.front().topic, finding.seen_values.front().number};
   return key;
+}
+
+void add_repeat(Finding& first, const Finding& repeat) {
+  add_to_incident(first, repeat, true);
+  first.count_is_partial = first.count_is_partial || repeat.count_is_partial;
+  first.likewise.push_back(repeat.process);
+  first.affected.insert(first.affected.end(), repeat.affected.begin(), repeat.affected.end());
+  first.culprits->insert(first.culprits->end(), repeat.culprits->begin(), repeat.culprits->end());
+  first.take_seen_values(repeat, true);
+  for (const Link& link : repeat.links) {
+    if (std::ranges::count(first.links, link) == 0) first.links.push_back(link);
+  }
+  first.likely = first.likely || (first.has(kFabricWide) && first.links.size() > 1);
 }
 
 /// Where there are several processes, the culprit comes first: it is what an operator acts on.
@@ -48,7 +62,8 @@ std::string headline(const model::Job& job, const Finding& finding, const Proces
   return fmt::format("{} caused a failure in {}: {}", names, own, plain);
 }
 
-void write_sentences(const model::Job& job, Finding& finding, Processes& culprits) {
+void write_sentences(const model::Job& job, Finding& finding) {
+  Processes& culprits = *finding.culprits;
   for (Processes* some : {&culprits, &finding.likewise, &finding.affected}) {
     std::ranges::sort(*some, {}, &Process::index);
     some->erase(std::unique(some->begin(), some->end()), some->end());
@@ -97,33 +112,27 @@ Findings finished(const Context& context, Findings roots) {
                       each.is_error() && went_on(each) && stopped_by_error.contains(each.process), says_less,
                       each.has(kLatestFirst) ? read::kEndOfTime - time : time);
   });
-  const bool is_widespread =
-      std::ranges::count_if(roots, [](const Finding& each) { return each.has(kFabricWide); }) > kFabricFaultsShown;
+  std::map<Rule, size_t> counts;
+  for (const Finding& root : roots) ++counts[root.rule];
+  const auto is_widespread = [&](const Finding& each) {
+    return each.has(kFabricWide) && counts[each.rule] > kFabricFaultsShown;
+  };
   Findings findings;
-  std::vector<Processes> culprits;
   std::map<decltype(repeat_key(roots.front(), false)), size_t> firsts;
   for (Finding& root : roots) {
-    const size_t index = firsts.try_emplace(repeat_key(root, is_widespread), findings.size()).first->second;
-    culprits.resize(firsts.size());
-    if (root.severity != Severity::Note)
-      std::ranges::copy(root.culprits.value_or(Processes(root.has(kOwnFault) ? 1 : 0, root.process)),
-                        std::back_inserter(culprits[index]));
-    if (index == findings.size()) {
-      findings.push_back(std::move(root));
-      continue;
-    }
-    Finding& first = findings[index];
-    add_to_incident(first, root, true);
-    first.count_is_partial = first.count_is_partial || root.count_is_partial;
-    first.likewise.push_back(root.process);
-    first.affected.insert(first.affected.end(), root.affected.begin(), root.affected.end());
-    first.take_seen_values(root, true);
+    if (!root.culprits) root.culprits = Processes(root.has(kOwnFault) ? 1 : 0, root.process);
+    if (root.severity == Severity::Note) root.culprits = Processes{};
+    const auto [first, is_new] = firsts.try_emplace(repeat_key(root, is_widespread(root)), findings.size());
+    is_new ? findings.push_back(std::move(root)) : add_repeat(findings[first->second], root);
   }
-  for (size_t index = 0; index < findings.size(); ++index) {
-    write_sentences(context.job, findings[index], findings[index].culprits.emplace(std::move(culprits[index])));
-    describe_incident(context, findings[index]);
-    add_places(context, findings[index]);
-    add_kernel_lines(context, findings[index]);
+  for (Finding& finding : findings) {
+    if (is_widespread(finding) && finding.links.size() > 1)
+      finding.reason +=
+          fmt::format(", and so it is with {} more: look for a switch that they share", finding.links.size() - 1);
+    write_sentences(context.job, finding);
+    describe_incident(context, finding);
+    add_places(context, finding);
+    add_kernel_lines(context, finding);
   }
   return findings;
 }

@@ -39,6 +39,9 @@ inline constexpr uint64_t kObjectsThatShowAHoard = 16;
 /// The longest that a program takes from an error to its exit, while its other connections go on.
 inline constexpr read::Time kTimeToGiveUp = 2 * kSecond;
 
+/// Two symptoms of one fault show within this time of each other: with NCCL's timeout, retries last a minute.
+inline constexpr read::Time kLateNotice = 120 * kSecond;
+
 /// A control call waits for the firmware, whose slowest commands take about a second.
 inline constexpr read::Time kSlowestControlCall = 5 * kSecond;
 /// Pinning hundreds of gigabytes takes tens of seconds.

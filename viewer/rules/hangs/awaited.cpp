@@ -96,13 +96,13 @@ std::vector<Edge> edges_of(const Context& context, const Standstill& standstill,
           : peer == waiter.process ? Basis::Itself
           : peer == laggard        ? Basis::Counts
                                    : Basis::Cycle;
-      if (waits_for_its_peer(*qp)) edges.push_back({basis, &waiter, qp, peer});
+      if (basis != Basis::Cycle && waits_for_its_peer(*qp)) edges.push_back({basis, &waiter, qp, peer});
     }
   }
   // With ranks missing, or among a server's clients, one that does not wait may have nothing to do with it.
-  const bool knows_everyone =
-      standstill.waiters.front().process->rank() ? job.missing_ranks().empty() : standstill.members.size() == 2;
   const Waiter* longest = &*std::ranges::max_element(standstill.waiters, {}, &Waiter::quiet_for);
+  const bool knows_everyone =
+      longest->process->rank() ? job.missing_ranks(*longest->process).empty() : standstill.members.size() == 2;
   for (const Process* each : standstill.absent) {
     const bool has_finished = each->fate() == Fate::Finished && !failed.contains(each);
     if (failed.contains(each) || each->is_stopped() || (knows_everyone && (!has_finished || each->rank())))
@@ -124,9 +124,8 @@ std::vector<Edge> edges_of(const Context& context, const Standstill& standstill,
   }
   std::ranges::stable_sort(edges, {}, &Edge::basis);
   std::set<const Process*> seen;
-  std::erase_if(edges, [&](const Edge& edge) {
-    return edge.basis == Basis::Cycle ? edge.qp != nullptr : !seen.insert(edge.awaited).second;
-  });
+  std::erase_if(edges,
+                [&](const Edge& edge) { return edge.basis != Basis::Cycle && !seen.insert(edge.awaited).second; });
   for (Edge& edge : edges)
     edge.doubt = failed.contains(edge.awaited)                                                          ? 0
                  : absent.contains(edge.awaited) && (edge.awaited->is_stopped() || has_gone(job, edge)) ? 1
@@ -211,8 +210,8 @@ Finding within_one_process(const Context& context, const Qp& qp) {
 
 Finding explain_edge(const Context& context, const Standstill& standstill, const Edge& edge) {
   if (edge.basis == Basis::Untraced || edge.basis == Basis::Missing) {
-    Finding finding = edge.waiter->process->rank() && !context.job.missing_ranks().empty()
-                          ? missing_ranks(context, Rule::Hang, "no message came")
+    Finding finding = !context.job.missing_ranks(*edge.waiter->process).empty()
+                          ? missing_ranks(context, *edge.waiter->process, Rule::Hang, "no message came")
                           : Finding{Rule::Hang, "no message came", "its sender has no trace",
                                     "look at what the sender was doing; trace it too, and diagnose both together"};
     if (edge.qp != nullptr)
@@ -259,8 +258,8 @@ Finding explain_edge(const Context& context, const Standstill& standstill, const
 
 }  // namespace
 
-Finding missing_ranks(const Context& context, Rule rule, std::string_view what_happened) {
-  const std::vector<int>& missing = context.job.missing_ranks();
+Finding missing_ranks(const Context& context, const Process& rank, Rule rule, std::string_view what_happened) {
+  const std::vector<int>& missing = context.job.missing_ranks(rank);
   const std::string ranks = ranks_text(missing);
   return {.rule = rule,
           .reason = fmt::format("{}, and there is no trace of {}, so look there first", what_happened, ranks),

@@ -64,12 +64,13 @@ Finding unread_event(const Cq& cq, std::string_view why_due) {
 Finding unanswered(const Context& context, const Qp& qp, Time waited) {
   // A QP that tries only so often completes each request within that time, if only with an error.
   const Retries retries = retries_of(qp);
-  if (qp.timeout > 0 && qp.rnr_retry < 7 && qp.counts.messages == 0 && waited > 2 * retries.tries * retries.longest_try)
+  // Within one host nothing is lost, so a peer that is ready has answered by then too.
+  const bool is_bounded = !retries.is_endless || (qp.timeout > 0 && qp.peer != nullptr && share_a_clock(qp, *qp.peer));
+  if (is_bounded && qp.timeout && qp.rnr_retry < 7 && qp.counts.messages == 0 && waited > 2 * retries.longest_wait())
     return {
         .rule = Rule::Hang,
         .reason = "no poll gave its completion, though the device must have finished it",
-        .cause =
-            "even a request that gets no answer fails within " + duration_text(retries.tries * retries.longest_try),
+        .cause = "a request is answered or fails within " + duration_text(retries.longest_wait()),
         .fix = "give ibv_poll_cq a num_entries of at least 1; otherwise look for a stuck device in the kernel's log",
         .likely = true};
   Finding finding{
@@ -80,7 +81,7 @@ Finding unanswered(const Context& context, const Qp& qp, Time waited) {
     finding.reason = "the peer has stopped answering";
     finding.fix = "check whether the peer's process still runs and posts receives, and then the links between the two";
   }
-  if (qp.rnr_retry >= 7)
+  if (qp.rnr_retry >= 7 && qp.counts.messages != 0)
     finding.evidence.emplace_back("rnr_retry is 7, so it tries for ever while the peer has no receive");
   if (qp.peer != nullptr && qp.peer->process != qp.process) finding.follows_process = qp.peer->process;
   if (qp.dest_qp_num)
@@ -185,9 +186,10 @@ void find_stuck_send(const Context& context, const Qp& qp, const std::optional<W
   finding.likely = finding.likely || finding.is_cut_short || is_wait_a_guess;
   finding.symptom =
       fmt::format("{} on {} never completed", work != nullptr ? work_text(*work) : "a request", qp_text(qp));
-  if (qp.timeout == 0) finding.evidence.emplace_back("timeout is 0, so the QP waits for an acknowledgement for ever");
-  if (qp.timeout == 0 && finding.has(kIsEnding))
-    finding.fix += "; to be told of a peer that has gone, set timeout above 0";
+  if (retries_of(qp).is_endless && (!verdict || finding.has(kIsEnding))) finding.evidence.push_back(retries_text(qp));
+  if (retries_of(qp).is_endless && finding.has(kIsEnding))
+    finding.fix += fmt::format("; to be told of a peer that has gone, set {}",
+                               qp.timeout == 0 ? "timeout above 0" : "retry_cnt below 7");
   if (work == nullptr) finding.evidence.emplace_back("the request was counted, and its record is missing");
   finding.evidence.push_back(
       blocks ? fmt::format("{} {}, {}", process_text(process), wait->text(), context.when_and_where(process, wait->at))

@@ -95,8 +95,8 @@ void explain_as_stopped(const Process& process, Finding& finding);
 /// Words a finding of a silent peer by where that peer is, if its stack tells.
 void explain_by_place(const Context& context, const Standstill& standstill, const Process& awaited, Finding& finding);
 
-/// Names the ranks that have no trace as the suspects.
-Finding missing_ranks(const Context& context, Rule rule, std::string_view what_happened);
+/// Names the ranks of that launch that have no trace as the suspects.
+Finding missing_ranks(const Context& context, const Process& rank, Rule rule, std::string_view what_happened);
 
 /// Says whom the waiters wait for, as far as the trace tells. The caller decides whether that did harm.
 Finding explain_standstill(const Context& context, const Standstill& standstill,

@@ -177,6 +177,20 @@ void add_note(const Context& context, const Standstill& standstill, const Findin
     note.evidence.push_back(process_text(*wait.follows_process) + " " + wait.act);
 }
 
+/// For processes that a signal or a debugger has stopped, the first of them since that time.
+Finding& add_stopped(const Context& context, const Processes& stopped, Time since, Findings& findings) {
+  const Process& first = *stopped.front();
+  Finding& finding = add(findings, first, {since, 0},
+                         {.rule = Rule::PeerSilent,
+                          .evidence = {last_action_text(context, first)},
+                          .severity = first.fate() == Fate::Running ? Severity::Warning : Severity::Error,
+                          .subject = &first,
+                          .culprits = stopped});
+  explain_as_stopped(first, finding);
+  finding.repeated = first.known_until().value_or(0);
+  return finding;
+}
+
 /// A rank that is stopped while the rest run shows even where nobody is seen to wait: their data path is not visible,
 /// or the launcher's SIGCONT ended the wait a moment before it ended the job.
 void find_stopped_ranks(const Context& context, const Processes& ranks, Findings& findings) {
@@ -187,15 +201,10 @@ void find_stopped_ranks(const Context& context, const Processes& ranks, Findings
   });
   if (stopped.empty() || 2 * stopped.size() > ranks.size()) return;
   const Process& first = *stopped.front();
-  const bool runs = first.fate() == Fate::Running;
-  Finding& finding = add(findings, first, {runs ? first.last_seen : first.stillness.since, 0},
-                         {.rule = Rule::PeerSilent,
-                          .evidence = {last_action_text(context, first)},
-                          .subject = &first,
-                          .culprits = stopped});
-  explain_as_stopped(first, finding);
-  finding.severity = runs ? Severity::Warning : Severity::Error;
-  if (runs) return;
+  // Its last call says nothing of when it was stopped, since its traffic passes through none.
+  const Time since = first.stillness.since != 0 ? first.stillness.since : first.known_until().value_or(0);
+  Finding& finding = add_stopped(context, stopped, since, findings);
+  if (first.fate() == Fate::Running) return;
   finding.likely = true;
   finding.follows_process = &first;
   finding.affected = ranks;
@@ -203,20 +212,14 @@ void find_stopped_ranks(const Context& context, const Processes& ranks, Findings
 
 /// Its card goes on acknowledging, so its peers see no error, and wait.
 void find_stopped_service(const Context& context, const Process& process, Findings& findings) {
-  if (!process.is_stopped() || process.fate() != Fate::Running || !process.knows(kFinalState)) return;
-  Finding finding{.rule = Rule::PeerSilent,
-                  .evidence = {last_action_text(context, process)},
-                  .severity = Severity::Warning,
-                  .subject = &process,
-                  .culprits = Processes{&process}};
+  if (!process.is_stopped() || process.fate() != Fate::Running || !process.knows(kFinalState) ||
+      std::ranges::none_of(process.connections, &model::Connection::is_open))
+    return;
+  Finding& finding = add_stopped(context, {&process}, process.last_seen, findings);
   for (const model::Connection& connection : process.connections) {
     if (connection.is_open()) finding.connections.push_back(&connection);
   }
-  if (finding.connections.empty()) return;
-  explain_as_stopped(process, finding);
   finding.act += ", with " + count_text(finding.connections.size(), "open connection");
-  finding.repeated = process.known_until().value_or(0);
-  add(findings, process, {process.last_seen, 0}, std::move(finding));
 }
 
 }  // namespace

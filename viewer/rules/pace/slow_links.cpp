@@ -11,8 +11,6 @@ using stats::LinkMatrix;
 
 constexpr size_t kCellsShown = 3;
 constexpr size_t kCountersShown = 4;
-/// More faults than this are one of the fabric's, such as a congested switch.
-constexpr size_t kLinksShown = 3;
 
 PortId id_of(const stats::Card& card) { return {card.host, card.device, card.port}; }
 
@@ -127,8 +125,9 @@ Finding slow_link(const Context& context, const LinkMatrix& matrix, const LinkFa
 
 }  // namespace
 
-void find_slow_links(const Context& context, const stats::Latencies& latencies, Findings& findings) {
-  const LinkMatrix matrix = stats::link_matrix(context.job, latencies);
+void find_slow_links(const Context& context, Findings& findings) {
+  if (!context.compares_pace) return;
+  const LinkMatrix matrix = stats::link_matrix(context.job, context.latencies);
   const auto lasted = [&](const LinkCell& cell) {
     const stats::Slice run =
         stats::between(context.pauses.slices(*cell.sender), context.job.since(), context.job.until());
@@ -137,27 +136,14 @@ void find_slow_links(const Context& context, const stats::Latencies& latencies, 
     return is_a_phase(*cell.sender, slow + 2 * (slow / cell.slow_samples), run.length(), run.until - cell.until < slow,
                       5);
   };
-  std::vector<LinkFault> faults = stats::link_faults(context.job, matrix, latencies, context.pauses, lasted);
-  // A link that failed outright has an error of its own, and its counters have risen too. A hang has no known cause.
-  std::erase_if(faults, [&](const LinkFault& fault) {
+  for (const LinkFault& fault : stats::link_faults(context.job, matrix, context.latencies, context.pauses, lasted)) {
     const stats::Card& card = matrix.cards[fault.card];
-    return std::ranges::any_of(findings, [&](const Finding& other) {
-      return other.is_error() && other.rule != Rule::Hang &&
+    // A link that failed outright has an error of its own, and its counters have risen too. A hang has no known cause.
+    const auto explains_it = [&](const Finding& other) {
+      return other.is_error() && other.rule != Rule::Hang && other.process->group == card.processes.back()->group &&
              (fault.cells.empty() || other.subject == Subject(id_of(card)));
-    });
-  });
-  for (size_t index = 0; index < faults.size(); ++index) {
-    Finding finding = slow_link(context, matrix, faults[index]);
-    if (index == 0 || faults.size() <= kLinksShown) {
-      findings.push_back(std::move(finding));
-      continue;
-    }
-    Finding& first = findings.back();
-    if (index == 1)
-      first.reason += fmt::format(", and so it is with {} more: look for a switch that they share", faults.size() - 1);
-    first.links.push_back(finding.links.front());
-    first.likely = true;
-    if (!finding.over_since) first.over_since.reset();
+    };
+    if (std::ranges::none_of(findings, explains_it)) findings.push_back(slow_link(context, matrix, fault));
   }
 }
 

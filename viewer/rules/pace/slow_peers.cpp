@@ -65,6 +65,7 @@ Verdict slow_peer_among(const Process& server, std::vector<Connection> connectio
       .likely = true,
       .process = &server,
       .qp = &qp,
+      .subject = &qp,
       .culprits = qp.peer != nullptr ? Processes{qp.peer->process} : Processes{},
       .act = act,
       .noticed = slow.began,

@@ -54,8 +54,8 @@ bool is_during(const Lateness& late, const Lateness& other, const model::Job& jo
 }
 
 /// The spells in which a rank held the others up by itself, the costliest first.
-std::vector<Lateness> late_spells(const Context& context, const stats::Latencies& latencies, const Processes& launch) {
-  std::vector<Lateness> late = stats::lateness_among(context.job, context.pauses, latencies, launch);
+std::vector<Lateness> late_spells(const Context& context, const Processes& launch) {
+  std::vector<Lateness> late = stats::lateness_among(context.job, context.pauses, context.latencies, launch);
   std::erase_if(late, [&](const Lateness& each) {
     // Chance makes a rank a little late for a few seconds, so in a short time it must have lost more.
     const Time enough = std::max(each.active_ns, std::min(kShortestSlowPhase, each.run_ns - each.run_ns / 3));
@@ -158,9 +158,10 @@ Finding straggler(const Context& context, const Processes& launch, std::span<con
 
 }  // namespace
 
-void find_stragglers(const Context& context, const stats::Latencies& latencies, Findings& findings) {
+void find_stragglers(const Context& context, Findings& findings) {
+  if (!context.compares_pace) return;
   for (const Processes& ranks : context.job.launches()) {
-    std::vector<Lateness> spells = late_spells(context, latencies, ranks);
+    std::vector<Lateness> spells = late_spells(context, ranks);
     for (auto first = spells.begin(), end = first; first != spells.end(); first = end) {
       end = std::stable_partition(first + 1, spells.end(), [&](const Lateness& each) {
         return is_during(each, *first, context.job) || is_during(*first, each, context.job);

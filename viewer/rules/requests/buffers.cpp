@@ -292,7 +292,7 @@ Verdict remote_buffer(const Context& context, const FailedRequest& failed) {
     // With no status, only an estimate of the other host's clock says that the key was already stale.
     if (verdict && verdict->rests_on_order && !failed.status && !share_a_clock(*peer, failed.qp))
       verdict->likely = true;
-    if (verdict) verdict->evidence.push_back("the peer is " + qp_text(*peer, failed.qp));
+    if (verdict) verdict->evidence.push_back("it was sent to " + qp_text(*peer, failed.qp));
     return verdict;
   }
   if (!failed.is_any({IBV_WC_REM_ACCESS_ERR})) return std::nullopt;

@@ -30,10 +30,9 @@ Verdict explain_as_responder(const Context& context, const Qp& qp, Time noticed)
   }
   for (const Work& work : suspects) {
     Verdict verdict =
-        explain_request(context, kRefused, {*peer, &work, std::nullopt, model::on_clock_of(*peer, qp, noticed)});
-    if (!verdict || verdict->likely) continue;
+        certain_fault(context, kRefused, {*peer, &work, std::nullopt, model::on_clock_of(*peer, qp, noticed)});
+    if (!verdict) continue;
     verdict->reason = fmt::format("for {} from {}, {}", work_text(work), qp_text(*peer, qp), verdict->reason);
-    if (!verdict->culprits && verdict->has(kOwnFault)) verdict->culprits = Processes{peer->process};
     return verdict;
   }
   return std::nullopt;
@@ -79,7 +78,7 @@ Verdict explain(const Context& context, const Qp& qp, const QpFailure& failure, 
 Verdict explain_any_with_its_wr_id(const Context& context, const Qp& qp, const QpFailure& failure, const Work*& work) {
   if (failure.wc.status == IBV_WC_RETRY_EXC_ERR) {
     // It is the first that can have been the one to run out of retries.
-    const Time earliest = failure.polled.time - retries_of(qp).tries * retries_of(qp).longest_try - kSendDelay;
+    const Time earliest = failure.polled.time - retries_of(qp).longest_wait() - kSendDelay;
     for (const Work& later : failure.same_wr_id) work = work->posted.time < earliest ? &later : work;
     return explain(context, qp, failure, work);
   }
@@ -211,14 +210,16 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
   Verdict verdict = closed ? sent_after_closing(context, qp, failure, *closed) : std::nullopt;
   if (closed && !verdict) return drained(context, process, failure, *closed);
   const Work* work = failure.work ? &*failure.work : nullptr;
-  if (!verdict && !failure.injected) verdict = explain_any_with_its_wr_id(context, qp, failure, work);
-  if (!verdict && !failure.injected)
-    verdict = any_broken_requirement(context, {qp, work, failure.wc.status, failure.polled.time});
-  // That is told as the end of the connection, by find_peers_that_left.
-  if (!verdict && !failure.injected && qp.connection != nullptr && was_left(*qp.connection))
-    return drained(context, process, failure, qp.connection->closed.value_or(Moment{}));
-  if (!verdict && !failure.injected)
-    verdict = client_vanished(context, {qp, work, failure.wc.status, failure.polled.time});
+  if (!verdict && !failure.injected) {
+    verdict = explain_any_with_its_wr_id(context, qp, failure, work);
+    const FailedRequest failed = {qp, work, failure.wc.status, failure.polled.time};
+    if (!verdict) verdict = any_broken_requirement(context, failed);
+    // A peer's leaving, which find_peers_that_left tells of, is no fault of that peer or of a link.
+    const bool may_have_left = !verdict || verdict->has(kIsEnding) || (verdict->likely && !verdict->links.empty());
+    if (may_have_left && qp.connection != nullptr && was_left(*qp.connection))
+      return drained(context, process, failure, qp.connection->closed.value_or(Moment{}));
+    if (Verdict vanished = may_have_left ? client_vanished(context, failed) : std::nullopt) verdict = vanished;
+  }
   Finding finding = verdict ? *verdict : unexplained(context, &qp, failure);
   // Whatever the reason, a send that its own device refused went wrong in this process or on its host.
   const bool is_local = failure.wc.status == IBV_WC_LOC_PROT_ERR || failure.wc.status == IBV_WC_LOC_QP_OP_ERR;

@@ -189,10 +189,9 @@ void find_dropped_on_uc(const Context& context, const Qp& qp, Findings& findings
     const Sent sent = {&qp, &flow, receiver};
     const bool is_message = format::is_message(flow.last.request.opcode);
     // A receiver may poll what did arrive long after the rest was dropped.
-    const uint32_t sent_before = flow.last.message_index - qp.base.messages;
     const bool lacks_some = sent.has_one_clock() && receiver->counts.exact && qp.counts.exact &&
-                            static_cast<int32_t>(receiver->counts.receives_done - sent_before) <= 0 &&
-                            was_looked_for(sent) && last_look(*receiver) > receiver->receives.last_success &&
+                            !receiver->has_received(qp.number_of(flow.last)) && was_looked_for(sent) &&
+                            last_look(*receiver) > receiver->receives.last_success &&
                             receiver->receives.oldest_awaited() != nullptr &&
                             receiver->receives.oldest_awaited()->posted.time > sent.time();
     if (sent.time() < context.job.since() || (is_message && !lacks_some && !last_is_lost(sent, qp.counts.messages)))
@@ -282,7 +281,7 @@ void find_dropped_requests(const Context& context, Findings& findings) {
       if (!qp->is_datagram() || qp->failure) continue;
       const model::Counts& counts = qp->receive_counts();
       if (qp->counts.exact && counts.receives > counts.receives_done && waiters.size() < kWaitersKept &&
-          context.job.missing_ranks().empty())
+          context.job.missing_ranks(process).empty())
         waiters.push_back(qp.get());
       for (const model::Flow& flow : qp->flows) {
         const Time time = flow.last.posted.time;

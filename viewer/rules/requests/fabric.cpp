@@ -1,7 +1,6 @@
 // Faults of a port or of the path, as opposed to the code.
 #include "viewer/rules/requests/failed_request.hpp"
 #include "viewer/rules/requests/gids.hpp"
-#include "viewer/rules/requests/lost_messages.hpp"
 
 namespace rdmatrace::rules {
 namespace {
@@ -74,15 +73,6 @@ Finding flapped(const Context& context, const Qp& qp, Time time) {
   return finding;
 }
 
-std::string retries_text(const Qp& qp) {
-  const Retries retries = retries_of(qp);
-  return fmt::format("timeout {} and retry_cnt {} give {} tries of {} each{}", qp.timeout.value_or(0),
-                     retries.tries - 1, retries.tries, duration_text(retries.shortest_try),
-                     retries.longest_try != retries.shortest_try
-                         ? ", which a ConnectX card may stretch to " + duration_text(retries.longest_try)
-                         : "");
-}
-
 /// Compares the table at the failure with the last one from before the QP was connected.
 Verdict lost_gid(const Context& context, const Qp& qp, Time noticed) {
   const Port* port = qp.own_port();
@@ -126,13 +116,14 @@ bool lacks_only_the_answer(const FailedRequest& failed) {
          !has_just_received(*qp.peer);
 }
 
-/// Whether the port of `end` has lost its path to a third port too.
-bool is_cut_off(const Qp& end, const Qp& other_end) {
-  const auto is_cut = [](const Qp& qp) {
+/// Whether the port of `end` had lost its path to a third port too, at about that time.
+bool is_cut_off(const Qp& end, const Qp& other_end, Time time) {
+  const auto is_cut = [&](const Qp& qp) {
     const model::Cq* cq = find_in(qp.process->cqs, qp.send_cq);
     const Work* awaited = qp.sends.oldest_awaited();
     if (qp.failure)
-      return qp.failure->wc.status == IBV_WC_RETRY_EXC_ERR && qp.peer->process->fate() != Fate::Unrecorded;
+      return qp.failure->wc.status == IBV_WC_RETRY_EXC_ERR && qp.peer->process->fate() != Fate::Unrecorded &&
+             std::abs(qp.failure->first_time - time) < kLateNotice;
     return lost_message(qp) != nullptr ||
            (awaited != nullptr && cq != nullptr && lacks_only_the_answer({qp, awaited, std::nullopt, 0}));
   };
@@ -144,11 +135,11 @@ bool is_cut_off(const Qp& end, const Qp& other_end) {
 }
 
 /// Blames the path from `from` to `to`, or the one of those two ports that has lost other paths too.
-void add_link(const Qp& from, const Qp& to, Finding& finding) {
+void add_link(const Qp& from, const Qp& to, Time time, Finding& finding) {
   finding.links = {{id_of(to), id_of(from)}};
   finding.subject = PathId(std::minmax({id_of(from), id_of(to)}));
-  const bool is_the_receivers = is_cut_off(to, from);
-  if (is_the_receivers == is_cut_off(from, to)) return;
+  const bool is_the_receivers = is_cut_off(to, from, time);
+  if (is_the_receivers == is_cut_off(from, to, time)) return;
   const Qp& end = is_the_receivers ? to : from;
   finding.links = {{id_of(end)}};
   finding.subject = id_of(end);
@@ -180,8 +171,7 @@ Verdict device_failed(const Context& context, const FailedRequest& failed) {
 }
 
 bool was_received(const Qp& qp, const Work& work) {
-  return qp.peer != nullptr && format::is_message(work.request.opcode) &&
-         qp.peer->counts.receives_done > static_cast<uint32_t>(work.message_index - qp.base.messages);
+  return qp.peer != nullptr && format::is_message(work.request.opcode) && qp.peer->has_received(qp.number_of(work));
 }
 
 bool has_just_arrived(const Qp& qp, const Work& work) { return was_received(qp, work) && has_just_received(*qp.peer); }
@@ -242,7 +232,7 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
                       : lost != nullptr ? first_large_packets_lost({qp, lost, std::nullopt, failed.noticed})
                                         : std::nullopt;
   if (too_large) {
-    add_link(qp, *peer, *too_large);
+    add_link(qp, *peer, failed.noticed, *too_large);
     return too_large;
   }
   if ((lost == nullptr && !is_unanswered && !failed.is_any({IBV_WC_RETRY_EXC_ERR})) || !peer->connected ||
@@ -261,9 +251,8 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
         fmt::format("{} sent {}, and {} arrived, though {} had a receive posted and polled for it", qp_text(qp),
                     count_text(qp.counts.messages, "message"), peer->counts.receives_done, qp_text(*peer, qp));
   // A later try may yet get through.
-  if (const Retries retries = retries_of(qp);
-      !failed.status && qp.process->fate() == Fate::Running &&
-      qp.process->known_until() < failed.earliest_try() + retries.tries * retries.longest_try)
+  if (!failed.status && qp.process->fate() == Fate::Running &&
+      qp.process->known_until() < failed.earliest_try() + retries_of(qp).longest_wait())
     finding.severity = Severity::Warning;
   if (!qp.has_worked())
     finding.fix =
@@ -274,14 +263,14 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
   if (qp.has_worked()) finding.evidence.push_back("the connection last worked at " + context.when(last_worked(qp)));
   if (qp.timeout && qp.retry_cnt) {
     finding.evidence.push_back(retries_text(qp));
-    if (retries_of(qp).longest_try < kShortestSafeTimeout)
+    if (!retries_of(qp).is_endless && retries_of(qp).longest_try < kShortestSafeTimeout)
       finding.fix = "raise timeout: it is so short that a healthy network can miss it; " + finding.fix;
   }
   finding.fix += setting_text(qp, qp.has_worked() ? Setting::Timeout : Setting::Device);
   add_own_end(qp, failed.noticed, finding);
   if (peer->failure && to != from)
     add_counters(*peer->process, peer->context, peer->port, peer->failure->polled.time, finding);
-  add_link(is_unanswered ? *peer : qp, is_unanswered ? qp : *peer, finding);
+  add_link(is_unanswered ? *peer : qp, is_unanswered ? qp : *peer, failed.noticed, finding);
   return finding;
 }
 

@@ -13,9 +13,8 @@ std::vector<std::pair<const Qp*, Time>> FailedRequest::ends() const {
 
 Time FailedRequest::earliest_try() const {
   if (is_any({IBV_WC_WR_FLUSH_ERR})) return noticed;
-  const Retries retries = retries_of(qp);
   // A program may poll long after the failure, so the time of the post says more than that of the poll.
-  const Time began = post_time().value_or(noticed - retries.tries * retries.longest_try);
+  const Time began = post_time().value_or(noticed - retries_of(qp).longest_wait());
   return std::max(began, qp.sends.last_success);
 }
 
@@ -26,7 +25,18 @@ Retries retries_of(const Qp& qp) {
   const Time nominal = kTimeoutUnit << timeout;
   const glossary::Provider& provider = qp.process->provider(qp.context);
   return {nominal, provider.timeout_factor * kTimeoutUnit << std::max(timeout, provider.least_timeout),
-          qp.retry_cnt.value_or(7) + 1};
+          qp.retry_cnt.value_or(7) + 1, qp.timeout == 0 || (qp.retry_cnt == 7 && provider.retries_for_ever)};
+}
+
+std::string retries_text(const Qp& qp) {
+  const Retries retries = retries_of(qp);
+  if (qp.timeout == 0) return "timeout is 0, so the QP waits for an acknowledgement for ever";
+  if (retries.is_endless) return "retry_cnt is 7, so on this device the QP tries again for ever";
+  return fmt::format("timeout {} and retry_cnt {} give {} tries of {} each{}", qp.timeout.value_or(0),
+                     retries.tries - 1, retries.tries, duration_text(retries.shortest_try),
+                     retries.longest_try != retries.shortest_try
+                         ? ", which a ConnectX card may stretch to " + duration_text(retries.longest_try)
+                         : "");
 }
 
 Verdict explain_request(const Context& context, FailureKind kind, const FailedRequest& failed) {
@@ -34,6 +44,13 @@ Verdict explain_request(const Context& context, FailureKind kind, const FailedRe
   if (Verdict verdict = ((kinds)&kind) != 0 ? function(context, failed) : std::nullopt) return verdict;
 #include "viewer/rules/engine/requirements.def"
   return std::nullopt;
+}
+
+Verdict certain_fault(const Context& context, FailureKind kind, const FailedRequest& failed) {
+  Verdict verdict = explain_request(context, kind, failed);
+  if (!verdict || verdict->likely) return std::nullopt;
+  if (!verdict->culprits && verdict->has(kOwnFault)) verdict->culprits = Processes{failed.qp.process};
+  return verdict;
 }
 
 Verdict any_broken_requirement(const Context& context, const FailedRequest& failed) {

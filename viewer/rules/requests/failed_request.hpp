@@ -50,14 +50,21 @@ struct Retries {
   Time shortest_try;
   Time longest_try;
   int tries;
+  bool is_endless;  // The device never counts the tries down.
+
+  [[nodiscard]] Time longest_wait() const { return tries * longest_try; }
 };
 Retries retries_of(const Qp& qp);
+/// The line of evidence on a QP's timeout and retry_cnt.
+std::string retries_text(const Qp& qp);
 
 #define REQUEST(function, kinds, text) Verdict function(const Context& context, const FailedRequest& failed);
 #include "viewer/rules/engine/requirements.def"
 
 /// The first verdict of the rules for that kind of failure.
 Verdict explain_request(const Context& context, FailureKind kind, const FailedRequest& failed);
+/// The same if it is certain. It names its culprit, and so can explain a failure at the other end.
+Verdict certain_fault(const Context& context, FailureKind kind, const FailedRequest& failed);
 /// For a request that has no such verdict: any requirement that it breaks, whatever that usually leads to.
 Verdict any_broken_requirement(const Context& context, const FailedRequest& failed);
 
@@ -97,7 +104,8 @@ Finding lacked_receive(const Context& context, const Qp& sender, const Qp* peer,
 /// For a peer that closed its QP, or ended, while it was still needed.
 Finding peer_closed(const Context& context, const Qp& peer, const Qp& seen_from);
 Finding peer_died(const Context& context, const Process& dead);
-/// Whether a peer that has no trace ended the connection. Its going may have cost a request before the news was read.
+/// Whether the peer ended the connection, and is not known to have failed. Its going may have cost a request before the
+/// news was read.
 bool was_left(const model::Connection& connection);
 /// For a request that a client with no trace never answered, while the server's other clients did.
 Verdict client_vanished(const Context& context, const FailedRequest& failed);
@@ -111,6 +119,8 @@ Finding port_went_down(const Context& context, const Process& process, ObjectId 
 bool was_received(const Qp& qp, const Work& work);
 /// The same, if that was just before the peer's trace ends.
 bool has_just_arrived(const Qp& qp, const Work& work);
+/// The first message of `qp` that has not arrived, though the peer had a receive and looked for it for long. Else null.
+const Work* lost_message(const Qp& qp);
 /// The finding for an event that reports a device as gone.
 Finding device_broke(const Context& context, const Process& process, ObjectId device, std::string_view event,
                      Time time);

@@ -81,8 +81,13 @@ Finding peer_died(const Context& context, const Process& dead) {
 }
 
 bool was_left(const model::Connection& connection) {
-  if (!connection.opened || !connection.closed || !connection.peer_answered || connection.peer_process != nullptr)
-    return false;
+  if (!connection.opened || !connection.closed || !connection.peer_answered) return false;
+  if (const Process* peer = connection.peer_process) {
+    // Where either end failed, the rules that have both traces say more.
+    const bool has_failed =
+        connection.is_incoming ? connection.process->ended_badly() : connection.failed_with.has_value();
+    if (has_failed || peer->ended_badly() || peer->fate() == Fate::Unrecorded) return false;
+  }
   if (!connection.failed_with) return connection.end == model::Connection::End::PeerDisconnected;
   // If the peer's host answered at once, the path was sound, and it was the peer's QP that had gone.
   return connection.failed_with == IBV_WC_RETRY_EXC_ERR &&
@@ -134,10 +139,7 @@ Verdict peer_gone(const Context& context, const FailedRequest& failed) {
                    .follows_object = peer};
   }
   // The peer was there to take the message, so its going is not what held the request up.
-  if (!failed.status && failed.work != nullptr && format::is_message(failed.work->request.opcode) &&
-      peer->counts.exact &&
-      peer->counts.receives_done > static_cast<uint32_t>(failed.work->message_index - failed.qp.base.messages))
-    return std::nullopt;
+  if (!failed.status && failed.work != nullptr && was_received(failed.qp, *failed.work)) return std::nullopt;
   const Process& other = *peer->process;
   const read::Ending& ending = other.ending();
   const Retries retries = retries_of(failed.qp);
@@ -160,7 +162,7 @@ Verdict peer_gone(const Context& context, const FailedRequest& failed) {
     finding.likely = true;
     finding.evidence.push_back(
         fmt::format("this card can take up to {} to give up, so the path may have failed before the peer went",
-                    duration_text(retries.tries * retries.longest_try)));
+                    duration_text(retries.longest_wait())));
   }
   return finding;
 }

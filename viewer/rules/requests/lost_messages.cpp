@@ -1,10 +1,7 @@
 // A send that never arrives, though its retries have not run out, or never do.
-#include "viewer/rules/requests/lost_messages.hpp"
-
 #include "viewer/rules/requests/failed_request.hpp"
 
 namespace rdmatrace::rules {
-
 namespace {
 
 /// By its counters, since the records of its receives may be long gone.
@@ -25,10 +22,8 @@ const Work* lost_message(const Qp& qp) {
       peer->is_opaque || !peer->process->knows(kFinalState) || !qp.process->knows(kFinalState))
     return nullptr;
   const auto sends = qp.sends.pending.items();
-  const auto work = std::ranges::find_if(sends, [&](const Work& each) {
-    return format::is_message(each.request.opcode) &&
-           static_cast<int32_t>(each.message_index - qp.base.messages - peer->counts.receives_done) >= 0;
-  });
+  const auto work = std::ranges::find_if(
+      sends, [&](const Work& each) { return format::is_message(each.request.opcode) && !was_received(qp, each); });
   const model::Cq* cq = find_in(peer->process->cqs, peer->recv_cq);
   if (work == sends.end() || cq == nullptr || cq->lacks_qp_num || !has_unused_receive(*peer)) return nullptr;
   // A live peer's trace may have been read long after the sender's, so both must have seen the time pass.

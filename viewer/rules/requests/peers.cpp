@@ -151,8 +151,8 @@ Finding with_cm_depth(const Context& context, const Qp& requester, Finding findi
 std::string untraced_peer_text(const Context& context, const Qp& qp) {
   std::string text = fmt::format("the peer, QP {}{}, is in none of these traces", hex_text(qp.dest_qp_num.value_or(0)),
                                  qp.path ? " at " + path_text(*qp.path) : "");
-  const std::vector<int>& missing = context.job.missing_ranks();
-  if (qp.process->rank() && !missing.empty() && missing.size() < context.job.processes().size() + kMissingRanksNamed)
+  const std::vector<int>& missing = context.job.missing_ranks(*qp.process);
+  if (!missing.empty() && missing.size() < context.job.processes().size() + kMissingRanksNamed)
     text += "; there is no trace of " + ranks_text(missing);
   return text;
 }

@@ -8,8 +8,6 @@ namespace {
 constexpr uint8_t kForEver = 7;
 using model::kGrhBytes;
 
-uint32_t number_of(const Qp& qp, const Work& message) { return message.message_index - qp.base.messages; }
-
 /// The receive that `message` meets.
 const Work* receive_for(const Qp& sender, const Work& message) {
   const Qp& peer = *sender.peer;
@@ -20,7 +18,7 @@ const Work* receive_for(const Qp& sender, const Work& message) {
   // An SRQ gives its receives out in order, but its other QPs may have taken the oldest.
   if (peer.srq != 0) return peer.receive_queue().oldest_awaited();
   const auto is_it = [&](const Work& receive) {
-    return static_cast<uint32_t>(receive.position - peer.base.receives) == number_of(sender, message);
+    return static_cast<uint32_t>(receive.position - peer.base.receives) == sender.number_of(message);
   };
   for (const auto receives : {failure != nullptr ? std::span<const Work>(failure->receives) : std::span<const Work>(),
                               peer.receives.pending.items()}) {
@@ -36,7 +34,7 @@ std::optional<std::string> shortage_at(const Qp& sender, const Work* message) {
   if (!peer.counts.exact || sender.is_hidden) return std::nullopt;
   if (const model::Srq* srq = find_in(peer.process->srqs, peer.srq)) {
     uint64_t unpolled = 0;
-    if (message != nullptr) unpolled = static_cast<uint32_t>(number_of(sender, *message) - peer.counts.receives_done);
+    if (message != nullptr) unpolled = static_cast<uint32_t>(sender.number_of(*message) - peer.counts.receives_done);
     if (!srq->counts.exact || srq->counts.receives > srq->counts.receives_done + unpolled) return std::nullopt;
     return fmt::format("its SRQ, {}, was given {} in all, and all were used", object_name(srq->id),
                        count_text(srq->counts.receives, "receive"));
@@ -49,12 +47,12 @@ std::optional<std::string> shortage_at(const Qp& sender, const Work* message) {
                        count_text(peer.counts.receives_done, "receive"), count_text(sender.counts.messages, "message"),
                        work_text(*late), duration_text(late->posted.time - message->posted.time));
   if (message == nullptr || peer.srq != 0 ||
-      static_cast<int32_t>(peer.counts.receives - number_of(sender, *message)) > 0)
+      static_cast<int32_t>(peer.counts.receives - sender.number_of(*message)) > 0)
     return std::nullopt;
   return fmt::format(
       "it posted {} {}, and this was message number {}", count_text(peer.counts.receives, "receive"),
       peer.follows_reset ? "since it was reset" : "in all",
-      sender.counts.messages - static_cast<uint32_t>(sender.counts.messages - 1 - number_of(sender, *message)));
+      sender.counts.messages - static_cast<uint32_t>(sender.counts.messages - 1 - sender.number_of(*message)));
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ class RnrStalls : public Check {
     if (poll.start - work.posted.time < kSlowRnrTimer / 4 || wc.status != IBV_WC_SUCCESS || qp.type != IBV_QPT_RC)
       return;
     if (!work.is_receive && format::is_message(work.request.opcode))
-      senders_[key_of(qp)].add(work.message_index - qp.base.messages, work, poll.start, kSlowRnrTimer);
+      senders_[key_of(qp)].add(qp.number_of(work), work, poll.start, kSlowRnrTimer);
     if (work.is_receive && wc.qp != 0 && timer_of(qp) >= kSlowRnrTimer)
       receivers_[key_of(qp)].add(wc.position - qp.base.receives_done, work, poll.start, timer_of(qp) / 4);
   }

@@ -56,18 +56,14 @@ Verdict peer_broke_its_qp(const Context& context, const FailedRequest& failed) {
   const Qp* peer = failed.qp.peer;
   if (peer == nullptr || peer->failure || peer->is_opaque) return std::nullopt;
   for (const Work& work : peer->sends.pending.items()) {
-    const bool may_have_failed =
-        work.posted.time > peer->sends.last_success && work.posted.time <= failed.noticed_at_peer();
-    const FailedRequest theirs = {*peer, &work, std::nullopt, work.posted.time};
-    Verdict verdict = may_have_failed
-                          ? first_verdict(std::array{local_buffer, memory_window, remote_buffer}, context, theirs)
-                          : std::nullopt;
-    if (!verdict || verdict->likely) continue;
-    verdict->reason = fmt::format("the peer, {}, had broken its QP with {}: {}", qp_text(*peer, failed.qp),
+    if (work.posted.time <= peer->sends.last_success || work.posted.time > failed.noticed_at_peer()) continue;
+    Verdict verdict = certain_fault(context, kOutstanding, {*peer, &work, std::nullopt, work.posted.time});
+    if (!verdict) continue;
+    verdict->reason = fmt::format("{} had gone to the error state with {}, for which {}", qp_text(*peer, failed.qp),
                                   work_text(work), verdict->reason);
-    verdict->evidence.push_back(fmt::format("the peer posted it {}, and never polled its failure",
+    verdict->evidence.push_back(fmt::format("that request was posted {}, and its process never polled its failure",
                                             context.when_and_where(*peer->process, work.posted)));
-    if (!verdict->culprits) verdict->culprits = Processes{peer->process};
+    verdict->likely = verdict->rule == Rule::RequestInvalid;  // Some providers let a malformed request pass.
     return verdict;
   }
   return std::nullopt;

@@ -57,7 +57,7 @@ Verdict destination_gone(const SrdCase& failed) {
                          other.end_time() <= noticed && (status != IBV_WC_RESP_TIMEOUT_ERR || is_unrecorded);
   if (!has_closed && !has_ended) return std::nullopt;
   Finding finding = has_closed ? peer_closed(failed.context, *peer, failed.qp) : peer_died(failed.context, other);
-  finding.likely = is_estimate || (!has_closed && is_unrecorded);
+  finding.likely = finding.likely || is_estimate || (!has_closed && is_unrecorded);
   return finding;
 }
 

@@ -79,7 +79,7 @@ Verdict valid_buffer_refused(const Context& context, const FailedRequest& failed
   finding.evidence.push_back(fmt::format("{} has {}, and was registered {}", object_name(region->id),
                                          bytes_text(region->length),
                                          context.when_and_where(*owner.process, region->life.made)));
-  if (is_remote) finding.evidence.push_back("the peer is " + qp_text(owner, failed.qp));
+  if (is_remote) finding.evidence.push_back("it was sent to " + qp_text(owner, failed.qp));
   return finding;
 }
 
