@@ -142,8 +142,9 @@ def test_a_child_of_a_flood_writes_only_its_own_trace(standin, rdmatrace):
     assert pick(rdmatrace.counts(parent), "ibv_post_send", "ibv_poll_cq") == (100_000, 100_000)
 
 
-def test_so_does_a_child_that_was_forked_inside_a_batch(standin, rdmatrace):
-    result = standin.trace_unchanged("host_flood", "forks_in_batch", stdout="done\ndone\n")
+@pytest.mark.parametrize("call", ["fork", "_Fork"])
+def test_so_does_a_child_that_was_forked_inside_a_batch(standin, rdmatrace, call):
+    result = standin.trace_unchanged("host_flood", "forks_in_batch", call, stdout="done\ndone\n")
     writes = [rdmatrace.show("--call", "ibv_wr_rdma_write", path) for path in result.trace_files]
     assert sorted([call["args"]["wr_id"] for call in calls] for calls in writes) == [[1], [ODD_ID]]
     assert rdmatrace.counts(result.traces)["ibv_wr_rdma_write"] == 2

@@ -355,12 +355,12 @@ static void forks(char** args) {
   NEED(waitpid(child, NULL, 0) == child);
 }
 
-/* Parent and child both finish a batch that was begun before the fork. */
+/* Parent and child both finish a batch that was begun before the `fork`, or the `_Fork` that runs no handlers. */
 static void forks_in_batch(char** args) {
   const struct loop loop = extended_loop(loop_open());
   struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(loop.qp);
   ibv_wr_start(qp);
-  const pid_t child = fork();
+  const pid_t child = strcmp(args[0], "_Fork") == 0 ? _Fork() : fork();
   int status = 0;
   NEED(child == 0 || (waitpid(child, &status, 0) == child && status == 0));
   qp->wr_id = child == 0 ? ODD_ID : 1;
