@@ -79,13 +79,45 @@ def test_a_server_that_hangs_up_on_a_request_is_the_culprit(job, server, client,
 
 
 @pytest.mark.parametrize("status", [4, 28])
-def test_a_client_that_leaves_during_the_handshake_is_no_error(job, server, status):
-    late = server.request()
-    late.open("rdma_accept", "REJECTED", status)
-    late.destroy()
+@pytest.mark.parametrize("clients, expected", [(1, []), (5, ["cm-rejected"])])
+def test_a_client_that_leaves_during_the_handshake_is_no_error_unless_all_do(job, server, status, clients, expected):
+    for port in range(40000, 40000 + clients):
+        late = server.request(port=port)
+        late.open("rdma_accept", "REJECTED", status)
+        late.destroy()
     job.wait(60)
     server.process.still_runs()
+    assert rules(job) == expected
+
+
+def test_a_reply_that_is_lost_on_the_way_to_a_live_client_is_the_paths_fault(job, server, client):
+    serving, asking = join(server, client, CLIENT)
+    asking.send()
+    serving.receive()
+    serving.time_out()
+    serving.disconnect()
+    asking.is_left()
+    serving.event("DISCONNECTED")
+    client.still_runs()
+    server.process.still_runs()
+    assert rules(job) == ["path-lost"]
+
+
+def test_a_server_that_is_killed_a_day_later_does_not_make_a_clients_leaving_an_error(job, server, client):
+    serving, _ = join(server, client, CLIENT)
+    client.killed_by(SIGINT)
+    serving.is_left()
+    job.wait(DAY_S)
+    server.process.killed_by(SIGKILL)
     assert job.verdict() == []
+
+
+def test_a_dead_listener_that_the_client_never_reached_is_not_blamed(job, server, client):
+    server.process.killed_by(SIGKILL)
+    job.wait(7 * DAY_S)
+    be_refused(client, "REJECTED", 8)
+    client.exit(1)
+    assert rules(job) == ["cm-no-listener"]
 
 
 @pytest.mark.parametrize("others_get_through, expected", [(True, ["peer-left"]), (False, ["port-down"])])

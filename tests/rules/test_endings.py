@@ -289,12 +289,10 @@ def test_a_node_that_dies_with_requests_under_way_to_each_of_its_ranks_is_one_er
     assert job.verdict() == [("error", "peer-gone", ranks[2:4])]
 
 
-def lose_link(job, qp, rule):
-    qp.send("IBV_WR_RDMA_WRITE")
-    job.wait(0.6)
+def lose_link(qp, rule):
+    qp.time_out()
     if rule == "port-down":
         qp.process.port(state="IBV_PORT_DOWN")
-    qp.complete_send("IBV_WC_RETRY_EXC_ERR")
 
 
 @pytest.mark.parametrize("rule", ["port-down", "path-lost"])
@@ -302,7 +300,7 @@ def lose_link(job, qp, rule):
 def test_a_rank_whose_other_qp_works_for_a_moment_still_ends_because_of_its_link(job, rule, works_on_s, is_own_end):
     ranks = job.ranks_on(0, 0, 1, 1)
     senders = job.ring(ranks)
-    lose_link(job, senders[1], rule)
+    lose_link(senders[1], rule)
     job.wait(works_on_s)
     senders[0].deliver()
     ranks[1].exit(1)
@@ -313,13 +311,26 @@ def test_a_rank_whose_other_qp_works_for_a_moment_still_ends_because_of_its_link
 
 @pytest.mark.parametrize("rule", ["port-down", "path-lost"])
 @pytest.mark.parametrize("works_on", [False, True])
-def test_a_watchdogs_abort_follows_from_the_fault_since_which_its_rank_stood_still(job, rule, works_on):
+def test_a_watchdogs_abort_follows_from_the_fault_since_which_the_job_stood_still(job, rule, works_on):
     ranks = job.ranks_on(*range(6))
     senders = job.ring(ranks)
-    lose_link(job, senders[1], rule)
-    job.wait(600)
-    senders[4].deliver(works_on)
+    lose_link(senders[1], rule)
+    job.wait(300)
+    senders[2].deliver(works_on)
+    job.wait(300)
     ranks[4].killed_by(SIGABRT)
     job.wait(1)
     stop(*others(ranks, ranks[4]))
     assert sorted(each["rule"] for each in job.problems()) == sorted([rule] + ["peer-gone"] * works_on)
+
+
+def test_a_rank_that_works_on_after_a_link_fault_was_not_killed_by_it(job):
+    ranks = job.ranks_on(0, 1, 2, 3)
+    senders = job.ring(ranks)
+    senders[1].time_out()
+    job.wait(1)
+    senders[0].deliver()
+    ranks[1].killed_by(SIGKILL)
+    job.wait(1)
+    stop(*others(ranks, ranks[1]))
+    assert ("error", "peer-gone", [ranks[1]]) in job.verdict()

@@ -50,3 +50,40 @@ def test_another_qp_that_carried_full_packets_clears_the_mtu(job, out):
 def test_a_gid_that_moved_is_the_cause_unless_the_link_took_it(job, out, port, rule):
     deliver(out, 64)
     assert lose(job, out, 64, **port) == [rule]
+
+
+def time_out_and_exit(job, *qps):
+    for qp in qps:
+        qp.send("IBV_WR_RDMA_WRITE")
+    job.wait(0.6)
+    for qp in qps:
+        qp.complete_send("IBV_WC_RETRY_EXC_ERR")
+        qp.process.exit(1)
+    job.wait(1)
+
+
+def blamed_links(job):
+    return [(link["from"] and link["from"]["host"], link["host"]) for each in job.problems() for link in each["links"]]
+
+
+def test_a_send_to_a_rank_that_has_given_up_says_nothing_of_its_port(job):
+    senders = job.ring(job.ranks_on(0, 1, 2, 3))
+    time_out_and_exit(job, senders[1])
+    time_out_and_exit(job, senders[0])
+    assert blamed_links(job) == [("node1", "node2")]
+
+
+def test_nor_does_it_hide_the_port_that_is_dead(job):
+    senders = job.ring(job.ranks_on(*range(6)))
+    time_out_and_exit(job, senders[1], senders[2].peer)
+    time_out_and_exit(job, senders[0], senders[3].peer)
+    assert blamed_links(job) == [(None, "node2")]
+
+
+def test_a_port_that_two_ranks_share_is_blamed_for_the_paths_of_both(job):
+    ranks = job.ranks_on(0, 0, 1, 1, 2, 2)
+    into, out = job.connect(ranks[1], ranks[2])[0], job.connect(ranks[3], ranks[4])[0]
+    into.deliver(3)
+    out.deliver(3)
+    time_out_and_exit(job, into, out)
+    assert blamed_links(job) == [(None, "node1")]

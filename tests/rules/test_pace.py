@@ -6,6 +6,7 @@ import pytest
 
 from harness import exchange
 from harness.service import Server
+from harness.trace_writer import TRAFFIC
 
 
 def test_the_rank_that_never_waits_is_the_straggler(job):
@@ -204,12 +205,66 @@ def test_a_checkpoint_just_before_a_job_is_requeued_is_no_hang(job):
     assert job.verdict() == [("warning", "stall", [ranks[0]])]
 
 
+def test_a_job_that_goes_on_only_as_it_is_ended_is_not_called_well(job, rdmatrace):
+    """A rank was stopped, and the launcher's SIGCONT let it go on. Nobody was seen to wait."""
+    ranks = job.ranks(4)
+    senders = job.ring(ranks)
+    job.wait(1800)
+    for sender in senders:
+        sender.deliver()
+    for rank in ranks:
+        rank.killed_by(signal.SIGTERM)
+    diagnosis = rdmatrace.diagnose(job.write())
+    assert (diagnosis["verdict"], diagnosis["findings"][0]["rule"]) == ("unknown", "stood-still")
+
+
+def work_between_checkpoints(job, ranks, spells):
+    """Rank 0 takes 45 s over each checkpoint. Returns when the last spell of work began."""
+    qps = exchange.neighbours(job, ranks, 1)
+    times = []
+    for spell in range(spells):
+        for rank in ranks[1:] if spell else []:
+            rank.has_polled_for(45)
+        job.wait(45 * bool(spell))
+        began = job.now
+        exchange.run(job, qps, steps=40, compute_s=lambda rank: 0.5)
+        times.append((began, job.now - began))
+    for process, queue, count in [(qp.process, qp.id, 40) for qp in qps] + [(rank, "qp", 80) for rank in ranks]:
+        process.trace.has_history(queue, [(*each, [count, count * 8192, count, count]) for each in times])
+    for rank in ranks:
+        rank.keep_history_of_polls()
+    return began
+
+
+@pytest.mark.parametrize("spells, rules", [(2, ["stall"]), (4, [])])
+def test_checkpoints_stay_a_habit_when_the_earlier_ones_are_overwritten(job, spells, rules):
+    ranks = job.ranks_on(0, 1, 2, 3)
+    kept_from = work_between_checkpoints(job, ranks, spells) - 60 * 10**9
+    for rank in ranks:
+        rank.trace.lose("traffic_chunks", TRAFFIC, lambda time, *_: time < kept_from)
+    assert [each["rule"] for each in job.problems()] == rules
+
+
+@pytest.mark.parametrize("spells, rules", [(1, ["peer-silent"]), (4, [])])
+def test_the_next_checkpoint_is_no_hang_when_all_earlier_ones_are_overwritten(job, spells, rules):
+    ranks = job.ranks_on(0, 1, 2, 3)
+    kept_from = work_between_checkpoints(job, ranks, spells) + 10 * 10**9
+    for rank in ranks:
+        rank.trace.lose("traffic_chunks", TRAFFIC, lambda time, *_: time < kept_from)
+    for rank in ranks[1:]:
+        rank.spin()
+    job.wait(40)
+    for rank in ranks:
+        rank.still_runs("R")
+    assert [each["rule"] for each in job.problems()] == rules
+
+
 def test_a_stall_names_that_rank_however_long_it_waited_at_other_times(job):
     ranks = job.ranks(4)
     turns = [[0.5 if rank == step % 4 else 0.01 for rank in range(4)] for step in range(80)]
     job.run_steps(ranks, lambda step: [0.01, 40, 0.01, 0.01] if step == 60 else turns[step], steps=80)
     for rank in ranks:
-        rank.trace.has_history_of_polls(rank.polling_spells)
+        rank.keep_history_of_polls()
     assert job.verdict() == [("warning", "stall", [ranks[1]])]
 
 

@@ -102,9 +102,7 @@ def test_a_peer_that_broke_its_qp_and_never_polled_is_blamed_before_the_network(
     out, into = job.connect(*job.processes(2, port={"max_msg_sz": 4096}))
     out.deliver(3)
     into.send("IBV_WR_RDMA_WRITE", **request_)
-    out.send("IBV_WR_RDMA_WRITE")
-    job.wait(0.6)
-    out.complete_send("IBV_WC_RETRY_EXC_ERR")
+    out.time_out()
     assert job.verdict() == [("error", rule, [into.process] * bool(request_))]
     assert job.problems()[0]["likely"] == likely
 

@@ -153,3 +153,15 @@ def test_a_large_job_is_one_screen(job, rdmatrace, size):
         assert len(lines) <= 24
         assert any("rank 2 " in line and "save (solver.c:31)" in line for line in lines)
     assert size == 100 or resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 1 << 20
+
+
+def test_the_rank_in_another_call_comes_before_one_that_finished_long_ago(job):
+    *ranks, finished = job.ranks_on(0, 0, 1, 1, 1)
+    for rank in *ranks, finished:
+        rank.hide_data_path()
+    finished.exit(0)
+    job.wait(7200)
+    for rank in ranks:
+        rank.has_stood_still(40, in_mpi("PMPI_Bcast") if rank is ranks[2] else IN_ALLREDUCE)
+        rank.still_runs("R")
+    assert job.verdict() == [("warning", "peer-silent", [ranks[2]])]

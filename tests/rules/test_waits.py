@@ -264,3 +264,57 @@ def test_an_earlier_launch_does_not_stand_in_for_a_missing_rank(job, then):
     [rank.killed_by(SIGTERM) for rank in ranks]
     (finding,) = job.problems()
     assert (finding["culprits"], finding["values"]) == ([], {"suspect_ranks": "3"})
+
+
+@pytest.mark.parametrize("has_polled, expected", [(False, "peer-silent"), (True, "peer-gone")])
+def test_a_long_start_up_is_no_wait_that_a_watchdog_sat_out(job, has_polled, expected):
+    ranks = job.ranks_on(0, 1, 2, 3)
+    senders = job.ring(ranks)
+    ranks[0].has_polled_for(900 * has_polled)
+    job.wait(900)
+    [sender.deliver() for sender in senders]
+    [rank.spin() for rank in ranks if rank is not ranks[2]]
+    job.wait(600)
+    ranks[0].has_polled_for(600)
+    ranks[0].killed_by(SIGABRT)
+    job.wait(2)
+    [rank.killed_by(SIGTERM) for rank in ranks[1:]]
+    assert job.verdict() == [("error", expected, [ranks[0 if has_polled else 2]])]
+
+
+@pytest.mark.parametrize("polls_on_s", [10, 1800])
+def test_the_watchdog_is_a_victim_though_another_host_polls_on(job, polls_on_s):
+    ranks = job.ranks_on(0, 0, 1, 1)
+    job.ring(ranks)
+    [rank.spin() for rank in ranks if rank is not ranks[1]]
+    job.wait(60)
+    ranks[0].killed_by(SIGABRT)
+    job.wait(1)
+    ranks[1].killed_by(SIGTERM)
+    job.wait(polls_on_s)
+    [rank.killed_by(SIGTERM) for rank in ranks[2:]]
+    assert job.verdict() == [("error", "peer-silent", [ranks[1]])]
+
+
+@pytest.mark.parametrize("stopped", [2, 3])
+def test_a_stopped_rank_is_the_culprit_though_it_has_no_qp(job, stopped):
+    """NCCL's ring, with one card on each host: only the ends of a host's chain of ranks have QPs."""
+    ranks = job.ranks_on(0, 0, 0, 0, 1, 1, 1, 1)
+    for a, b in (3, 4), (7, 0):
+        sender, receiver = job.connect(ranks[a], ranks[b])
+        sender.deliver(40)
+        receiver.receive()
+        ranks[b].spin()
+    job.wait(100)
+    [rank.still_runs("T" if rank is ranks[stopped] else "R") for rank in ranks]
+    assert job.verdict() == [("warning", "peer-silent", [ranks[stopped]])]
+
+
+def test_the_root_of_a_gather_is_not_behind_with_its_sends(job):
+    ranks = job.ranks(4)
+    job.ring(ranks)
+    job.ring(ranks[::-1])[2].deliver(500)
+    [rank.spin() for rank in ranks]
+    job.wait(40)
+    [rank.killed_by(SIGTERM) for rank in ranks]
+    assert job.verdict() == [("error", "hang", [])]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "viewer/model/observer.hpp"
 
@@ -47,8 +48,9 @@ class Job {
   [[nodiscard]] const std::vector<std::vector<const Process*>>& groups() const { return groups_; }
 
   /// The ranks that were started with that process, and that have no trace here.
-  [[nodiscard]] const std::vector<int>& missing_ranks(const Process& process) const;
-  /// The same of the latest launch.
+  [[nodiscard]] std::vector<int> missing_ranks(const Process& process) const;
+  [[nodiscard]] size_t missing_count(const Process& process) const;
+  /// Those of the latest launch.
   [[nodiscard]] const std::vector<int>& missing_ranks() const { return missing_ranks_; }
   /// The hosts that were asked for their traces, and gave no answer.
   [[nodiscard]] const read::Hosts& silent_hosts() const { return silent_hosts_; }
@@ -60,6 +62,11 @@ class Job {
   }
 
  private:
+  struct Roster {
+    int size = 0;
+    std::set<int> traced;
+  };
+
   void align_clocks();
   void index_addresses();
   void join_peers();
@@ -79,10 +86,10 @@ class Job {
   read::Hosts silent_hosts_;
   std::vector<std::vector<const Process*>> launches_;
   std::vector<std::vector<const Process*>> groups_;
-  std::vector<std::vector<int>> missing_by_launch_;
+  std::map<std::tuple<std::string_view, int, int64_t>, Roster> rosters_;  // By job, world size and attempt.
   std::vector<int> missing_ranks_;
-  std::vector<Time> clock_offsets_;  // By process.
-  std::unordered_multimap<uint64_t, Qp*> by_address_;
+  std::vector<Time> clock_offsets_;                   // By process.
+  std::vector<std::pair<uint64_t, Qp*>> by_address_;  // By key_of, and then in order of making.
 };
 
 /// A GID or a LID as a number, and that with a QP number. They are hashes, so a match is only a candidate.

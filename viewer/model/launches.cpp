@@ -27,12 +27,38 @@ LaunchName name_shared_by(std::span<const Process* const> processes) {
   return name;
 }
 
+bool has_queues(const Process& process) {
+  return !process.qps.empty() || process.forgotten_qps != 0 || !process.knows(kAllQueues);
+}
+
+/// A program that a rank or its wrapper script runs, such as ibv_devinfo, inherits the rank's number.
+bool is_helper_of(const Process& process, const Process& rank) {
+  const Time start = process.trace->start();
+  if (process.trace->has(format::kStub)) return false;
+  if (start > rank.trace->start()) return start < rank.known_until().value_or(rank.last_seen);
+  return process.fate() == Fate::Finished && process.info().ppid == rank.info().ppid;
+}
+
+auto roster_key(const Process& rank) {
+  return std::tuple(std::string_view(rank.info().job), rank.info().world_size.value_or(0), rank.launch_name.attempt);
+}
+
 }  // namespace
 
 void Job::find_launches() {
   std::vector<Process*> ranks;
+  std::multimap<std::tuple<std::string_view, std::string_view, int>, const Process*> with_queues;
+  const auto place_of = [](const Process& rank) {
+    return std::tuple<std::string_view, std::string_view, int>(rank.info().job, rank.info().host,
+                                                               rank.rank().value_or(0));
+  };
+  for (const Process& process : processes_) {
+    if (process.rank() && has_queues(process)) with_queues.emplace(place_of(process), &process);
+  }
   for (Process& process : processes_) {
-    if (process.rank()) ranks.push_back(&process);
+    const auto [first, last] = with_queues.equal_range(place_of(process));
+    const auto is_its_rank = [&](const auto& entry) { return is_helper_of(process, *entry.second); };
+    if (process.rank() && (has_queues(process) || std::none_of(first, last, is_its_rank))) ranks.push_back(&process);
   }
   const auto start = [&](const Process* process) { return common_time(*process, process->trace->start()); };
   std::stable_sort(ranks.begin(), ranks.end(), [&](const Process* a, const Process* b) { return start(a) < start(b); });
@@ -74,27 +100,39 @@ void Job::name_launches() {
   }
 }
 
+// Launches that have one name are taken together, since a script may run more under one rank's number.
 void Job::find_missing_ranks() {
   const auto is_stub = [](const Process* rank) { return rank->trace->has(format::kStub); };
-  const bool only_stubs =
-      std::ranges::all_of(launches_, [&](const auto& ranks) { return std::ranges::all_of(ranks, is_stub); });
+  const auto only_stubs = [&](const auto& ranks) { return std::ranges::all_of(ranks, is_stub); };
+  const bool has_real_ranks = !std::ranges::all_of(launches_, only_stubs);
+  const Process* latest = nullptr;
   for (const std::vector<const Process*>& ranks : launches_) {
-    std::vector<int>& missing = missing_by_launch_.emplace_back();
     // Where srun starts a launcher on each node, a stub has the number of that task, and not of one of its workers.
-    if (!only_stubs && std::ranges::all_of(ranks, is_stub)) continue;
-    std::set<int> present;
-    for (const Process* rank : ranks) present.insert(rank->rank().value_or(0));
-    const int size = std::min(std::max(ranks.front()->info().world_size.value_or(0), *present.rbegin()), kLargestJob);
-    for (int rank = 0; rank < size; ++rank) {
-      if (!present.contains(rank)) missing.push_back(rank);
+    if (has_real_ranks && only_stubs(ranks)) continue;
+    latest = ranks.front();
+    Roster& roster = rosters_[roster_key(*latest)];
+    for (const Process* rank : ranks) {
+      const int number = std::clamp(rank->rank().value_or(0), 0, kLargestJob - 1);
+      roster.traced.insert(number);
+      roster.size = std::max({roster.size, number + 1, std::min(rank->info().world_size.value_or(0), kLargestJob)});
     }
-    missing_ranks_ = missing;
   }
+  if (latest != nullptr) missing_ranks_ = missing_ranks(*latest);
 }
 
-const std::vector<int>& Job::missing_ranks(const Process& process) const {
-  static const std::vector<int> none;
-  return process.launch ? missing_by_launch_[*process.launch] : none;
+size_t Job::missing_count(const Process& process) const {
+  const auto found = process.launch ? rosters_.find(roster_key(process)) : rosters_.end();
+  return found != rosters_.end() ? found->second.size - found->second.traced.size() : 0;
+}
+
+std::vector<int> Job::missing_ranks(const Process& process) const {
+  if (missing_count(process) == 0) return {};
+  const Roster& roster = rosters_.at(roster_key(process));
+  std::vector<int> missing;
+  for (int rank = 0; rank < roster.size; ++rank) {
+    if (!roster.traced.contains(rank)) missing.push_back(rank);
+  }
+  return missing;
 }
 
 }  // namespace rdmatrace::model

@@ -10,7 +10,7 @@ namespace {
 
 /// How far apart two hosts' clocks may be, with nothing else to show that two QPs belong together.
 constexpr Time kClockSlack = Time{600} * 1'000'000'000;
-constexpr size_t kMaxCandidates = 256;
+constexpr ptrdiff_t kCandidatesEachWay = 128;
 constexpr uint32_t kPsnMask = 0xffffff;
 
 uint64_t hash_of(std::string_view bytes) { return std::hash<std::string_view>{}(bytes); }
@@ -18,6 +18,10 @@ uint64_t hash_of(const Gid& gid) { return hash_of({reinterpret_cast<const char*>
 uint64_t hash_of_lid(uint16_t lid) { return hash_of(std::to_string(lid)); }
 uint64_t key_of_lid(uint32_t qp_num, uint16_t lid) { return key_of(qp_num, hash_of_lid(lid)); }
 uint64_t key_of_anywhere(uint32_t qp_num) { return key_of(qp_num, 0); }
+
+std::pair<uint64_t, Time> key_and_age(const std::pair<uint64_t, Qp*>& entry) {
+  return {entry.first, entry.second->life.made.time};
+}
 
 /// Its own port; or, before it has chosen one, any of its device's.
 template <class Visit>
@@ -144,9 +148,10 @@ void Job::index_addresses() {
         is_complete = is_complete || state.lid != 0 || (state.has_all_gids && !state.gids.empty());
       });
       if (!is_complete) keys.insert(key_of_anywhere(qp->qp_num));
-      for (const uint64_t key : keys) by_address_.emplace(key, qp.get());
+      for (const uint64_t key : keys) by_address_.emplace_back(key, qp.get());
     }
   }
+  std::ranges::stable_sort(by_address_, {}, key_and_age);
 }
 
 const Qp* Job::qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time time) const {
@@ -155,8 +160,11 @@ const Qp* Job::qp_at(const Qp& sender, const Path& path, uint32_t qp_num, Time t
   keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
   const Qp* best = nullptr;
   for (const uint64_t key : keys) {
-    auto [entry, end] = by_address_.equal_range(key);
-    for (size_t tried = 0; entry != end && tried < kMaxCandidates; ++entry, ++tried) {
+    // A number may have been used thousands of times, so only the QPs that were made nearest in time are tried.
+    const auto next = std::ranges::lower_bound(by_address_, std::pair(key, time), {}, key_and_age);
+    for (auto entry = next - std::min(next - by_address_.begin(), kCandidatesEachWay);
+         entry != by_address_.end() && entry->first <= key && entry - next < kCandidatesEachWay; ++entry) {
+      if (entry->first != key) continue;
       const Qp& candidate = *entry->second;
       if (candidate.qp_num != qp_num || !could_be_contemporaries(sender, candidate, time)) continue;
       // With no address to go by, only a QP that points back will do, or one in the same process.

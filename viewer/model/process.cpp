@@ -103,6 +103,7 @@ const Region* Process::region(ObjectId context, uint32_t key, bool remote, Time 
   const Region* best = nullptr;
   const auto consider = [&](const Region& each) {
     if ((remote ? each.rkey : each.lkey) != key || (!remote && format::kind_of(each.id) != ObjectKind::Mr)) return;
+    if (each.life.made.time - time > read::kSecond) return;  // Less may be the error of another host's clock.
     // A key means something only on its own device, through whichever context.
     const Device* own = device(each.context);
     if (own != nullptr && wanted != nullptr && own->name != wanted->name) return;

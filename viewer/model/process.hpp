@@ -114,7 +114,7 @@ struct Process {
 
   std::optional<config::Activity> activity;  // If it was running when it was read or packed.
   stacks::Stillness stillness;               // Its `since` is 0 unless the process stood still to the end.
-  std::optional<size_t> launch;              // In Job::launches, if it is a rank.
+  std::optional<size_t> launch;              // In Job::launches, if it is a rank and no mere helper of one.
   LaunchName launch_name;                    // The same for all ranks of a launch.
   const Process* parent = nullptr;           // The traced process whose objects it inherited by fork.
   /// The first later start of the same command or service on its host that runs, or ended well. Never set for a rank.
@@ -158,7 +158,7 @@ struct Process {
   [[nodiscard]] std::optional<Time> limit_spent(ObjectId srq) const;
   /// The latest QP of that id.
   [[nodiscard]] const Qp* qp(ObjectId id) const;
-  /// The region with that key that was alive at `time`; or else the last to end before it; or else the next made.
+  /// The region with that key that was alive at `time`; or else the last to end before it; or else one made just after.
   [[nodiscard]] const Region* region(ObjectId context, uint32_t key, bool remote, Time time) const;
   /// The live objects that a call with these arguments names.
   [[nodiscard]] std::vector<Operand> operands(const read::Value& args) const;

@@ -17,6 +17,22 @@ void keep_if_long(std::array<Pause, 3>& longest, const Pause& pause) {
   std::ranges::sort(longest, std::greater{}, &Pause::duration_ns);
 }
 
+/// Where the traffic was overwritten, the gaps in the history still show a job's habits, such as its checkpoints.
+void add_earlier_pauses(const model::Process& process, Pace& pace) {
+  const Time kept_from = pace.first;
+  uint64_t steps = 0;
+  Time moved = 0;
+  for (const model::Span& span : process.history.spans()) {
+    if (span.from > kept_from) break;
+    if (moved > process.since) {
+      keep_if_long(pace.longest, {span.from - moved, span.from, 0, steps});
+      pace.first = std::min(pace.first, moved);
+    }
+    steps += span.moved.sends + span.moved.sends_done + span.moved.receives_done;
+    moved = span.until;
+  }
+}
+
 /// In the order of rdmatrace-format(5).
 template <class Visit>
 void each_number(Pace& pace, const Visit& visit) {
@@ -95,6 +111,7 @@ void Pauses::completed(const model::Qp& qp, const model::Work& /*work*/, const r
 
 void Pauses::finished(const model::Process& process) {
   reading_.pace.is_partial = !process.knows(model::kTraffic);
+  if (reading_.pace.is_partial) add_earlier_pauses(process, reading_.pace);
   const std::string text = stored_pace_text(*process.trace);
   const std::optional<Pace> stored = pace_in(text);
   // A stored pace is of the whole run, so it does not suit a window that ends earlier.
@@ -153,7 +170,7 @@ void Pauses::add_to_slices(const Slice& gap) {
   }
 }
 
-Time most_spent_waiting(const model::Process& process, Time from, Time until) {
+Time most_spent_waiting(const model::Process& process, const Pause& pause) {
   Time polled = 0;
   // One loop polls several CQs, so their times are not added.
   for (const auto& [id, cq] : process.cqs) {
@@ -164,7 +181,7 @@ Time most_spent_waiting(const model::Process& process, Time from, Time until) {
     return static_cast<double>(process.empty_polls.between(since, end).empty_polls);
   };
   const double all = polls(0, process.last_progress);
-  const double share = all != 0 ? polls(from, until) / all : 1;
+  const double share = all != 0 ? polls(pause.ended - pause.duration_ns, pause.ended) / all : 1;
   return std::max(static_cast<Time>(static_cast<double>(polled) * share), time_asleep_for_events(process));
 }
 

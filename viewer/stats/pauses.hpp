@@ -24,9 +24,9 @@ struct Pace {
   bool is_partial = false;       // Earlier traffic was missing.
 };
 
-/// How long the process can have polled in vain or slept for a completion between these times, which are before its
-/// last progress. Only polls have a history, so all its sleep counts. 0 if neither is recorded.
-Time most_spent_waiting(const model::Process& process, Time from, Time until);
+/// How long the process can have polled in vain or slept for a completion during that pause.
+/// Only polls have a history, so all its sleep counts. 0 if neither is recorded.
+Time most_spent_waiting(const model::Process& process, const Pause& pause);
 
 /// The first line of a chunk of kind Pace. A brief pack keeps that in place of the traffic that it was measured on.
 std::string pace_text(Pace pace);
@@ -35,8 +35,8 @@ std::string pace_without_sites(const std::string& body);
 /// What the trace has in such a chunk. It is untrusted.
 std::string stored_pace_text(const read::Trace& trace);
 
-/// Pauses are those in the traffic that the trace still holds, from the first successful completion on. Slices reach
-/// back to the start, as far as the history and what `run` sampled tell. A stored pace takes the place of both.
+/// Pauses are those from the first successful completion on. Where the traffic was overwritten, they and the slices
+/// reach back as far as the history and what `run` sampled tell. A stored pace takes the place of both.
 class Pauses : public model::Observer {
  public:
   /// Registrations beyond so many are a part of the program's work, and not of its set-up.

@@ -133,7 +133,7 @@ class Process:
         self._numbers = collections.Counter()
         self._spins = self._ended = False
         self._last_empty_poll = 0
-        self.polling_spells = []
+        self._polling_spells = []
         facts = {"rank": rank, "world_size": world_size, "ppid": 1, "signals": 1, "exe": "/bin/app", "argv": ["app"]}
         self.trace.call(job.tick(), "@process", facts | ({"job": "job"} if rank >= 0 else {}) | job.launch, stream=FACTS)
         module = {"bias": self.base, "start": self.base, "end": self.base + MODULE_SIZE, "path": library or "app"}
@@ -228,7 +228,11 @@ class Process:
 
     def has_polled_for(self, seconds):
         """Adds to the time that it has spent polling its CQ. The test moves the clock."""
-        self.polling_spells.append((self.job.now, int(seconds * 1e9)))
+        self._polling_spells.append((self.job.now, int(seconds * 1e9)))
+
+    def keep_history_of_polls(self):
+        """Records when it polled, as the recorder does, at one empty poll a microsecond."""
+        self.trace.has_history("cq", [(*spell, [0] * 6 + [spell[1] // 1000]) for spell in self._polling_spells])
 
     def exit(self, status=0):
         self.trace.ended_by_itself(self._end(), 1, status)
@@ -256,7 +260,7 @@ class Process:
     def write(self, path):
         if not self._ended:
             self.exit(0)
-        polled_ns = sum(length for _, length in self.polling_spells)
+        polled_ns = sum(length for _, length in self._polling_spells)
         polls = [[int(self._last_empty_poll != 0), 0, polled_ns, 0]] + [[0] * 4] * 3
         queues = [(self.cq, self._last_empty_poll, polls), *((queue, 0, lanes) for queue, lanes in self.lanes.items())]
         self.trace.write(path, queues)
@@ -299,6 +303,20 @@ class Qp:
         for end in (self, peer):
             end.modify(qp_state="IBV_QPS_RTR")
             end.modify(qp_state="IBV_QPS_RTS")
+
+    def reset(self):
+        """Moves it to RESET, and to INIT again."""
+        totals = {"totals": {"counters": [counter for lane in self._lanes for counter in lane]}}
+        self.process.call("ibv_modify_qp", self.id, evidence=totals, qp=self.id, attr={"qp_state": "IBV_QPS_RESET"})
+        self.modify(qp_state="IBV_QPS_INIT", port_num=1, qp_access_flags=ALL_ACCESS)
+        for queue in self._pending.values():
+            queue.clear()
+
+    def time_out(self):
+        """Posts a write that runs out of retries."""
+        self.send("IBV_WR_RDMA_WRITE")
+        self.process.job.wait(0.6)
+        self.complete_send("IBV_WC_RETRY_EXC_ERR")
 
     def has_carried(self, messages):
         """Adds delivered messages to the counters of both ends. Their records are missing."""

@@ -2,7 +2,6 @@
 
 import collections
 import errno
-import itertools
 import struct
 import zlib
 
@@ -166,15 +165,15 @@ class TraceWriter:
     def ended_by_itself(self, now, kind, status, fault_address=None):
         self._ending = struct.pack("<IiiIQQ", kind, status, fault_address is not None, self._pid, now, fault_address or 0)
 
-    def has_history_of_polls(self, spells):
-        """In each (start, length) it polled an empty CQ once a microsecond."""
-        all_cqs = self._schema.object_kinds.index("cq")
-        totals = itertools.accumulate(length // 1000 for _, length in spells)
-        self._records[HISTORY] = [
-            encode([(0, encode([(0, all_cqs), (1, start), (2, length), (3, int(index == 0)), (10, total)]))])
-            for index, ((start, length), total) in enumerate(zip(spells, totals))
-        ]
-        self._history_until = sum(spells[-1])
+    def has_history(self, queue, spells):
+        """`queue` is an id, or "qp" or "cq" for all of those. Each spell is (start, length, the rises of seven counters)."""
+        queue = self._schema.object_kinds.index(queue) if isinstance(queue, str) else queue
+        totals = [0] * 7
+        for index, (start, length, rises) in enumerate(spells):
+            totals = [total + rise for total, rise in zip(totals, rises)]
+            head = [queue, start, length, int(index == 0)]
+            self._records.setdefault(HISTORY, []).append(encode([(0, encode(list(enumerate(head + totals))))]))
+            self._history_until = max(self._history_until, start + length)
 
     def handled_signal(self, now, number):
         self._handled = struct.pack("<iiIIQ", number, 0, self._pid, 0, now)

@@ -64,7 +64,7 @@ FailureTracker::Purpose FailureTracker::purpose_of(const Event& event) {
             object << 32 | (event.args["opcode"].number() << 16 | event.args["op_mod"].number())};
   }
   if (made != ObjectKind::None) return {kMaking, static_cast<uint64_t>(made)};
-  return {static_cast<uint32_t>(event.call->id), format::kind_of(event.object) == ObjectKind::Qp ? event.object : 0};
+  return {static_cast<uint32_t>(event.call->id)};
 }
 
 std::optional<FailureTracker::Purpose> FailureTracker::purpose_of_event(int type) {
@@ -188,6 +188,8 @@ void FailureTracker::note_errno(const Event& event, Thread& thread) {
 
 FailureTracker::Target FailureTracker::target_of(const Event& event) const {
   Target target = {event.site, event.args.parameter("addr").number(), event.args.parameter("length").number(), {}};
+  if (format::kind_of(event.object) == ObjectKind::Qp && !event.call->has(format::kCreates)) target.qp = event.object;
+  if (const Pd* pd = find_in(process_.pds, event.args["pd"].handle())) target.context = pd->context;
   if (target.start == 0) target.start = event.args.parameter("iova").number();
   if (const CmId* id = find_in(process_.ids, event.object)) target.address = id->destination;
   if (event.is(CallId::ibv_create_ah)) {
@@ -202,6 +204,7 @@ bool FailureTracker::is_second_try(const Purpose& purpose, const Failure& failur
   if (!failed.address.empty()) return failed.address == tried.address;
   if (purpose.what != kMaking) return true;
   if (purpose.detail != static_cast<uint64_t>(ObjectKind::Mr)) return failed.site == tried.site;
+  if (failed.context != 0 && tried.context != 0 && failed.context != tried.context) return false;
   const bool overlaps = tried.start - failed.start < failed.length || failed.start - tried.start < tried.length;
   // A library registers all its memory at one site, so a smaller size there is a second try only if size was the
   // trouble.
@@ -218,9 +221,9 @@ void FailureTracker::note_success(const Purpose& purpose, const Event& event, Ti
     // What another thread makes elsewhere in the program has nothing to do with it.
     const bool is_unrelated =
         purpose.what == kMaking && failure.call.tid != event.tid && failure.call.at.site != event.site;
-    const bool is_later = began >= failure.last_time;
-    const bool recovers = is_later && is_second_try(purpose, failure, entry->second.target, target);
-    if (recovers || (is_later && !is_unrelated && !failure.similar_success)) {
+    const bool may_follow_up = began >= failure.last_time && target.qp == entry->second.target.qp;
+    const bool recovers = may_follow_up && is_second_try(purpose, failure, entry->second.target, target);
+    if (recovers || (may_follow_up && !is_unrelated && !failure.similar_success)) {
       (recovers ? failure.recovered : failure.similar_success) = Moment{event.start, event.site};
       failure.recovered_by = event.call;
     }

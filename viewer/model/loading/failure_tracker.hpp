@@ -28,7 +28,9 @@ class FailureTracker {
     uint64_t site = 0;
     uint64_t start = 0;  // With `length`, the memory to register.
     uint64_t length = 0;
-    std::string address;  // To bind, or to reach.
+    std::string address;   // To bind, or to reach.
+    ObjectId qp = 0;       // That the call acts on.
+    ObjectId context = 0;  // Of the PD that it names.
   };
   struct Open {
     size_t index;  // In Process::failures.

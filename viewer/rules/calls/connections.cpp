@@ -193,6 +193,18 @@ bool had_died(const Context& context, const Process& peer, const FailedCall& fai
          end_of(context.job, peer) <= context.job.common_time(failed.process, failed.failure.call.end);
 }
 
+/// The process that last served this one at the address of `id`, if it has died and was not started again.
+const Process* dead_server(const Context& context, const FailedCall& failed, const CmId& id) {
+  const model::Endpoint address = model::Endpoint::of_socket(id.destination);
+  const Process* server = nullptr;
+  for (const model::Connection& each : failed.process.connections) {
+    if (each.opened && each.opened < failed.call.end && each.peer == address) server = each.peer_process;
+  }
+  const bool is_back =
+      server != nullptr && server->successor != nullptr && server->successor->trace->start() < failed.call.end;
+  return server != nullptr && !is_back && had_died(context, *server, failed) ? server : nullptr;
+}
+
 Finding unanswered_request(const Context& context, const FailedCall& failed, const CmId& id) {
   const CmId* peer = other_end(failed, id);
   if (Verdict verdict = peer == nullptr ? backlog_full(context, id, failed.call.end) : std::nullopt) return *verdict;
@@ -231,10 +243,7 @@ Verdict cm_refused(const Context& context, const FailedCall& failed) {
   const std::string address = address_text(id.destination);
   const std::string answer = status > 0 && !is_lookup ? reason_text(status) : fmt::format("status {}", status);
   if (is_lookup ? status == kServiceUnsupported : status == kInvalidServiceId || status == -ECONNREFUSED) {
-    const CmId* listener =
-        nearest(context, failed.call.end, [&, &id = id](const CmId& other) { return listens_for(other, id); });
-    if (listener != nullptr && had_died(context, *listener->process, failed))
-      return peer_died(context, *listener->process);
+    if (const Process* dead = dead_server(context, failed, id)) return peer_died(context, *dead);
     Finding finding{Rule::CmNoListener, "nothing listens on " + address,
                     fmt::format("that host answered with {}: no id there listens on {}", answer, address)};
     add_listener(context, id, failed.call.end, finding);

@@ -49,11 +49,18 @@ bool ended_soon_after(const Process& process, const Failure& failure) {
   return process.end_time() - failure.last_time < kTimeToGiveUp;
 }
 
+bool fails_every_handshake(const Process& server) {
+  constexpr ptrdiff_t kClientsThatShowAFault = 3;
+  const auto opened = std::find_if(server.connections.rbegin(), server.connections.rend(),
+                                   [](const model::Connection& each) { return each.opened.has_value(); });
+  return opened - server.connections.rbegin() >= kClientsThatShowAFault;
+}
+
 /// The peer's program said no, which a protocol may provide for, and this one went on. Or a client lost its patience.
 bool is_handled_rejection(const Process& process, const Failure& failure) {
   const bool is_rejection = failure.event && failure.event->type == RDMA_CM_EVENT_REJECTED;
   const model::CmId* id = is_rejection ? find_in(process.ids, failure.event->id.id) : nullptr;
-  if (id != nullptr && id->is_passive) return true;
+  if (id != nullptr && id->is_passive) return !fails_every_handshake(process);
   if (id == nullptr || failure.event->status != kConsumerReject || (id->peer != nullptr && !id->peer->rejected))
     return false;
   const auto is_later = [&](const Call& call) { return call.at.time > failure.last_time; };

@@ -43,7 +43,7 @@ void find_unexplained_standstill(const Context& context, const Processes& group,
   Time ended = read::kEndOfTime;
   for (const Process* process : group) ended = std::min(ended, end_of(context.job, *process));
   if (ended < context.job.since()) return;
-  if (!runs && !context.job.missing_ranks(first).empty()) {
+  if (!runs && context.job.missing_count(first) != 0) {
     add_note(findings, group, ended, missing_ranks(context, first, Rule::NotSeen, "the job was told to stop"));
     return;
   }
@@ -56,12 +56,20 @@ void find_unexplained_standstill(const Context& context, const Processes& group,
     return;
   }
   const Time moved = still_since(context, group).value_or(0);
-  if (group.size() < 2 || moved == 0 || ended - moved < (runs ? context.hang_limit() : kStuckAfter)) return;
-  Finding& finding = add_note(findings, group, first.last_progress,
-                              {Rule::StoodStill,
-                               fmt::format("{} had carried no RDMA traffic for {}{}", processes_text(group),
-                                           duration_text(ended - moved), runs ? "" : " when they were told to stop"),
-                               "the trace does not tell whether they were stuck or had other work"});
+  // Launchers send SIGCONT before they stop a job, so a rank that had been stopped goes on for the last moment.
+  const stats::Pause& pause = context.pauses.longest(first);
+  const bool went_on_briefly =
+      !runs && pause.duration_ns >= context.hang_limit() && first.end_time() - pause.ended <= kMpirunReaction;
+  const Time lasted = went_on_briefly ? pause.duration_ns : ended - moved;
+  if (group.size() < 2 || moved == 0 || lasted < (runs ? context.hang_limit() : kStuckAfter)) return;
+  const char* when = runs              ? ""
+                     : went_on_briefly ? ", until just before they were told to stop"
+                                       : " when they were told to stop";
+  Finding& finding = add_note(
+      findings, group, first.last_progress,
+      {Rule::StoodStill,
+       fmt::format("{} had carried no RDMA traffic for {}{}", processes_text(group), duration_text(lasted), when),
+       "the trace does not tell whether they were stuck or had other work"});
   for (const Process* process : std::span(group).first(std::min(group.size(), kPlacesShown))) {
     if (!is_hidden(process)) finding.evidence.push_back(place_text(context, *process));
   }

@@ -73,9 +73,9 @@ Suspect find_suspect(const Process& process, std::optional<uint64_t> address) {
     const bool fits =
         !null_parameter(interrupted_call(process), *kind).empty() || (address && !field_at(*kind, *address).empty());
     const bool is_open = !failure.recovered && !is_known_probe(process, failure);
-    // Long after, only a telling address ties a crash to it: offset 0 fits any pointer.
+    // Long after, only a NULL that is still there can be the cause, and any small address lies in a context.
     const bool is_recent = process.last_progress <= failure.last_time;
-    if (is_open ? !fits && !is_recent : !fits || (address == 0U && !is_recent)) continue;
+    if (is_recent ? !is_open && !fits : !is_open || !fits || kind == ObjectKind::Context) continue;
     if (best.failure == nullptr || std::pair(fits, is_open) >= std::pair(best.fits, !best.failure->recovered))
       best = {&failure, fits};
   }

@@ -43,6 +43,7 @@ Finding left_by_peer(const Context& context, const Connection& connection, Time 
     finding.cause = last_action_text(context, *other);
     finding.fix = fmt::format("look in the log of {} at that time", process_text(*other));
     finding.follows_process = other;
+    if (const Qp* qp = connection.process->qp(connection.qp)) finding.follows_object = qp->peer;
     finding.culprits = Processes{other};
   }
   // A server often reads that its client has left before it polls the completion of its last reply.
@@ -110,8 +111,8 @@ void find_lost_connections(const Context& context, const Process& process, Findi
     if (&other == &process || other.fate() == Fate::Running || other.fate() == Fate::Finished ||
         !other.knows(kCalls, peer->life.made.time))
       continue;
-    // Ctrl-C is how many a client leaves.
-    if (id.is_passive && other.fate() == Fate::ToldToStop && !process.ended_badly()) continue;
+    // A client that is told to stop has left on purpose.
+    if (id.is_passive && other.fate() == Fate::ToldToStop && !ended_badly_by(process, id.lost->time)) continue;
     Finding& finding = add(findings, process, *id.lost, peer_died(context, other));
     finding.symptom =
         fmt::format("the connection of {} to {} was lost", object_name(id.id), address_text(id.destination));

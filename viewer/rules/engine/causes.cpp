@@ -63,13 +63,17 @@ class Graph {
     };
     if (has_subject(finding)) keep_least(best_view_, finding.subject, vagueness);
     if (finding.has(kIsEnding) && !finding.is_cut_short) deaths_.try_emplace(finding.follows_process, node);
+    // The failure of a QP that worked again after a reset is only a warning, and so is all that followed from it.
+    if (finding.qp != nullptr &&
+        (finding.is_error() || (finding.qp->ended_by_reset && finding.severity == Severity::Warning)))
+      keep_least(first_error_, Subject(finding.qp), time);
     if (!finding.is_error()) return;
-    if (finding.qp != nullptr) keep_least(first_error_, Subject(finding.qp), time);
     if (std::holds_alternative<const model::Failure*>(finding.subject))
       keep_least(first_error_, finding.subject, vagueness);
     // A process that worked on after an error did not stop because of it.
-    const bool ended_on_it = process.ended_badly() && process.end_time() <= finding.last_noticed() + kTimeToGiveUp;
     const bool was_last = finding.last_noticed() + kWindDown >= process.last_progress;
+    const bool ended_on_it = process.ended_badly() && (was_last || process.fate() != Fate::Killed) &&
+                             process.end_time() <= finding.last_noticed() + kTimeToGiveUp;
     if ((ended_on_it || was_last || finding.has(kIsCrash)) && !reports_own_end(finding))
       keep_least(first_error_, Subject(&process), time);
     for (const Process* other : finding.affected) affecting_.emplace(other, node);
@@ -83,16 +87,19 @@ class Graph {
   }
 
   /// Ranks that lose a socket to a failed rank give up one after another, with no RDMA error of their own, and often
-  /// before the failed rank has finished exiting. Or they stand still until a watchdog ends them.
+  /// before the failed rank has finished exiting. Or the job stands still until a watchdog ends one.
   void add_ranks_that_gave_up(size_t launch, size_t node) {
     const Finding& error = findings_[node];
+    const Time latest = time_of(error) + kTimeToGiveUp;
+    const bool stood_still = std::ranges::all_of(job_.launches()[launch], [&](const Process* rank) {
+      return rank->knows(kAllQueues) && job_.common_time(*rank, rank->last_progress) <= latest;
+    });
     for (const Process* rank : job_.launches()[launch]) {
       const Time end = end_of(job_, *rank);
-      const Time stopped = rank->knows(kAllQueues) ? job_.common_time(*rank, rank->last_progress) : end;
       const Time clock_error = share_a_clock(*error.process, *rank) || error.has(kFollowsJobsEnd) ? 0 : kEndedTogether;
       const bool is_blamed = error.follows_process == rank || error.culprits == Processes{rank};
       if (rank->fate() == Fate::GaveUp && !with_fatal_error_.contains(rank) && !is_blamed &&
-          end + clock_error >= time_of(error) && stopped <= time_of(error) + kTimeToGiveUp)
+          end + clock_error >= time_of(error) && (end <= latest || stood_still))
         affecting_.emplace(rank, node);
     }
   }
@@ -133,9 +140,9 @@ class Graph {
       return false;
     const bool is_exact = &owner == finding.process && (cause.qp == finding.qp || reports_own_end(cause));
     if (is_exact) return cause.noticed <= finding.noticed;
+    if (reports_own_end(cause)) return time_of(cause) <= time_of(finding) + kEndedTogether;
     const Time began = job_.common_time(owner, std::min(cause.noticed, cause.at.time));
-    return reports_own_end(cause) ? time_of(cause) <= time_of(finding) + kEndedTogether
-                                  : began <= time_of(finding) + kLateNotice;
+    return began <= time_of(finding) + (cause.has(kIsCrash) ? kTimeToGiveUp : kLateNotice);
   }
 
   const model::Job& job_;

@@ -76,6 +76,11 @@ std::string last_action_text(const Context& context, const Process& process);
 /// "exited with 1", "was killed by SIGKILL" or "ended without a record", to follow the name of a process.
 std::string ended_text(const Process& process);
 
+/// Whether it had ended badly by then, or did soon after.
+inline bool ended_badly_by(const Process& process, Time time) {
+  return process.ended_badly() && process.end_time() < time + kLateNotice;
+}
+
 /// The processes that an error among `findings` is in, or has made fail or wait.
 std::set<const Process*> affected_by_errors(const Findings& findings, bool (*counts)(const Finding&) = nullptr);
 

@@ -45,6 +45,7 @@ Verdict idle_step(const Context& context, const Process& process, ObjectId objec
     return of(steps.built_outside_batch, guess("no batch was open", "begin each batch with ibv_wr_start"));
   if (is_last(steps.aborted_batch))
     return of(steps.aborted_batch, guess("that discards the batch", "end a batch with ibv_wr_complete to post it"));
+  if (process.fate() == Fate::Crashed) return std::nullopt;  // A call that does nothing corrupts nothing.
   std::set<ObjectId> seen;
   for (auto call = steps.calls.rbegin(); call != steps.calls.rend(); ++call) {
     if (call->failed || !seen.insert(call->object).second) continue;

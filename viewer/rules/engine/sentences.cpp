@@ -123,7 +123,11 @@ Findings finished(const Context& context, Findings roots) {
     if (!root.culprits) root.culprits = Processes(root.has(kOwnFault) ? 1 : 0, root.process);
     if (root.severity == Severity::Note) root.culprits = Processes{};
     const auto [first, is_new] = firsts.try_emplace(repeat_key(root, is_widespread(root)), findings.size());
-    is_new ? findings.push_back(std::move(root)) : add_repeat(findings[first->second], root);
+    if (is_new) {
+      findings.push_back(std::move(root));
+    } else {
+      add_repeat(findings[first->second], root);
+    }
   }
   for (Finding& finding : findings) {
     if (is_widespread(finding) && finding.links.size() > 1)

@@ -49,6 +49,19 @@ bool has_gone(const model::Job& job, const Edge& edge) {
   return awaited.fate() == Fate::Unrecorded && waiter.fate() == Fate::Running && share_a_clock(awaited, waiter);
 }
 
+/// The rank whose end made the launcher stop this one, or null.
+const Process* stopped_after(const Context& context, const Process& rank) {
+  if (!rank.launch || rank.fate() != Fate::ToldToStop) return nullptr;
+  const Processes& first = context.endings[*rank.launch].first;
+  return !first.empty() && first.front()->fate() != Fate::ToldToStop ? first.front() : nullptr;
+}
+
+/// As on a watchdog. Its end then follows from the standstill.
+bool gave_up_waiting(const Process& process) {
+  const std::optional<Wait> wait = wait_of(process);
+  return process.fate() == Fate::GaveUp && wait && wait->is_long;
+}
+
 /// The one that took messages in and passed none on. That shows only if each waits for peers that are known.
 const Process* laggard_of(const Standstill& standstill) {
   Processes behind;
@@ -58,6 +71,8 @@ const Process* laggard_of(const Standstill& standstill) {
       return nullptr;
     int64_t balance = 0;
     for (const auto& qp : waiter.process->qps) balance += qp->counts.messages - qp->counts.receives_done;
+    // The root of a gather always receives more than it sends.
+    if (std::abs(balance) > 2 * std::ssize(standstill.waiters)) return nullptr;
     if (balance < 0) behind.push_back(waiter.process);
   }
   return standstill.waiters.size() > 2 && behind.size() == 1 ? behind.front() : nullptr;
@@ -102,7 +117,7 @@ std::vector<Edge> edges_of(const Context& context, const Standstill& standstill,
   // With ranks missing, or among a server's clients, one that does not wait may have nothing to do with it.
   const Waiter* longest = &*std::ranges::max_element(standstill.waiters, {}, &Waiter::quiet_for);
   const bool knows_everyone =
-      longest->process->rank() ? job.missing_ranks(*longest->process).empty() : standstill.members.size() == 2;
+      longest->process->rank() ? job.missing_count(*longest->process) == 0 : standstill.members.size() == 2;
   for (const Process* each : standstill.absent) {
     const bool has_finished = each->fate() == Fate::Finished && !failed.contains(each);
     if (failed.contains(each) || each->is_stopped() || (knows_everyone && (!has_finished || each->rank())))
@@ -117,10 +132,9 @@ std::vector<Edge> edges_of(const Context& context, const Standstill& standstill,
   edges.push_back({Basis::Cycle, longest, nullptr, nullptr});
   // A launcher stops the ranks beside one that has died. What waits for those waits because of the dead one.
   for (Edge& edge : edges) {
-    if (!absent.contains(edge.awaited) || !edge.awaited->launch || edge.awaited->fate() != Fate::ToldToStop) continue;
-    const Processes& first = context.endings[*edge.awaited->launch].first;
-    if (!first.empty() && first.front()->fate() != Fate::ToldToStop && has_gone(job, edge))
-      edge = {Basis::Elimination, edge.waiter, nullptr, first.front()};
+    const Process* dead = absent.contains(edge.awaited) ? stopped_after(context, *edge.awaited) : nullptr;
+    if (dead != nullptr && !gave_up_waiting(*dead) && has_gone(job, edge))
+      edge = {Basis::Elimination, edge.waiter, nullptr, dead};
   }
   std::ranges::stable_sort(edges, {}, &Edge::basis);
   std::set<const Process*> seen;
@@ -131,7 +145,9 @@ std::vector<Edge> edges_of(const Context& context, const Standstill& standstill,
                  : absent.contains(edge.awaited) && (edge.awaited->is_stopped() || has_gone(job, edge)) ? 1
                                                                                                         : 2;
   std::ranges::stable_sort(edges, {}, [&](const Edge& edge) {
-    return std::tuple(edge.basis, edge.doubt,
+    // A stopped rank holds up the whole job, whether or not it has a QP.
+    const bool is_stopped = absent.contains(edge.awaited) && edge.awaited->rank() && edge.awaited->is_stopped();
+    return std::tuple(is_stopped ? Basis::Message : edge.basis, edge.doubt,
                       edge.awaited != nullptr ? job.common_time(*edge.awaited, edge.awaited->last_seen) : 0);
   });
   return edges;
@@ -210,7 +226,7 @@ Finding within_one_process(const Context& context, const Qp& qp) {
 
 Finding explain_edge(const Context& context, const Standstill& standstill, const Edge& edge) {
   if (edge.basis == Basis::Untraced || edge.basis == Basis::Missing) {
-    Finding finding = !context.job.missing_ranks(*edge.waiter->process).empty()
+    Finding finding = context.job.missing_count(*edge.waiter->process) != 0
                           ? missing_ranks(context, *edge.waiter->process, Rule::Hang, "no message came")
                           : Finding{Rule::Hang, "no message came", "its sender has no trace",
                                     "look at what the sender was doing; trace it too, and diagnose both together"};
@@ -248,7 +264,8 @@ Finding explain_edge(const Context& context, const Standstill& standstill, const
       edge.qp != nullptr && edge.basis == Basis::Message ? edge.qp->peer->closed() : std::nullopt;
   if (closed && !awaited.ended_badly() && is_early(context.job, edge, closed->time))
     return peer_closed(context, *edge.qp->peer, *edge.qp);
-  const bool is_there = edge.basis == Basis::Counts || edge.basis == Basis::OtherCall || awaited.is_stopped();
+  const bool is_there = edge.basis == Basis::Counts || edge.basis == Basis::OtherCall || awaited.is_stopped() ||
+                        stopped_after(context, awaited) != nullptr;
   if (is_there || !has_gone(context.job, edge)) return silent_peer(context, standstill, edge);
   Finding finding = peer_died(context, awaited);
   finding.likely = finding.likely || !awaited.ending().time;
@@ -259,7 +276,7 @@ Finding explain_edge(const Context& context, const Standstill& standstill, const
 }  // namespace
 
 Finding missing_ranks(const Context& context, const Process& rank, Rule rule, std::string_view what_happened) {
-  const std::vector<int>& missing = context.job.missing_ranks(rank);
+  const std::vector<int> missing = context.job.missing_ranks(rank);
   const std::string ranks = ranks_text(missing);
   return {.rule = rule,
           .reason = fmt::format("{}, and there is no trace of {}, so look there first", what_happened, ranks),

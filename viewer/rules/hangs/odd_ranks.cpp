@@ -11,7 +11,7 @@ Processes odd_waiters(const Context& context, const Standstill& standstill) {
     // One collective may be called from several lines.
     by_place[place->call()].push_back(waiter.process);
   }
-  if (by_place.size() != 2 || by_place.contains("") || !standstill.absent.empty()) return {};
+  if (by_place.size() != 2 || by_place.contains("")) return {};
   const auto [few, many] = std::minmax(by_place.begin()->second, by_place.rbegin()->second,
                                        [](const Processes& a, const Processes& b) { return a.size() < b.size(); });
   const bool most_are_in_collective =

@@ -41,7 +41,7 @@ bool is_in_library(const Context& context, const Process& process) {
 /// needs them, or if a rank is seen not to run at all.
 bool proves_a_standstill(const Context& context, const Processes& ranks) {
   const bool spans_hosts =
-      !context.job.missing_ranks(*ranks.front()).empty() ||
+      context.job.missing_count(*ranks.front()) != 0 ||
       std::ranges::any_of(ranks, [&](const Process* rank) { return !share_a_clock(*rank, *ranks.front()); });
   return std::ranges::any_of(ranks, [&](const Process* rank) {
     const bool has_left = rank->stillness.since == 0 && rank->fate() != Fate::Running;
@@ -51,7 +51,7 @@ bool proves_a_standstill(const Context& context, const Processes& ranks) {
 
 /// A job in which no traffic has begun, while some ranks have not opened a device and the others have.
 bool awaits_its_start(const Context& context, const Processes& ranks) {
-  return (!context.job.missing_ranks(*ranks.front()).empty() || std::ranges::any_of(ranks, is_stub)) &&
+  return (context.job.missing_count(*ranks.front()) != 0 || std::ranges::any_of(ranks, is_stub)) &&
          std::ranges::none_of(ranks, [](const Process* rank) { return rank->stillness.had_moved; });
 }
 
@@ -59,7 +59,7 @@ std::optional<Wait> watched_wait(const Context& context, const Process& rank, bo
   const stacks::Stillness& still = rank.stillness;
   if (still.since == 0 || rank.is_stopped() || rank.fate() == Fate::Finished || is_stub(&rank)) return std::nullopt;
   // Ranks find each other over sockets or files, with any code. A rank with no trace may be no later than the others.
-  const bool is_waiting = awaits_start ? context.job.missing_ranks(rank).empty() || is_in_library(context, rank)
+  const bool is_waiting = awaits_start ? context.job.missing_count(rank) == 0 || is_in_library(context, rank)
                                        : !rank.knows(kAllQueues) && is_in_library(context, rank);
   if (!is_waiting) return std::nullopt;
   const Time began = std::max(still.since, awaits_start ? 0 : still.worked_until);

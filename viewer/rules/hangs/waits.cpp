@@ -21,9 +21,12 @@ bool cannot_end(const Context& context, const Waiter& waiter, const Finding& fin
 /// A timeout fires the first time that it is passed, so the wait must be longer than any that the process sat out.
 bool timed_out(const Context& context, const Processes& members, const Waiter& waiter) {
   const Process& process = *waiter.process;
-  if (process.fate() != Fate::GaveUp ||
-      waiter.quiet_for < std::max(kStuckAfter, context.pauses.longest(process).duration_ns))
-    return false;
+  const stats::Pause& pause = context.pauses.longest(process);
+  // A poller that did not poll through a pause was at work, as in a long start-up.
+  const Time sat_out = waiter.wait.how == Wait::How::Polls
+                           ? std::min(pause.duration_ns, stats::most_spent_waiting(process, pause))
+                           : pause.duration_ns;
+  if (process.fate() != Fate::GaveUp || waiter.quiet_for < std::max(kStuckAfter, sat_out)) return false;
   const auto lag = [&](const Process* other) { return end_of(context.job, process) - end_of(context.job, *other); };
   // A signal handler may exit with any status. Then others were stopped before it, or all ended at once.
   const auto was_stopped_before = [&](const Process* other) {

@@ -8,8 +8,7 @@ namespace {
 const Process* awaited_rank(const Context& context, const Processes& members, Time lasted) {
   Processes absent;
   std::ranges::copy_if(members, std::back_inserter(absent), [&](const Process* member) {
-    const stats::Pause& pause = context.pauses.longest(*member);
-    return stats::most_spent_waiting(*member, pause.ended - pause.duration_ns, pause.ended) < lasted / 4;
+    return stats::most_spent_waiting(*member, context.pauses.longest(*member)) < lasted / 4;
   });
   return absent.size() == 1 && members.size() > 1 && absent.front()->rank() ? absent.front() : nullptr;
 }

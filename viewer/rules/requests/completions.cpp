@@ -215,7 +215,8 @@ Finding explain_qp(const Context& context, const Qp& qp, const QpFailure& failur
     const FailedRequest failed = {qp, work, failure.wc.status, failure.polled.time};
     if (!verdict) verdict = any_broken_requirement(context, failed);
     // A peer's leaving, which find_peers_that_left tells of, is no fault of that peer or of a link.
-    const bool may_have_left = !verdict || verdict->has(kIsEnding) || (verdict->likely && !verdict->links.empty());
+    const bool may_have_left = qp.peer != nullptr ? verdict && verdict->has(kIsEnding)
+                                                  : !verdict || (verdict->likely && !verdict->links.empty());
     if (may_have_left && qp.connection != nullptr && was_left(*qp.connection))
       return drained(context, process, failure, qp.connection->closed.value_or(Moment{}));
     if (Verdict vanished = may_have_left ? client_vanished(context, failed) : std::nullopt) verdict = vanished;

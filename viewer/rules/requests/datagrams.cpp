@@ -281,7 +281,7 @@ void find_dropped_requests(const Context& context, Findings& findings) {
       if (!qp->is_datagram() || qp->failure) continue;
       const model::Counts& counts = qp->receive_counts();
       if (qp->counts.exact && counts.receives > counts.receives_done && waiters.size() < kWaitersKept &&
-          context.job.missing_ranks(process).empty())
+          context.job.missing_count(process) == 0)
         waiters.push_back(qp.get());
       for (const model::Flow& flow : qp->flows) {
         const Time time = flow.last.posted.time;

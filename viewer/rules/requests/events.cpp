@@ -31,6 +31,7 @@ Verdict explain_event(const Context& context, const Process& process, const Asyn
       .fix = std::string(term->advice),
       .symptom = fmt::format("{} came for {}", name, object_name(event.element != 0 ? event.element : event.context))};
   if (const Qp* qp = process.qp(event.element)) {
+    while (qp->life.made.time > event.got.time && qp->earlier_life() != nullptr) qp = qp->earlier_life();
     // A responder learns of a bad request this way, and the requester by its completion.
     finding.qp = qp;
     finding.follows_object =

@@ -116,30 +116,37 @@ bool lacks_only_the_answer(const FailedRequest& failed) {
          !has_just_received(*qp.peer);
 }
 
-/// Whether the port of `end` had lost its path to a third port too, at about that time.
-bool is_cut_off(const Qp& end, const Qp& other_end, Time time) {
-  const auto is_cut = [&](const Qp& qp) {
-    const model::Cq* cq = find_in(qp.process->cqs, qp.send_cq);
-    const Work* awaited = qp.sends.oldest_awaited();
-    if (qp.failure)
-      return qp.failure->wc.status == IBV_WC_RETRY_EXC_ERR && qp.peer->process->fate() != Fate::Unrecorded &&
-             std::abs(qp.failure->first_time - time) < kLateNotice;
-    return lost_message(qp) != nullptr ||
-           (awaited != nullptr && cq != nullptr && lacks_only_the_answer({qp, awaited, std::nullopt, 0}));
-  };
-  return std::ranges::any_of(end.process->qps, [&](const auto& qp) {
+/// Whether `qp` got no answer at about that time from a peer that was there to give one.
+bool is_cut(const Qp& qp, Time time) {
+  const Work* awaited = qp.sends.oldest_awaited();
+  if (!qp.failure) return lost_message(qp) != nullptr || lacks_only_the_answer({qp, awaited, std::nullopt, 0});
+  const model::QpFailure& failure = *qp.failure;
+  const Process& other = *qp.peer->process;
+  const Time gone =
+      std::min(qp.peer->open_until(), other.fate() == Fate::Running ? read::kEndOfTime : other.end_time());
+  const Time posted = failure.work ? failure.work->posted.time : failure.first_time;
+  return failure.wc.status == IBV_WC_RETRY_EXC_ERR && std::abs(failure.first_time - time) < kLateNotice &&
+         model::on_clock_of(*qp.peer, qp, posted) + kSendDelay < gone;
+}
+
+/// Whether the port of `end`, in any process, had lost its path to a third port too.
+bool is_cut_off(const Context& context, const Qp& end, const Qp& other_end, Time time) {
+  const auto shows_it = [&](const auto& qp) {
     const Qp* third = qp->peer;
-    return third != nullptr && third->peer == qp.get() && id_of(*qp) == id_of(end) && id_of(*third) != id_of(end) &&
-           id_of(*third) != id_of(other_end) && (is_cut(*qp) || is_cut(*third));
+    return third != nullptr && third->peer == qp.get() && (is_cut(*qp, time) || is_cut(*third, time)) &&
+           id_of(*qp) == id_of(end) && id_of(*third) != id_of(end) && id_of(*third) != id_of(other_end);
+  };
+  return std::ranges::any_of(context.job.groups()[end.process->group], [&](const Process* each) {
+    return share_a_clock(*each, *end.process) && std::ranges::any_of(each->qps, shows_it);
   });
 }
 
 /// Blames the path from `from` to `to`, or the one of those two ports that has lost other paths too.
-void add_link(const Qp& from, const Qp& to, Time time, Finding& finding) {
+void add_link(const Context& context, const Qp& from, const Qp& to, Time time, Finding& finding) {
   finding.links = {{id_of(to), id_of(from)}};
   finding.subject = PathId(std::minmax({id_of(from), id_of(to)}));
-  const bool is_the_receivers = is_cut_off(to, from, time);
-  if (is_the_receivers == is_cut_off(from, to, time)) return;
+  const bool is_the_receivers = is_cut_off(context, to, from, time);
+  if (is_the_receivers == is_cut_off(context, from, to, time)) return;
   const Qp& end = is_the_receivers ? to : from;
   finding.links = {{id_of(end)}};
   finding.subject = id_of(end);
@@ -232,7 +239,7 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
                       : lost != nullptr ? first_large_packets_lost({qp, lost, std::nullopt, failed.noticed})
                                         : std::nullopt;
   if (too_large) {
-    add_link(qp, *peer, failed.noticed, *too_large);
+    add_link(context, qp, *peer, failed.noticed, *too_large);
     return too_large;
   }
   if ((lost == nullptr && !is_unanswered && !failed.is_any({IBV_WC_RETRY_EXC_ERR})) || !peer->connected ||
@@ -259,7 +266,8 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
         "check that the two GIDs are of one type and network, that UDP port 4791 is not filtered, and that the network "
         "carries path_mtu";
   // A peer's QP can fail unseen, so the path is certain only if the peer was still trying too.
-  finding.likely = !qp.has_worked() || !peer->failure || peer->failure->wc.status != IBV_WC_RETRY_EXC_ERR;
+  const model::QpFailure* theirs = failed.peers_failure();
+  finding.likely = !qp.has_worked() || theirs == nullptr || theirs->wc.status != IBV_WC_RETRY_EXC_ERR;
   if (qp.has_worked()) finding.evidence.push_back("the connection last worked at " + context.when(last_worked(qp)));
   if (qp.timeout && qp.retry_cnt) {
     finding.evidence.push_back(retries_text(qp));
@@ -268,9 +276,9 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
   }
   finding.fix += setting_text(qp, qp.has_worked() ? Setting::Timeout : Setting::Device);
   add_own_end(qp, failed.noticed, finding);
-  if (peer->failure && to != from)
-    add_counters(*peer->process, peer->context, peer->port, peer->failure->polled.time, finding);
-  add_link(is_unanswered ? *peer : qp, is_unanswered ? qp : *peer, failed.noticed, finding);
+  if (theirs != nullptr && to != from)
+    add_counters(*peer->process, peer->context, peer->port, theirs->polled.time, finding);
+  add_link(context, is_unanswered ? *peer : qp, is_unanswered ? qp : *peer, failed.noticed, finding);
   return finding;
 }
 

@@ -6,9 +6,17 @@ bool FailedRequest::is_any(std::initializer_list<uint32_t> statuses) const {
   return status && std::ranges::count(statuses, *status) != 0;
 }
 
+const model::QpFailure* FailedRequest::peers_failure() const {
+  const model::QpFailure* theirs = qp.peer != nullptr ? qp.peer->failure.get() : nullptr;
+  if (theirs == nullptr) return nullptr;
+  // A send may be polled at any time after it has failed.
+  const Time began = theirs->work && !theirs->work->is_receive ? theirs->work->posted.time : theirs->first_time;
+  return began < noticed_at_peer() + kLateNotice ? theirs : nullptr;
+}
+
 std::vector<std::pair<const Qp*, Time>> FailedRequest::ends() const {
   if (qp.peer == nullptr) return {{&qp, noticed}};
-  return {{&qp, noticed}, {qp.peer, qp.peer->failure ? qp.peer->failure->polled.time : noticed_at_peer()}};
+  return {{&qp, noticed}, {qp.peer, peers_failure() != nullptr ? peers_failure()->polled.time : noticed_at_peer()}};
 }
 
 Time FailedRequest::earliest_try() const {

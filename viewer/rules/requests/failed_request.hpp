@@ -38,6 +38,8 @@ struct FailedRequest {
   [[nodiscard]] const Qp* peer() const { return destination != nullptr ? destination : qp.peer; }
   /// The same moment for the peer, which must be known.
   [[nodiscard]] Time noticed_at_peer() const { return model::on_clock_of(*peer(), qp, noticed); }
+  /// The failure of the connected peer's QP, unless that evidently came after this one.
+  [[nodiscard]] const model::QpFailure* peers_failure() const;
   /// Its own QP and, if that was traced, the peer's, each with the time of the failure on its own clock.
   [[nodiscard]] std::vector<std::pair<const Qp*, Time>> ends() const;
   /// The earliest time at which its unanswered tries can have begun. For a flush, when it was noticed.

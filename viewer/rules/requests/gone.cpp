@@ -83,10 +83,11 @@ Finding peer_died(const Context& context, const Process& dead) {
 bool was_left(const model::Connection& connection) {
   if (!connection.opened || !connection.closed || !connection.peer_answered) return false;
   if (const Process* peer = connection.peer_process) {
-    // Where either end failed, the rules that have both traces say more.
+    // Where either end failed then, the rules that have both traces say more.
+    const Time time = connection.closed->time;
     const bool has_failed =
-        connection.is_incoming ? connection.process->ended_badly() : connection.failed_with.has_value();
-    if (has_failed || peer->ended_badly() || peer->fate() == Fate::Unrecorded) return false;
+        connection.is_incoming ? ended_badly_by(*connection.process, time) : connection.failed_with.has_value();
+    if (has_failed || ended_badly_by(*peer, time) || peer->fate() == Fate::Unrecorded) return false;
   }
   if (!connection.failed_with) return connection.end == model::Connection::End::PeerDisconnected;
   // If the peer's host answered at once, the path was sound, and it was the peer's QP that had gone.
@@ -129,11 +130,12 @@ Verdict peer_dying(const Context& context, const FailedRequest& failed) {
 
 Verdict peer_gone(const Context& context, const FailedRequest& failed) {
   const Qp* peer = failed.qp.peer;
-  if (peer == nullptr || (peer->failure && peer->failure->wc.status == IBV_WC_RETRY_EXC_ERR)) return std::nullopt;
-  if (peer->failure && !(peer->drained && peer->drained->time <= peer->failure->first_time)) {
+  const model::QpFailure* theirs = failed.peers_failure();
+  if (peer == nullptr || (theirs != nullptr && theirs->wc.status == IBV_WC_RETRY_EXC_ERR)) return std::nullopt;
+  if (theirs != nullptr && !(peer->drained && peer->drained->time <= theirs->first_time)) {
     return Finding{.rule = Rule::PeerGone,
                    .reason = fmt::format("the peer, {}, had failed", qp_text(*peer, failed.qp)),
-                   .cause = fmt::format("it was in the error state, with {}", status_text(peer->failure->wc.status)),
+                   .cause = fmt::format("it was in the error state, with {}", status_text(theirs->wc.status)),
                    .fix = "find why the peer's QP failed",
                    .likely = true,
                    .follows_object = peer};

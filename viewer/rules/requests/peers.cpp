@@ -8,8 +8,11 @@ namespace {
 constexpr size_t kMissingRanksNamed = 64;
 constexpr uint32_t kLargestQpNumber = 0xffffff;
 
-Finding disagreement(std::string_view what, std::string cause) {
-  return {Rule::PeerMismatch, fmt::format("the two ends disagree on {}", what), std::move(cause)};
+Finding disagreement(std::string_view what, NamedValue ours, std::string cause) {
+  return {.rule = Rule::PeerMismatch,
+          .reason = fmt::format("the two ends disagree on {}", what),
+          .cause = std::move(cause),
+          .values = {std::move(ours)}};
 }
 
 /// `wrong` is addressed elsewhere than to `meant`, which is addressed to it.
@@ -44,9 +47,9 @@ Verdict mtus_differ(const Context& /*context*/, const FailedRequest& failed) {
   if (ours == 0 || theirs == 0 || ours == theirs || failed.work == nullptr ||
       failed.work->request.length <= std::min(ours, theirs))
     return std::nullopt;
-  Finding finding =
-      disagreement("path_mtu", fmt::format("path_mtu is {} bytes here and {} at {}, and the message has {}", ours,
-                                           theirs, qp_text(*qp.peer, qp), bytes_text(failed.work->request.length)));
+  Finding finding = disagreement("path_mtu", {"path_mtu", ours},
+                                 fmt::format("path_mtu is {} bytes here and {} at {}, and the message has {}", ours,
+                                             theirs, qp_text(*qp.peer, qp), bytes_text(failed.work->request.length)));
   for (const auto& [end, other] : {std::pair(&qp, qp.peer), std::pair(qp.peer, &qp)}) {
     const Qp* earlier = before_reset(*end);
     if (earlier == nullptr || earlier->path_mtu != other->path_mtu) continue;
@@ -67,8 +70,9 @@ Verdict psns_differ(const Context& context, const FailedRequest& failed) {
     return std::nullopt;
   // The peer has counted on from its rq_psn if this QP sent to it before a reset.
   if (const Qp* earlier = before_reset(qp); earlier != nullptr && earlier->counts.sends != 0) return std::nullopt;
-  return disagreement("the first PSN", fmt::format("sq_psn is {} here, and rq_psn is {} at {}", hex_text(*qp.sq_psn),
-                                                   hex_text(*qp.peer->rq_psn), qp_text(*qp.peer, qp)));
+  return disagreement("the first PSN", {"sq_psn", *qp.sq_psn},
+                      fmt::format("sq_psn is {} here, and rq_psn is {} at {}", hex_text(*qp.sq_psn),
+                                  hex_text(*qp.peer->rq_psn), qp_text(*qp.peer, qp)));
 }
 
 Verdict depths_differ(const Context& context, const FailedRequest& failed) {
@@ -84,9 +88,10 @@ Verdict depths_differ(const Context& context, const FailedRequest& failed) {
     return with_cm_depth(context, qp, std::move(finding));
   }
   if (!is_refused || !theirs || (*theirs != 0 && theirs >= qp.max_rd_atomic)) return std::nullopt;
-  Finding finding = disagreement("how many reads and atomics may be in flight",
-                                 fmt::format("max_rd_atomic is {} here, and max_dest_rd_atomic is {} at {}",
-                                             qp.max_rd_atomic.value_or(0), *theirs, qp_text(*qp.peer, qp)));
+  Finding finding =
+      disagreement("how many reads and atomics may be in flight", {"max_rd_atomic", qp.max_rd_atomic.value_or(0)},
+                   fmt::format("max_rd_atomic is {} here, and max_dest_rd_atomic is {} at {}",
+                               qp.max_rd_atomic.value_or(0), *theirs, qp_text(*qp.peer, qp)));
   finding.likely = *theirs != 0;
   return with_cm_depth(context, qp, std::move(finding));
 }
@@ -151,9 +156,9 @@ Finding with_cm_depth(const Context& context, const Qp& requester, Finding findi
 std::string untraced_peer_text(const Context& context, const Qp& qp) {
   std::string text = fmt::format("the peer, QP {}{}, is in none of these traces", hex_text(qp.dest_qp_num.value_or(0)),
                                  qp.path ? " at " + path_text(*qp.path) : "");
-  const std::vector<int>& missing = context.job.missing_ranks(*qp.process);
-  if (!missing.empty() && missing.size() < context.job.processes().size() + kMissingRanksNamed)
-    text += "; there is no trace of " + ranks_text(missing);
+  const size_t missing = context.job.missing_count(*qp.process);
+  if (missing != 0 && missing < context.job.processes().size() + kMissingRanksNamed)
+    text += "; there is no trace of " + ranks_text(context.job.missing_ranks(*qp.process));
   return text;
 }
 
@@ -237,8 +242,9 @@ Verdict peer_mismatch(const Context& context, const FailedRequest& failed) {
   if (qp.peer == nullptr || qp.is_opaque || qp.peer->is_opaque) return std::nullopt;
   const auto is_plain = [](int type) { return type >= IBV_QPT_RC && type <= IBV_QPT_UD; };
   if (qp.type != qp.peer->type && is_plain(qp.type) && is_plain(qp.peer->type))
-    return disagreement("qp_type", fmt::format("this QP is {}, and {} is {}", type_text(qp.type), qp_text(*qp.peer, qp),
-                                               type_text(qp.peer->type)));
+    return disagreement("qp_type", {"qp_type", type_text(qp.type)},
+                        fmt::format("this QP is {}, and {} is {}", type_text(qp.type), qp_text(*qp.peer, qp),
+                                    type_text(qp.peer->type)));
   return first_verdict(std::array{psns_differ, mtus_differ, depths_differ}, context, failed);
 }
 
