@@ -24,7 +24,7 @@ def failing_job(job):
     job.wait(40)
     ranks[2].killed_by(signal.SIGABRT)
     ranks[1].vanish()
-    assert len(job.problems()) >= 2
+    assert [len(finding["affected"]) for finding in job.problems()] == [2]
     return job.write()
 
 

@@ -90,6 +90,14 @@ def test_a_client_that_leaves_during_the_handshake_is_no_error_unless_all_do(job
     assert rules(job) == expected
 
 
+def test_clients_that_were_refused_on_purpose_failed_no_handshake(job, server):
+    server.request().open("rdma_accept", "REJECTED", 28)
+    for port in range(41000, 41005):
+        server.request(port=port).reject()
+    server.process.still_runs()
+    assert rules(job) == []
+
+
 def test_a_reply_that_is_lost_on_the_way_to_a_live_client_is_the_paths_fault(job, server, client):
     serving, asking = join(server, client, CLIENT)
     asking.send()

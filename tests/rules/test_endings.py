@@ -310,14 +310,14 @@ def test_a_rank_whose_other_qp_works_for_a_moment_still_ends_because_of_its_link
 
 
 @pytest.mark.parametrize("rule", ["port-down", "path-lost"])
-@pytest.mark.parametrize("works_on", [False, True])
-def test_a_watchdogs_abort_follows_from_the_fault_since_which_the_job_stood_still(job, rule, works_on):
+@pytest.mark.parametrize("last_message_s, works_on", [(3, False), (300, True)])
+def test_a_watchdogs_abort_follows_from_the_fault_since_which_the_job_stood_still(job, rule, last_message_s, works_on):
     ranks = job.ranks_on(*range(6))
     senders = job.ring(ranks)
     lose_link(senders[1], rule)
-    job.wait(300)
-    senders[2].deliver(works_on)
-    job.wait(300)
+    job.wait(last_message_s)
+    senders[2].deliver()
+    job.wait(600)
     ranks[4].killed_by(SIGABRT)
     job.wait(1)
     stop(*others(ranks, ranks[4]))

@@ -35,6 +35,17 @@ def test_nor_does_it_hide_the_rank_that_was_killed(job):
     assert job.verdict() == [("error", "peer-gone", [ranks[2]])]
 
 
+def test_one_whose_death_ends_the_job_is_no_helper(job):
+    ranks = job.ranks(4)
+    job.ring(ranks)
+    trainer = helper_of(job, 1)
+    trainer.killed_by(SIGKILL)
+    job.wait(1)
+    for rank in ranks:
+        rank.killed_by(SIGTERM)
+    assert job.verdict() == [("error", "peer-gone", [trainer])]
+
+
 def test_helpers_do_not_hide_a_straggler(job):
     ranks = job.ranks(4)
     for number in range(4):

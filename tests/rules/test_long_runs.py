@@ -113,17 +113,16 @@ def test_a_probe_on_each_of_many_qps_does_not_crowd_out_the_fatal_call(job, a, b
     assert job.verdict() == [("error", "mr-access-flags", [a])]
 
 
-@pytest.mark.parametrize("works_on, rule", [(False, "null-dereference"), (True, "crash")])
+@pytest.mark.parametrize("works_s, rule", [(0.001, "null-dereference"), (3 * HOUR_S, "crash")])
 @pytest.mark.parametrize("failed, address", [("device", 0x48), ("registration", 16)])
-def test_a_failure_at_start_up_is_not_the_null_of_a_crash_hours_later(job, a, b, failed, address, works_on, rule):
+def test_a_failure_at_start_up_is_not_the_null_of_a_crash_hours_later(job, a, b, failed, address, works_s, rule):
     out, _ = job.connect(a, b)
     if failed == "device":
         a.call("ibv_open_device", error="EACCES", line=1)
     else:
         a.register(addr=0x900000, access="IBV_ACCESS_LOCAL_WRITE|IBV_ACCESS_ON_DEMAND", error="EOPNOTSUPP")
         a.register(addr=0x900000)
-    if works_on:
-        work(job, out, 3 * HOUR_S)
+    work(job, out, works_s)
     a.killed_by(SIGSEGV, address)
     assert rules(job) == [rule]
 
@@ -154,16 +153,17 @@ def test_a_crash_does_not_explain_what_failed_a_minute_before(job, a, b):
     assert sorted(rules(job)) == ["crash", "no-receive-posted"]
 
 
-def test_a_burst_that_was_polled_does_not_explain_a_flush_hours_later(job, a, b):
+@pytest.mark.parametrize("polled, rule", [(6, "port-down"), (4, "cq-overrun")])
+def test_a_burst_that_all_came_does_not_explain_a_flush_hours_later(job, a, b, polled, rule):
     out, _ = job.connect(a, b)
     for _ in range(6):
         out.send(WRITE)
-    out.complete_sends(["IBV_WC_SUCCESS"] * 6)
+    out.complete_sends(["IBV_WC_SUCCESS"] * polled)
     job.wait(3 * HOUR_S)
     out.send(WRITE)
     out.complete_send("IBV_WC_WR_FLUSH_ERR")
     a.port(counters={"link_downed": 1})
-    assert rules(job) == ["port-down"]
+    assert rules(job) == [rule]
 
 
 @pytest.mark.parametrize("on_other_device", [False, True])

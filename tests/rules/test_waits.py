@@ -250,11 +250,11 @@ def test_the_rank_that_skipped_a_send_in_a_two_way_ring_is_the_likely_culprit(jo
     assert job.verdict() == [("error", "peer-silent", [ranks[2]]) if skips else ("error", "hang", [])]
 
 
-@pytest.mark.parametrize("then", [{"requeues": 1}, {"step": 1, "job": "7.1"}], ids=["attempt", "step"])
+@pytest.mark.parametrize("then", [{"requeues": 1}, {"step": 1, "job": "7.1"}, {}], ids=["attempt", "step", "same name"])
 def test_an_earlier_launch_does_not_stand_in_for_a_missing_rank(job, then):
     job.launch = {"slurm_job": "7", "step": 0, "job": "7.0"}
-    for rank in job.ranks_on(0, 1, 2, 3):
-        rank.exit(0)
+    for sender in job.ring(job.ranks_on(0, 1, 2, 3)):
+        sender.process.exit(0)
     job.wait(60)
     job.launch |= then
     ranks = job.ranks_on(0, 1, 2, world_size=4)

@@ -86,7 +86,7 @@ class Job {
   read::Hosts silent_hosts_;
   std::vector<std::vector<const Process*>> launches_;
   std::vector<std::vector<const Process*>> groups_;
-  std::map<std::tuple<std::string_view, int, int64_t>, Roster> rosters_;  // By job, world size and attempt.
+  std::vector<Roster> rosters_;  // By launch.
   std::vector<int> missing_ranks_;
   std::vector<Time> clock_offsets_;                   // By process.
   std::vector<std::pair<uint64_t, Qp*>> by_address_;  // By key_of, and then in order of making.

@@ -8,6 +8,7 @@ namespace rdmatrace::model {
 namespace {
 
 constexpr int kLargestJob = 1 << 20;
+constexpr Time kLaunchersReaction = 3 * read::kSecond;
 
 /// The latest launch of a job, while ranks are added in the order in which they started.
 struct OpenLaunch {
@@ -35,12 +36,10 @@ bool has_queues(const Process& process) {
 bool is_helper_of(const Process& process, const Process& rank) {
   const Time start = process.trace->start();
   if (process.trace->has(format::kStub)) return false;
-  if (start > rank.trace->start()) return start < rank.known_until().value_or(rank.last_seen);
-  return process.fate() == Fate::Finished && process.info().ppid == rank.info().ppid;
-}
-
-auto roster_key(const Process& rank) {
-  return std::tuple(std::string_view(rank.info().job), rank.info().world_size.value_or(0), rank.launch_name.attempt);
+  if (start <= rank.trace->start()) return process.fate() == Fate::Finished && process.info().ppid == rank.info().ppid;
+  // One whose failure the job did not outlive was a part of it.
+  const Time outlived = process.ended_badly() ? process.end_time() + kLaunchersReaction : start;
+  return outlived < rank.known_until().value_or(rank.last_seen);
 }
 
 }  // namespace
@@ -100,37 +99,33 @@ void Job::name_launches() {
   }
 }
 
-// Launches that have one name are taken together, since a script may run more under one rank's number.
 void Job::find_missing_ranks() {
   const auto is_stub = [](const Process* rank) { return rank->trace->has(format::kStub); };
   const auto only_stubs = [&](const auto& ranks) { return std::ranges::all_of(ranks, is_stub); };
+  const auto only_probed = [](const Process* rank) { return rank->fate() == Fate::Finished && !has_queues(*rank); };
   const bool has_real_ranks = !std::ranges::all_of(launches_, only_stubs);
   const Process* latest = nullptr;
   for (const std::vector<const Process*>& ranks : launches_) {
+    Roster& roster = rosters_.emplace_back();
     // Where srun starts a launcher on each node, a stub has the number of that task, and not of one of its workers.
     if (has_real_ranks && only_stubs(ranks)) continue;
+    // A script may run one more program in only some ranks.
+    if (launches_.size() > 1 && std::ranges::all_of(ranks, only_probed)) continue;
     latest = ranks.front();
-    Roster& roster = rosters_[roster_key(*latest)];
-    for (const Process* rank : ranks) {
-      const int number = std::clamp(rank->rank().value_or(0), 0, kLargestJob - 1);
-      roster.traced.insert(number);
-      roster.size = std::max({roster.size, number + 1, std::min(rank->info().world_size.value_or(0), kLargestJob)});
-    }
+    for (const Process* rank : ranks) roster.traced.insert(std::clamp(rank->rank().value_or(0), 0, kLargestJob - 1));
+    roster.size = std::clamp(latest->info().world_size.value_or(0), *roster.traced.rbegin() + 1, kLargestJob);
   }
   if (latest != nullptr) missing_ranks_ = missing_ranks(*latest);
 }
 
 size_t Job::missing_count(const Process& process) const {
-  const auto found = process.launch ? rosters_.find(roster_key(process)) : rosters_.end();
-  return found != rosters_.end() ? found->second.size - found->second.traced.size() : 0;
+  return process.launch ? rosters_[*process.launch].size - rosters_[*process.launch].traced.size() : 0;
 }
 
 std::vector<int> Job::missing_ranks(const Process& process) const {
-  if (missing_count(process) == 0) return {};
-  const Roster& roster = rosters_.at(roster_key(process));
   std::vector<int> missing;
-  for (int rank = 0; rank < roster.size; ++rank) {
-    if (!roster.traced.contains(rank)) missing.push_back(rank);
+  for (int rank = 0; process.launch && rank < rosters_[*process.launch].size; ++rank) {
+    if (!rosters_[*process.launch].traced.contains(rank)) missing.push_back(rank);
   }
   return missing;
 }

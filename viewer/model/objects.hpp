@@ -187,7 +187,7 @@ struct Cq {
   Moment open_poll;        // An ibv_start_poll that gave a completion, and that ibv_end_poll has not ended.
 
   uint64_t awaited = 0;               // At least the sum of Qp::awaited.
-  uint64_t most_awaited = 0;          // The highest such sum, for as long as that is above `cqe`.
+  uint64_t most_awaited = 0;          // The highest such sum, if that was above `cqe` and has not all been polled.
   int64_t unacknowledged_events = 0;  // In the records that were kept.
   uint64_t empty_polls = 0;
   uint64_t polling_ticks = 0;  // Spent in loops that poll it. 0 in a trace of version 1.

@@ -52,7 +52,7 @@ void note_awaited(Qp& qp, const Work& send, Cq& cq) {
   const std::optional<uint32_t> before = qp.signalled_outstanding_before(send);
   if (!before) return;
   cq.awaited += uint64_t{*before} + 1 - std::exchange(qp.awaited, *before + 1);
-  if (cq.awaited <= cq.cqe) cq.most_awaited = 0;  // An earlier burst has been polled, and so did no harm.
+  if (*before == 0 && cq.awaited <= cq.cqe) cq.most_awaited = 0;  // All of a burst came, so nothing overflowed.
   if (cq.cqe == 0 || cq.awaited <= std::max(cq.cqe, cq.most_awaited)) return;
   // The running sum still has the shares of QPs that are gone.
   cq.awaited = 0;

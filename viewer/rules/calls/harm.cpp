@@ -53,7 +53,8 @@ bool fails_every_handshake(const Process& server) {
   constexpr ptrdiff_t kClientsThatShowAFault = 3;
   const auto opened = std::find_if(server.connections.rbegin(), server.connections.rend(),
                                    [](const model::Connection& each) { return each.opened.has_value(); });
-  return opened - server.connections.rbegin() >= kClientsThatShowAFault;
+  return std::count_if(server.connections.rbegin(), opened, std::mem_fn(&model::Connection::was_accepted)) >=
+         kClientsThatShowAFault;
 }
 
 /// The peer's program said no, which a protocol may provide for, and this one went on. Or a client lost its patience.

@@ -73,9 +73,11 @@ Suspect find_suspect(const Process& process, std::optional<uint64_t> address) {
     const bool fits =
         !null_parameter(interrupted_call(process), *kind).empty() || (address && !field_at(*kind, *address).empty());
     const bool is_open = !failure.recovered && !is_known_probe(process, failure);
-    // Long after, only a NULL that is still there can be the cause, and any small address lies in a context.
-    const bool is_recent = process.last_progress <= failure.last_time;
-    if (is_recent ? !is_open && !fits : !is_open || !fits || kind == ObjectKind::Context) continue;
+    const bool was_last = process.last_progress <= failure.last_time;
+    // Offset 0 fits any pointer, and nearly any small offset fits a context.
+    const bool was_just_now = process.end_time() - failure.last_time < kTimeToGiveUp && address != 0U;
+    const bool is_still_null = is_open && kind != ObjectKind::Context;
+    if (!(fits ? was_last || was_just_now || is_still_null : was_last && is_open)) continue;
     if (best.failure == nullptr || std::pair(fits, is_open) >= std::pair(best.fits, !best.failure->recovered))
       best = {&failure, fits};
   }

@@ -90,16 +90,16 @@ class Graph {
   /// before the failed rank has finished exiting. Or the job stands still until a watchdog ends one.
   void add_ranks_that_gave_up(size_t launch, size_t node) {
     const Finding& error = findings_[node];
-    const Time latest = time_of(error) + kTimeToGiveUp;
-    const bool stood_still = std::ranges::all_of(job_.launches()[launch], [&](const Process* rank) {
-      return rank->knows(kAllQueues) && job_.common_time(*rank, rank->last_progress) <= latest;
-    });
+    Time moved = 0;  // For how long the job's traffic went on after the error.
+    for (const Process* rank : job_.launches()[launch])
+      moved = std::max(moved, job_.common_time(*rank, rank->last_progress) - time_of(error));
     for (const Process* rank : job_.launches()[launch]) {
-      const Time end = end_of(job_, *rank);
+      const Time delay = end_of(job_, *rank) - time_of(error);
+      const bool stood_still = rank->knows(kAllQueues) && moved < std::min(kLateNotice, delay / 2);
       const Time clock_error = share_a_clock(*error.process, *rank) || error.has(kFollowsJobsEnd) ? 0 : kEndedTogether;
       const bool is_blamed = error.follows_process == rank || error.culprits == Processes{rank};
-      if (rank->fate() == Fate::GaveUp && !with_fatal_error_.contains(rank) && !is_blamed &&
-          end + clock_error >= time_of(error) && (end <= latest || stood_still))
+      if (rank->fate() == Fate::GaveUp && !with_fatal_error_.contains(rank) && !is_blamed && delay >= -clock_error &&
+          (delay <= kTimeToGiveUp || stood_still))
         affecting_.emplace(rank, node);
     }
   }

@@ -38,6 +38,9 @@ struct Context {
   std::vector<EndingOrder> endings = ending_orders(job);              // By launch.
   mutable std::map<const Process*, stacks::Position> positions = {};  // Those that were asked for.
   mutable std::map<const Process*, std::vector<Success>> known_successes = {};
+  /// For each port, the others to which it lost its path, and when. It is made when it is first needed.
+  using Cuts = std::map<PortId, std::map<PortId, std::set<Time>>>;
+  mutable std::optional<Cuts> cuts = {};
 
   /// How long a standstill must last to be a hang.
   [[nodiscard]] Time hang_limit() const { return hang_after.value_or(kHangAfter); }

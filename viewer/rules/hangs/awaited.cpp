@@ -70,9 +70,13 @@ const Process* laggard_of(const Standstill& standstill) {
         !std::ranges::all_of(waiter.listens_on, [](const Qp* qp) { return waits_for_its_peer(*qp); }))
       return nullptr;
     int64_t balance = 0;
-    for (const auto& qp : waiter.process->qps) balance += qp->counts.messages - qp->counts.receives_done;
-    // The root of a gather always receives more than it sends.
-    if (std::abs(balance) > 2 * std::ssize(standstill.waiters)) return nullptr;
+    int64_t received = 0;
+    for (const auto& qp : waiter.process->qps) {
+      balance += qp->counts.messages - qp->counts.receives_done;
+      received += qp->counts.receives_done;
+    }
+    // The root of a gather receives far more than it sends, and always has.
+    if (-balance > std::max(2 * std::ssize(standstill.waiters), received / 4)) return nullptr;
     if (balance < 0) behind.push_back(waiter.process);
   }
   return standstill.waiters.size() > 2 && behind.size() == 1 ? behind.front() : nullptr;

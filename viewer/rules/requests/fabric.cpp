@@ -116,37 +116,50 @@ bool lacks_only_the_answer(const FailedRequest& failed) {
          !has_just_received(*qp.peer);
 }
 
-/// Whether `qp` got no answer at about that time from a peer that was there to give one.
-bool is_cut(const Qp& qp, Time time) {
-  const Work* awaited = qp.sends.oldest_awaited();
-  if (!qp.failure) return lost_message(qp) != nullptr || lacks_only_the_answer({qp, awaited, std::nullopt, 0});
-  const model::QpFailure& failure = *qp.failure;
+/// When `qp` posted a request that got no answer from a peer that was there to give one.
+std::optional<Time> cut_at(const Qp& qp) {
+  if (!qp.failure) {
+    const Work* awaited = qp.sends.oldest_awaited();
+    const Work* lost = lacks_only_the_answer({qp, awaited, std::nullopt, 0}) ? awaited : lost_message(qp);
+    return lost != nullptr ? std::optional(lost->posted.time) : std::nullopt;
+  }
   const Process& other = *qp.peer->process;
   const Time gone =
       std::min(qp.peer->open_until(), other.fate() == Fate::Running ? read::kEndOfTime : other.end_time());
-  const Time posted = failure.work ? failure.work->posted.time : failure.first_time;
-  return failure.wc.status == IBV_WC_RETRY_EXC_ERR && std::abs(failure.first_time - time) < kLateNotice &&
-         model::on_clock_of(*qp.peer, qp, posted) + kSendDelay < gone;
+  const Time posted = qp.failure->work ? qp.failure->work->posted.time : qp.failure->first_time;
+  const bool was_there = model::on_clock_of(*qp.peer, qp, posted) + kSendDelay < gone;
+  return was_there && qp.failure->wc.status == IBV_WC_RETRY_EXC_ERR ? std::optional(posted) : std::nullopt;
 }
 
-/// Whether the port of `end`, in any process, had lost its path to a third port too.
-bool is_cut_off(const Context& context, const Qp& end, const Qp& other_end, Time time) {
-  const auto shows_it = [&](const auto& qp) {
-    const Qp* third = qp->peer;
-    return third != nullptr && third->peer == qp.get() && (is_cut(*qp, time) || is_cut(*third, time)) &&
-           id_of(*qp) == id_of(end) && id_of(*third) != id_of(end) && id_of(*third) != id_of(other_end);
-  };
-  return std::ranges::any_of(context.job.groups()[end.process->group], [&](const Process* each) {
-    return share_a_clock(*each, *end.process) && std::ranges::any_of(each->qps, shows_it);
+Context::Cuts cuts_of(const model::Job& job) {
+  Context::Cuts cuts;
+  for (const Process& process : job.processes()) {
+    for (const auto& qp : process.qps) {
+      const std::optional<Time> time = qp->peer != nullptr && qp->peer->peer == qp.get() ? cut_at(*qp) : std::nullopt;
+      if (!time || id_of(*qp) == id_of(*qp->peer)) continue;
+      cuts[id_of(*qp)][id_of(*qp->peer)].insert(job.common_time(process, *time));
+      cuts[id_of(*qp->peer)][id_of(*qp)].insert(job.common_time(process, *time));
+    }
+  }
+  return cuts;
+}
+
+/// Whether the port of `end`, in any process, had lost its path to a third port too when `failed` went unanswered.
+bool is_cut_off(const Context& context, const FailedRequest& failed, const Qp& end, const Qp& other_end) {
+  if (!context.cuts) context.cuts = cuts_of(context.job);
+  const Time time = context.job.common_time(*failed.qp.process, failed.earliest_try());
+  return std::ranges::any_of((*context.cuts)[id_of(end)], [&, other = id_of(other_end)](const auto& cut) {
+    const auto& [third, times] = cut;
+    return third != other && times.lower_bound(time - kLateNotice) != times.lower_bound(time + kLateNotice);
   });
 }
 
 /// Blames the path from `from` to `to`, or the one of those two ports that has lost other paths too.
-void add_link(const Context& context, const Qp& from, const Qp& to, Time time, Finding& finding) {
+void add_link(const Context& context, const FailedRequest& failed, const Qp& from, const Qp& to, Finding& finding) {
   finding.links = {{id_of(to), id_of(from)}};
   finding.subject = PathId(std::minmax({id_of(from), id_of(to)}));
-  const bool is_the_receivers = is_cut_off(context, to, from, time);
-  if (is_the_receivers == is_cut_off(context, from, to, time)) return;
+  const bool is_the_receivers = is_cut_off(context, failed, to, from);
+  if (is_the_receivers == is_cut_off(context, failed, from, to)) return;
   const Qp& end = is_the_receivers ? to : from;
   finding.links = {{id_of(end)}};
   finding.subject = id_of(end);
@@ -239,7 +252,7 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
                       : lost != nullptr ? first_large_packets_lost({qp, lost, std::nullopt, failed.noticed})
                                         : std::nullopt;
   if (too_large) {
-    add_link(context, qp, *peer, failed.noticed, *too_large);
+    add_link(context, failed, qp, *peer, *too_large);
     return too_large;
   }
   if ((lost == nullptr && !is_unanswered && !failed.is_any({IBV_WC_RETRY_EXC_ERR})) || !peer->connected ||
@@ -278,7 +291,7 @@ Verdict path_lost(const Context& context, const FailedRequest& failed) {
   add_own_end(qp, failed.noticed, finding);
   if (theirs != nullptr && to != from)
     add_counters(*peer->process, peer->context, peer->port, theirs->polled.time, finding);
-  add_link(context, is_unanswered ? *peer : qp, is_unanswered ? qp : *peer, failed.noticed, finding);
+  add_link(context, failed, is_unanswered ? *peer : qp, is_unanswered ? qp : *peer, finding);
   return finding;
 }
 
