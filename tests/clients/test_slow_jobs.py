@@ -46,7 +46,10 @@ def test_a_bad_cable_is_named_and_no_rank_is(lab, rdmatrace, client, fault, rule
         assert ("n2", "rxe_2") in [(end["host"], end["device"]) for end in (link, link["from"]) if end]
 
 
-@pytest.mark.parametrize("run, rule", [("nccl-narrow", "slow-link"), ("mpi-narrow", "slow-link"), ("nccl-blackhole", "path-lost")])
+@pytest.mark.parametrize(
+    "run, rule",
+    [("nccl-narrow", "slow-link"), ("mpi-narrow", "slow-link"), ("nccl-blackhole", "path-lost"), ("nccl-mtu", "path-mtu")],
+)
 def test_the_kept_runs_with_a_bad_cable(rdmatrace, run, rule):
     """They are such runs after `pack --brief --redact`, which renames the hosts."""
     (finding,) = problems(rdmatrace, SOURCE / f"tests/clients/bad_cables/{run}.pack")

@@ -139,6 +139,7 @@ def test_a_rank_that_polls_late_has_no_slow_link(job, ranks, qps, others_s, verd
     """Its requests seem to take 30 ms, since it computes between its posts and its polls."""
     waits = lambda rank: "overlap" if rank is ranks[2] else "polling"
     exchange.run(job, qps, compute_s=lambda rank: 0.03 if rank is ranks[2] else others_s, waits=waits)
+    exchange.note_time_without_cpu(job, ranks, [0] * len(ranks))
     assert blamed(job) == verdict
 
 

@@ -58,6 +58,14 @@ def test_a_rank_that_is_40_percent_slower_is_found_however_the_others_wait(job, 
     assert job.verdict() == [("warning", "straggler", [ranks[2]])] * is_slow
 
 
+@pytest.mark.parametrize("waits, step_s, is_slow", [("overlap", 0.01, False), ("overlap", 0.3, True), ("polling", 0.01, True)])
+def test_few_polls_in_a_short_run_may_be_the_schedulers_doing_if_nobody_measured_that(job, waits, step_s, is_slow):
+    ranks, qps = ring_of(job, 4)
+    how = {rank: (step_s, "polling") for rank in ranks} | {ranks[2]: (2 * step_s, waits)}
+    exchange.run(job, qps, 80, lambda rank: how[rank][0], waits=lambda rank: how[rank][1])
+    assert job.verdict() == [("warning", "straggler", [ranks[2]])] * is_slow
+
+
 @pytest.mark.parametrize("slower_by, likely", [(1.32, True), (1.5, False)])
 def test_a_straggler_is_likely_before_it_is_none(job, slower_by, likely):
     ranks, qps = ring_of(job, 4)

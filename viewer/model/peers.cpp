@@ -227,7 +227,7 @@ Time on_clock_of(const Qp& qp, const Qp& other, Time time) {
       same_message(qp, other) ? qp.sends.last_message_time - other.receives.last_message_time : -read::kEndOfTime;
   // Most clocks agree, so any sign of that is trusted: the others may come from a process that was late.
   const Time connected = connect_time(qp) - connect_time(other);
-  const Time nearest = std::ranges::min({connected, most, least}, {}, [](Time by) { return std::abs(by); });
+  const Time nearest = std::min({connected, most, least}, [](Time a, Time b) { return std::abs(a) < std::abs(b); });
   const Time offset = std::max(least, std::min(std::abs(nearest) < kUsualClockError ? nearest : connected, most));
   return std::clamp<Time>(time + offset, 0, read::kEndOfTime);
 }

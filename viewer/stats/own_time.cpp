@@ -132,13 +132,17 @@ Time longest_pauses(std::span<const Slice> slices, Time since, Time until) {
 }
 
 /// Where CPUs are short, the scheduler alone can hold one rank back for seconds. Unless that rank was seen to be
-/// blocked, it must be late for long, or by much for most of the run.
+/// blocked, it must be late for long, or by much for most of the run. Where nobody measured whether CPUs were short,
+/// few polls are not enough: it must also have posted, or taken its messages, late.
 bool may_be_scheduling(const Lateness& late) {
-  constexpr double kLeastBlocked = 0.18;
+  constexpr double kLeastDifference = 0.18;
   constexpr double kClearShare = 0.36;
   constexpr Time kLongestChance = 20 * read::kSecond;
-  return late.usual.without_cpu > kCrowdedShare && late.own.blocked - late.usual.blocked < kLeastBlocked &&
-         late.active_ns < kLongestChance && (3 * late.active_ns < 2 * late.run_ns || late.steady_share < kClearShare);
+  if (late.active_ns >= kLongestChance) return false;
+  if (!late.usual.without_cpu)
+    return std::max(late.own.own - late.usual.own, late.own.unread - late.usual.unread) < kLeastDifference;
+  return late.usual.without_cpu > kCrowdedShare && late.own.blocked - late.usual.blocked < kLeastDifference &&
+         (3 * late.active_ns < 2 * late.run_ns || late.steady_share < kClearShare);
 }
 
 }  // namespace

@@ -120,6 +120,7 @@ void describe_incident(const Context& context, Finding& finding) {
   std::erase_if(finding.connections, [&](const Connection* each) { return !seen.insert(each).second; });
   add_peers(finding);
   if (finding.over_since) finding.over_since = std::max(*finding.over_since, finding.last_time);
+  // A stall is always over, and its advice is written for that.
   if (finding.over_since && finding.severity != Severity::Note && finding.rule != Rule::Stall) {
     const bool is_down = finding.process->ended_badly() && finding.process->successor == nullptr;
     finding.fix =

@@ -38,10 +38,7 @@ void add_repeat(Finding& first, const Finding& repeat) {
   first.affected.insert(first.affected.end(), repeat.affected.begin(), repeat.affected.end());
   first.culprits->insert(first.culprits->end(), repeat.culprits->begin(), repeat.culprits->end());
   first.take_seen_values(repeat, true);
-  for (const Link& link : repeat.links) {
-    if (std::ranges::count(first.links, link) == 0) first.links.push_back(link);
-  }
-  first.likely = first.likely || (first.has(kFabricWide) && first.links.size() > 1);
+  first.links.insert(first.links.end(), repeat.links.begin(), repeat.links.end());
 }
 
 /// Where there are several processes, the culprit comes first: it is what an operator acts on.
@@ -130,9 +127,12 @@ Findings finished(const Context& context, Findings roots) {
     }
   }
   for (Finding& finding : findings) {
-    if (is_widespread(finding) && finding.links.size() > 1)
-      finding.reason +=
-          fmt::format(", and so it is with {} more: look for a switch that they share", finding.links.size() - 1);
+    std::set<Link> seen;
+    std::erase_if(finding.links, [&](const Link& link) { return !seen.insert(link).second; });
+    if (is_widespread(finding) && seen.size() > 1) {
+      finding.reason += fmt::format(", and so it is with {} more: look for a switch that they share", seen.size() - 1);
+      finding.likely = true;
+    }
     write_sentences(context.job, finding);
     describe_incident(context, finding);
     add_places(context, finding);

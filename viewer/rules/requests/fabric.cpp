@@ -128,7 +128,11 @@ std::optional<Time> cut_at(const Qp& qp) {
       std::min(qp.peer->open_until(), other.fate() == Fate::Running ? read::kEndOfTime : other.end_time());
   const Time posted = qp.failure->work ? qp.failure->work->posted.time : qp.failure->first_time;
   const bool was_there = model::on_clock_of(*qp.peer, qp, posted) + kSendDelay < gone;
-  return was_there && qp.failure->wc.status == IBV_WC_RETRY_EXC_ERR ? std::optional(posted) : std::nullopt;
+  // Soft-RoCE flushes a send whose packets its interface refuses.
+  const bool was_flushed = qp.failure->wc.status == IBV_WC_WR_FLUSH_ERR && !qp.failure->sends.empty() &&
+                           qp.failure->first_time < qp.open_until();
+  const bool was_unanswered = qp.failure->wc.status == IBV_WC_RETRY_EXC_ERR || was_flushed;
+  return was_there && was_unanswered ? std::optional(posted) : std::nullopt;
 }
 
 Context::Cuts cuts_of(const model::Job& job) {
