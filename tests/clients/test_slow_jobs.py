@@ -48,7 +48,13 @@ def test_a_bad_cable_is_named_and_no_rank_is(lab, rdmatrace, client, fault, rule
 
 @pytest.mark.parametrize(
     "run, rule",
-    [("nccl-narrow", "slow-link"), ("mpi-narrow", "slow-link"), ("nccl-blackhole", "path-lost"), ("nccl-mtu", "path-mtu")],
+    [
+        ("nccl-narrow", "slow-link"),
+        ("mpi-narrow", "slow-link"),
+        ("nccl-blackhole", "path-lost"),
+        ("nccl-blackhole-crowded", "path-lost"),  # By chance, one rank polled much less than the others.
+        ("nccl-mtu", "path-mtu"),
+    ],
 )
 def test_the_kept_runs_with_a_bad_cable(rdmatrace, run, rule):
     """They are such runs after `pack --brief --redact`, which renames the hosts."""

@@ -139,10 +139,14 @@ bool may_be_scheduling(const Lateness& late) {
   constexpr double kClearShare = 0.36;
   constexpr Time kLongestChance = 20 * read::kSecond;
   if (late.active_ns >= kLongestChance) return false;
-  if (!late.usual.without_cpu)
-    return std::max(late.own.own - late.usual.own, late.own.unread - late.usual.unread) < kLeastDifference;
-  return late.usual.without_cpu > kCrowdedShare && late.own.blocked - late.usual.blocked < kLeastDifference &&
-         (3 * late.active_ns < 2 * late.run_ns || late.steady_share < kClearShare);
+  const bool acted_late =
+      std::max(late.own.own - late.usual.own, late.own.unread - late.usual.unread) >= kLeastDifference;
+  if (!late.usual.without_cpu) return !acted_late;
+  if (late.usual.without_cpu <= kCrowdedShare || late.own.blocked - late.usual.blocked >= kLeastDifference)
+    return false;
+  // Polls differ twofold by chance, and more in single windows.
+  const bool is_clear = late.steady_share >= kClearShare && (acted_late || 3 * late.own.polled < late.usual.polled);
+  return !is_clear || 3 * late.active_ns < 2 * late.run_ns;
 }
 
 }  // namespace
