@@ -174,7 +174,7 @@ FAULTS = [
     # Datagrams
     Fault("ud_wrong_qkey", BUSY_PAIR, NOTHING, "ud-qkey-mismatch", "7001, {b_qp}, 0x2222, 0x1111"),
     Fault("ud_no_receive", KEY_PAIR, NOTHING, "ud-no-receive", "7001, {b_qp}"),
-    Fault("ud_no_room_for_grh", BUSY_PAIR, NOTHING, "receive-too-small", "100, 120, 40, GRH"),
+    Fault("ud_no_room_for_grh", KEY_PAIR, NOTHING, "receive-too-small", "100, 120, 40, GRH"),
     Fault("ud_above_mtu", PAIR, NOTHING, "request-invalid", "7001, 5000, 1024"),
 
     # The peer and the fabric

@@ -22,6 +22,7 @@ constexpr size_t kMostThreads = 32;
 constexpr size_t kMostFailures = 16;
 constexpr size_t kMostChunksOfAwaitedSends = 16;
 constexpr size_t kMostChunksOfLastUses = 4;
+constexpr size_t kMostChunksOfNextReceives = 2;
 /// At either end of the run. Libraries probe at the start, and what made a failed probe good must stay with it.
 constexpr size_t kWholeControl = 128 << 10;
 constexpr size_t kWholeHistory = 64 << 10;
@@ -58,6 +59,7 @@ Brief::Brief(const read::Trace& trace, const Needs& needs, Extent extent) : trac
   keep_traffic_before(troubles, cut);
   keep_records(needs.awaited_sends, kMostChunksOfAwaitedSends, cut);
   keep_records(needs.last_uses, kMostChunksOfLastUses, cut);
+  keep_records(needs.next_receives, kMostChunksOfNextReceives, cut);
   for (const auto& [index, until] : cut) {
     dropped_.insert(index);
     ++loss_.traffic_chunks;

@@ -31,6 +31,9 @@ Needs::Needs(const read::Trace& trace, symbols::Symbolizer& symbolizer) {
   for (const auto& qp : process.qps) {
     for (const model::Flow& flow : qp->flows) last_uses.insert(flow.last.posted.time);
     if (!process.rank()) last_uses.insert(std::max(qp->sends.last_post.time, qp->receives.last_success));
+    if (const model::Work* next = qp->receive_queue().oldest_awaited();
+        next != nullptr && (qp->is_datagram() || qp->type == IBV_QPT_UC))
+      next_receives.insert(next->posted.time);
     if (qp->failure || qp->counts.signalled <= qp->counts.sends_done) continue;
     const model::Work* awaited = qp->sends.oldest_awaited();
     if (awaited != nullptr) awaited_sends.insert(awaited->posted.time);

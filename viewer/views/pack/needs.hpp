@@ -18,7 +18,8 @@ struct Needs {
 
   // What only the peers' traces can show to be a fault, by the time of its record.
   std::set<read::Time> awaited_sends;
-  std::set<read::Time> last_uses;  // Of each destination of datagrams, and each connection of a server.
+  std::set<read::Time> last_uses;      // Of each destination of datagrams, and each connection of a server.
+  std::set<read::Time> next_receives;  // On UD and UC, which drop in silence a message that does not fit.
 
   /// The QPs whose history tells for how long a send has been outstanding, since records are missing.
   std::set<read::ObjectId> timed_by_history;
