@@ -289,6 +289,21 @@ def test_a_node_that_dies_with_requests_under_way_to_each_of_its_ranks_is_one_er
     assert job.verdict() == [("error", "peer-gone", ranks[2:4])]
 
 
+@pytest.mark.parametrize("later_s, is_path_lost", [(0.02, False), (3, True)])
+def test_a_path_is_not_lost_if_the_peer_failed_within_the_error_of_the_clocks(job, later_s, is_path_lost):
+    ranks = job.ranks_on(0, 1, 2, 3)
+    senders = job.ring(ranks)
+    senders[0].time_out()
+    ranks[0].exit(1)
+    job.wait(later_s)
+    senders[1].send()
+    senders[1].complete_send("IBV_WC_LOC_PROT_ERR")
+    ranks[1].exit(1)
+    job.wait(1)
+    stop(*ranks[2:])
+    assert [each["rule"] for each in job.problems()] == ["path-lost"] * is_path_lost + ["unexplained"]
+
+
 def lose_link(qp, rule):
     qp.time_out()
     if rule == "port-down":

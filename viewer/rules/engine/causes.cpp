@@ -16,6 +16,7 @@ bool reports_own_end(const Finding& finding) {
 }
 
 bool is_own_fault(const Finding& finding) { return !finding.is_wait && finding.culprits == Processes{finding.process}; }
+bool may_follow_jobs_end(const Finding& finding) { return finding.has(kFollowsJobsEnd) && !is_own_fault(finding); }
 
 class Graph {
  public:
@@ -78,12 +79,17 @@ class Graph {
       keep_least(first_error_, Subject(&process), time);
     for (const Process* other : finding.affected) affecting_.emplace(other, node);
 
-    const bool may_follow_an_end = finding.is_wait || finding.has(kMayFollowWait) ||
-                                   (finding.has(kFollowsJobsEnd) && !is_own_fault(finding) && finding.links.empty());
-    if (may_follow_an_end || !process.launch || !(ended_on_it || (was_last && process.knows(kAllQueues)))) return;
-    with_fatal_error_.insert(&process);
+    const bool may_follow_an_end = may_follow_jobs_end(finding);
+    if (finding.is_wait || finding.has(kMayFollowWait) || (may_follow_an_end && finding.links.empty()) ||
+        !process.launch || !(ended_on_it || (was_last && process.knows(kAllQueues))))
+      return;
+    (may_follow_an_end ? with_lost_path_ : with_fatal_error_).insert(&process);
+    // A peer's exit looks like a lost path if the clocks put it a moment later. So a path must be lost clearly first.
+    const auto surely_by = [&](const Finding& each) {
+      return time_of(each) + (may_follow_jobs_end(each) ? kEndedTogether : 0);
+    };
     if (!finding.links.empty() || (finding.culprits ? !finding.culprits->empty() : finding.has(kOwnFault)))
-      keep_least(first_fatal_, *process.launch, time);
+      keep_least(first_fatal_, *process.launch, surely_by);
   }
 
   /// Ranks that lose a socket to a failed rank give up one after another, with no RDMA error of their own, and often
@@ -96,9 +102,11 @@ class Graph {
     for (const Process* rank : job_.launches()[launch]) {
       const Time delay = end_of(job_, *rank) - time_of(error);
       const bool stood_still = rank->knows(kAllQueues) && moved < std::min(kLateNotice, delay / 2);
-      const Time clock_error = share_a_clock(*error.process, *rank) || error.has(kFollowsJobsEnd) ? 0 : kEndedTogether;
+      const Time clock_error = share_a_clock(*error.process, *rank) || may_follow_jobs_end(error) ? 0 : kEndedTogether;
       const bool is_blamed = error.follows_process == rank || error.culprits == Processes{rank};
-      if (rank->fate() == Fate::GaveUp && !with_fatal_error_.contains(rank) && !is_blamed && delay >= -clock_error &&
+      const bool has_own_error =
+          with_fatal_error_.contains(rank) || (!error.links.empty() && with_lost_path_.contains(rank));
+      if (rank->fate() == Fate::GaveUp && !has_own_error && !is_blamed && delay >= -clock_error &&
           (delay <= kTimeToGiveUp || stood_still))
         affecting_.emplace(rank, node);
     }
@@ -117,8 +125,7 @@ class Graph {
     take(first_error_, finding.follows_object);
     take(first_error_, Subject(finding.follows_process));
     take(affecting_, finding.follows_process);
-    if (finding.has(kFollowsJobsEnd) && finding.follows_process != finding.process && !is_own_fault(finding))
-      take(affecting_, finding.process);
+    if (may_follow_jobs_end(finding) && finding.follows_process != finding.process) take(affecting_, finding.process);
   }
 
   [[nodiscard]] bool may_follow(const Finding& finding, const Finding& cause) const {
@@ -154,6 +161,7 @@ class Graph {
   std::map<const Process*, size_t> deaths_;
   std::map<size_t, size_t> first_fatal_;  // By launch: the first error with a culprit or a link that stopped a rank.
   std::set<const Process*> with_fatal_error_;
+  std::set<const Process*> with_lost_path_;
 };
 
 }  // namespace
